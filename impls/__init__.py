@@ -1,0 +1,1 @@
+"""What is tested: the target interface, framework adapters, references and real libraries."""

@@ -1,0 +1,78 @@
+"""The JAX adapter. Every mode but `eager` runs under jit."""
+
+import re
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+ARRAY = jax.Array
+
+
+def find_device(device: str) -> Any:
+    platform, _, index = device.partition(":")
+    return jax.devices(platform)[int(index or 0)]
+
+
+def prepare(device: str) -> str:
+    try:
+        x = put(np.ones(1, np.float32), device)
+    except (RuntimeError, IndexError) as error:
+        raise LookupError(f"JAX {jax.__version__} does not see it") from error
+    value(jax.numpy.negative, [x], None, [])  # the compiler's start is not the target's time
+    return describe(x)[1]
+
+
+def precision(dtype: str) -> Any:
+    # JAX narrows float64 unless told otherwise. Other dtypes run as the target's users run them.
+    return jax.enable_x64(True) if dtype == "float64" else nullcontext()
+
+
+def put(values: Any, device: str) -> Any:
+    return jax.device_put(values.copy(), find_device(device))
+
+
+def read(array: Any) -> Any:
+    return np.array(array)
+
+
+def describe(array: Any) -> tuple[str, str]:
+    device = next(iter(array.devices()))
+    return array.dtype.name, "cpu" if device.platform == "cpu" else f"cuda:{device.id}"
+
+
+def lacks_kernel(error: Exception) -> bool:
+    signs = r"forward-mode autodiff \(jvp\) to a custom_vjp|do(es)? not support JVP|UNIMPLEMENTED"
+    return bool(re.search(signs, str(error)))
+
+
+def eager(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return [f(*inputs)]
+
+
+@partial(jax.jit, static_argnums=0)
+def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return [f(*inputs)]
+
+
+@partial(jax.jit, static_argnums=0)
+def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    y, pull_back = jax.vjp(f, *inputs)
+    return [y, *pull_back(cotangent)]
+
+
+@partial(jax.jit, static_argnums=0)
+def forward(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return list(jax.jvp(f, inputs, tangents))
+
+
+@partial(jax.jit, static_argnums=0)
+def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    def first(*arrays: Any) -> Any:
+        y, pull_back = jax.vjp(f, *arrays[:-1])
+        return list(pull_back(arrays[-1])), y
+
+    _, pull_back, y = jax.vjp(first, *inputs, cotangent, has_aux=True)
+    return [y, *pull_back(tangents)]

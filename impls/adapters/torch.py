@@ -1,0 +1,82 @@
+"""The torch adapter."""
+
+import re
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+ARRAY = torch.Tensor
+
+
+def prepare(device: str) -> str:
+    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise LookupError(f"torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
+    x = torch.ones(1, device=device)
+    reverse(torch.neg, [x], x, [])  # autograd's first use is slow, and is not the target's time
+    return str(x.device)
+
+
+def precision(dtype: str) -> Any:
+    return nullcontext()
+
+
+def put(values: Any, device: str) -> Any:
+    bits = torch.tensor(values.view(f"i{values.itemsize}"), device=device)
+    return bits.view(getattr(torch, values.dtype.name))
+
+
+def view(memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+    return memory.as_strided(shape, strides, offset)
+
+
+def copy(array: Any) -> Any:
+    return array.clone()
+
+
+def read(array: Any) -> Any:
+    array = array.detach().cpu().resolve_neg()
+    if array.dtype == torch.bfloat16:
+        return np.array(array.view(torch.int16).numpy()).view("bfloat16")
+    return np.array(array.numpy())
+
+
+def describe(array: Any) -> tuple[str, str]:
+    return str(array.dtype).removeprefix("torch."), str(array.device)
+
+
+def lacks_kernel(error: Exception) -> bool:
+    signs = r"not implemented for '|derivative for .* is not implemented|@once_differentiable"
+    return isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
+
+
+def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return [f(*inputs)]
+
+
+def gradients(f: Any, leaves: Any, cotangent: Any, create_graph: bool) -> Any:
+    y = f(*leaves)
+    if not y.requires_grad:  # cut off from its inputs
+        return [y, *map(torch.zeros_like, leaves)]
+    found = torch.autograd.grad(
+        y, leaves, cotangent, create_graph=create_graph, materialize_grads=True
+    )
+    return [y, *found]
+
+
+def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return gradients(f, [x.detach().requires_grad_() for x in inputs], cotangent, False)
+
+
+def reverse_with_graph(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return gradients(f, [x.detach().requires_grad_() for x in inputs], cotangent, True)
+
+
+def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    leaves = [x.detach().requires_grad_() for x in (*inputs, cotangent)]
+    y, *first = gradients(f, leaves[:-1], leaves[-1], True)
+    for gradient, tangent in zip(first, tangents, strict=True):
+        if gradient.requires_grad:  # unlike grad(), backward() reaches once_differentiable's error
+            gradient.backward(tangent, retain_graph=True)
+    return [y, *(torch.zeros_like(x) if x.grad is None else x.grad for x in leaves)]

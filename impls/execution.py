@@ -1,0 +1,139 @@
+"""Carries out calls on one target, and turns what it gives back into plain data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+
+from weightcheck.impls.adapters import Adapter
+from weightcheck.impls.interface import Call, Operand, Reply, Returned, Trouble, same_bits
+from weightcheck.impls.layouts import Storage, lay_out
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+MAX_RESULT = 2**24  # elements; a wrong broadcast can be far larger than any case
+MAX_DETAIL = 400  # characters of an error's message
+
+
+@dataclass(frozen=True)
+class Placed:
+    """An operand in the framework's memory."""
+
+    operand: Operand
+    array: Any
+    storage: Storage | None = None
+    memory: Any = None
+
+
+class Executor:
+    def __init__(
+        self,
+        adapter: Adapter,
+        device: str,
+        function: Callable[..., Any],
+        in_place: bool,
+        twin: Callable[..., Any] | None,
+    ) -> None:
+        self.adapter, self.device = adapter, device
+        self.function, self.in_place, self.twin = function, in_place, twin
+        # Compilers recognize a function by its identity.
+        self.bind = lru_cache(maxsize=1024)(self._bind)
+
+    def run(self, call: Call) -> Reply:
+        """Raises Trouble for whatever the target raises."""
+        try:
+            with self.adapter.precision(call.inputs[0].values.dtype.name):
+                return self._repeat(call) if call.mode == "repeat" else self._once(call)
+        except SystemExit as error:
+            raise Trouble("exited", f"called sys.exit({error.code!r})"[:MAX_DETAIL]) from None
+        except BaseException as error:
+            if isinstance(error, NotImplementedError) or (
+                isinstance(error, Exception) and self.adapter.lacks_kernel(error)
+            ):
+                raise Trouble("unsupported", summarize(error)) from None
+            raise Trouble("raised", f"raised {summarize(error)}") from None
+
+    def _bind(self, parameters: tuple[Any, ...], twin: bool, on_copy: bool) -> Callable[..., Any]:
+        function = self.twin if twin and self.twin else self.function
+
+        def f(first: Any, *others: Any) -> Any:
+            if not on_copy:
+                return function(first, *others, *parameters)
+            first = self.adapter.copy(first)
+            function(first, *others, *parameters)
+            return first
+
+        return f
+
+    def _once(self, call: Call) -> Reply:
+        placed = [self._place(operand) for operand in call.operands]
+        arrays = {p.operand.name: p.array for p in placed}
+        inputs = [arrays[x.name] for x in call.inputs]
+        in_place = self.in_place and not call.twin
+        # Autograd forbids writing to a leaf, so derivatives of in-place code work on a copy.
+        writes = in_place and call.mode == "value"
+        f = self.bind(tuple(v for _, v in call.parameters), call.twin, in_place and not writes)
+        results = getattr(self.adapter, call.mode)(
+            f,
+            inputs,
+            arrays[call.cotangent.name] if call.cotangent else None,
+            [arrays[t.name] for t in call.tangents],
+        )
+        return Reply(
+            tuple(map(self._read, [inputs[0], *results] if writes else results)),
+            tuple(p.operand.name for p in placed[1 if writes else 0 :] if self._changed(p)),
+            tuple(p.operand.name for p in placed if self._overrun(p)),
+        )
+
+    def _repeat(self, call: Call) -> Reply:
+        """A result; the same array after a call on other values; and the result anew."""
+        f = self.bind(tuple(v for _, v in call.parameters), False, self.in_place)
+
+        def result(negated: bool) -> Any:
+            first, *others = (x.values for x in call.inputs)
+            values = [-first if negated else first, *others]
+            inputs = [self.adapter.put(x, self.device) for x in values]
+            return self.adapter.value(f, inputs, None, [])[0]
+
+        earlier = result(False)
+        at_first = self._read(earlier)
+        result(True)
+        return Reply((at_first, self._read(earlier), self._read(result(False))))
+
+    def _place(self, operand: Operand) -> Placed:
+        if operand.layout == "contiguous":
+            return Placed(operand, self.adapter.put(operand.values, self.device))
+        storage = lay_out(operand.values, operand.layout)
+        memory = self.adapter.put(storage.memory, self.device)
+        view = self.adapter.view(memory, storage.shape, storage.strides, storage.offset)
+        return Placed(operand, view, storage, memory)
+
+    def _read(self, result: Any) -> Returned:
+        if not isinstance(result, self.adapter.ARRAY):
+            return Returned(type(result).__name__)
+        dtype, device = self.adapter.describe(result)
+        shape = tuple(map(int, result.shape))  # type: ignore[attr-defined]
+        readable = dtype in FLOATS and device != "meta" and prod(shape) <= MAX_RESULT
+        return Returned(
+            "array", dtype, shape, device, self.adapter.read(result) if readable else None
+        )
+
+    def _changed(self, placed: Placed) -> bool:
+        return not same_bits(self.adapter.read(placed.array), placed.operand.values)
+
+    def _overrun(self, placed: Placed) -> bool:
+        if placed.storage is None:
+            return False
+        gaps = placed.storage.gaps()
+        return not same_bits(self.adapter.read(placed.memory)[gaps], placed.storage.memory[gaps])
+
+
+def summarize(error: BaseException) -> str:
+    try:
+        text = " ".join(str(error).split())
+    except Exception:  # a target's own exception class can be broken too
+        text = ""
+    text = text if len(text) <= MAX_DETAIL else text[:MAX_DETAIL] + "…"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,52 @@
+"""Memory layouts: the same values as a transposed, strided or offset view."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightcheck.impls.interface import Array, Layout
+
+# Fills the gaps of a view. Every format holds it, and unlike NaN it shows being scaled.
+FILLER = 12288.0
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Flat memory, and where a view lies in it. Strides and offset count elements."""
+
+    memory: Array
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    def view(self, memory: Array) -> Array:
+        strides = [stride * memory.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, memory.dtype, memory, self.offset * memory.itemsize, strides)
+
+    def gaps(self) -> Array:
+        """Which elements of the memory lie outside the view."""
+        outside = np.ones(self.memory.size, bool)
+        self.view(outside)[...] = False
+        return outside
+
+
+def lay_out(values: Array, layout: Layout) -> Storage:
+    shape, axes = values.shape, list(range(values.ndim))
+    if layout == "expanded" and (values == values.flat[0]).all():  # what sum() sends backward
+        return Storage(values.ravel()[:1].copy(), shape, (0,) * len(shape), 0)
+
+    fastest_first = axes[::-1]
+    if layout == "transposed":
+        fastest_first = axes
+    elif layout == "permuted":  # channels last
+        fastest_first = axes[1:2] + axes[:1:-1] + axes[:1]
+
+    offset = 1 if layout == "offset" else 0
+    strides, extent = [0] * len(shape), 2 if layout == "strided" else 1
+    for axis in fastest_first:
+        strides[axis] = extent
+        extent = extent * shape[axis] + (layout == "strided")  # so that no reshape is a view
+    memory = np.full(offset + extent, FILLER, values.dtype)
+    storage = Storage(memory, shape, tuple(strides), offset)
+    storage.view(memory)[...] = values
+    return storage

@@ -1,0 +1,1 @@
+"""Reference implementations. Each file needs only its framework, so it can be copied whole."""

@@ -1,0 +1,1 @@
+"""What is true: number formats, conventions, each operation and its error budget."""

@@ -1,0 +1,63 @@
+"""Conventions: the ways in which libraries differ on purpose, as data."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Convention:
+    """The defaults are the textbook's."""
+
+    eps: float = 0.0
+    eps_mode: str = "add"
+    whole_eps_mode: str = "same"
+    whole_tensor: str = "none"
+    gain_shape: str = "keepdims"
+    axis: str = "kept"
+    min_rank: int = 1
+    rescale: str = "above"
+
+
+@dataclass(frozen=True)
+class Key:
+    meaning: str
+    choices: tuple[Any, ...]  # the textbook's first; empty for a number
+
+
+KEYS = {
+    "eps": Key("what guards the norm against zero", ()),
+    "eps_mode": Key("n+eps, √(n²+eps) or max(n, eps)", ("add", "sqrt", "max")),
+    "whole_eps_mode": Key("eps_mode for a whole tensor", ("same", "add", "sqrt", "max")),
+    "whole_tensor": Key("the dim that means the whole tensor", ("none", "minus_one")),
+    "gain_shape": Key("whether g keeps the reduced axes", ("keepdims", "flat")),
+    "axis": Key("whether dim indexes the slices or runs along them", ("kept", "reduced")),
+    "min_rank": Key("the lowest rank that is passed", (1, 2)),
+    "rescale": Key("scale only slices above maxnorm, or all of them", ("above", "always")),
+}
+
+# Name → operation → the keys that differ from the textbook.
+NAMED: dict[str, dict[str, dict[str, Any]]] = {
+    "textbook": {},
+    "torch": {
+        "weight_norm": {"whole_tensor": "minus_one"},
+        "renorm": {"eps": 1e-7, "min_rank": 2},
+    },
+    "paddle": {
+        "weight_norm": {
+            "eps": 1e-12,
+            "eps_mode": "max",
+            "whole_eps_mode": "add",
+            "whole_tensor": "minus_one",
+            "gain_shape": "flat",
+        },
+    },
+    "flax": {"weight_norm": {"eps": 1e-12, "eps_mode": "sqrt", "gain_shape": "flat"}},
+    "equinox": {},
+    "keras": {"renorm": {"eps": 1e-7, "axis": "reduced", "rescale": "always"}},
+    "optax": {},
+    "brainstorm": {"renorm": {"min_rank": 2}},
+}
+
+
+def named(name: str, op: str) -> Convention:
+    return replace(Convention(), **NAMED[name].get(op, {}))

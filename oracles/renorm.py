@@ -1,0 +1,51 @@
+"""Renorm: slices with ‖x‖ₚ > maxnorm are scaled to it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from mpmath import mpf, nan
+
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.norms import (
+    SMOOTH,
+    exact_guard,
+    exact_norm,
+    guard,
+    norm,
+    norm_smoothness,
+    straddles,
+)
+from weightcheck.oracles.oracle import Oracle
+from weightcheck.oracles.traced import Traced
+
+
+def definition(x: Sequence[mpf], *, p: float, maxnorm: float, convention: Convention) -> list[mpf]:
+    n = exact_norm(x, p)
+    if n <= maxnorm and convention.rescale == "above":
+        return list(x)
+    guarded = exact_guard(n, convention)
+    return [xi * min(n, maxnorm) / guarded if guarded else nan for xi in x]
+
+
+def formula(x: Traced, *, p: float, maxnorm: float, convention: Convention) -> tuple[Traced, Array]:
+    if maxnorm == np.inf and convention.rescale == "above":
+        return x, np.array(SMOOTH)
+    if maxnorm == 0 and (convention.eps or convention.rescale == "above"):
+        return x * x.exactly(0), np.array(SMOOTH)  # zero everywhere, so it has no kink
+
+    n, limit = norm(x, p), x.constant(maxnorm)
+    guarded, smoothness = guard(n, convention)
+    smoothness = np.minimum(smoothness, norm_smoothness(x, p))
+    above, unsure = n.value > limit.value, straddles(n, limit)
+    if convention.rescale == "always":
+        return x * (limit.where(above, n, unsure) / guarded), np.where(unsure, 0, smoothness)
+
+    # Code may hold either the norm or the guarded norm against the limit.
+    unsure |= ~above & ~limit.bounded.surely_above(guarded.bounded)
+    scaled, one = above | unsure, x.exactly(1)
+    y = (x * (limit / guarded.where(scaled, one))).where(above, x, unsure)
+    return y, np.where(unsure, 0, np.where(above, smoothness, SMOOTH))
+
+
+ORACLE = Oracle(definition, formula)

@@ -1,0 +1,56 @@
+"""How a tensor falls into slices, and back."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import Array
+
+
+@dataclass(frozen=True)
+class Slicing:
+    shape: tuple[int, ...]
+    reduced: tuple[int, ...]  # the axes that a norm runs over
+
+    @staticmethod
+    def of(shape: tuple[int, ...], dim: int | None, convention: Convention) -> "Slicing":
+        axes = range(len(shape))
+        if dim is None:
+            return Slicing(shape, tuple(axes))
+        if convention.axis == "reduced":
+            return Slicing(shape, (axes[dim],))
+        return Slicing(shape, tuple(axis for axis in axes if axis != axes[dim]))
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.shape)) if axis not in self.reduced)
+
+    @property
+    def count(self) -> int:
+        return prod(self.shape[axis] for axis in self.kept)
+
+    @property
+    def length(self) -> int:
+        return prod(self.shape[axis] for axis in self.reduced)
+
+    @property
+    def keepdims(self) -> tuple[int, ...]:
+        """The shape of one number per slice."""
+        return tuple(1 if axis in self.reduced else size for axis, size in enumerate(self.shape))
+
+    @property
+    def flat(self) -> tuple[int, ...]:
+        """The same without the reduced axes."""
+        return tuple(self.shape[axis] for axis in self.kept) or (1,)
+
+    def rows(self, array: Array) -> Array:
+        """One row per slice, of the tensor or of one number per slice."""
+        return array.transpose(self.kept + self.reduced).reshape(self.count, -1)
+
+    def restore(self, rows: Array) -> Array:
+        """The inverse of `rows`."""
+        order = self.kept + self.reduced
+        shape = self.shape if rows.shape[1] == self.length else self.keepdims
+        return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
