@@ -92,6 +92,14 @@ class Oracle:
         defined = np.logical_and.reduce(finite) & (smoothness >= ORDER[what])
         return [_stored(result.bounded, defined) for result in results]
 
+    def confirmed(self, question: Question, what: Quantity, model: Model) -> list[Expected]:
+        """The fast tier's budgets around mpmath's values."""
+        both = zip(self.fast(question, what, model), self.exact(question, what), strict=True)
+        return [
+            Expected(np.where(np.isinf(fast.budget), 0, _to_extended(exact)), fast.budget)
+            for fast, exact in both
+        ]
+
     def exact(self, question: Question, what: Quantity) -> list[Array]:
         """The same values from the definition alone, as arrays of mpmath numbers."""
         with _MPMATH, mpmath.workprec(EXACT_BITS):
@@ -140,6 +148,11 @@ class Oracle:
 
 def _to_mpmath(row: Array) -> Array:
     return np.array([mpf(float(value)) for value in row.ravel()], object)
+
+
+def _to_extended(values: Array) -> Array:
+    digits = [mpmath.nstr(value, 25) for value in values.flat]
+    return np.array(digits, np.longdouble).reshape(values.shape)
 
 
 def _basis(row: Array) -> Array:

@@ -1,0 +1,32 @@
+"""Property-based numerical verification of weight norm and weight constraints."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from weightcheck.api import audit
+    from weightcheck.assertion import assert_accurate
+    from weightcheck.errors import UsageError
+    from weightcheck.records import Finding, Report, Result
+
+__all__ = ["Finding", "Report", "Result", "UsageError", "assert_accurate", "audit"]
+
+# Loaded on first use, so that a worker or a reference implementation pays for none of it.
+_HOMES = {
+    "audit": "api",
+    "assert_accurate": "assertion",
+    "UsageError": "errors",
+    "Finding": "records",
+    "Report": "records",
+    "Result": "records",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,117 @@
+"""Puts the same small cases to several targets, and says where they differ and who is right."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from weightcheck.examination import Examination
+from weightcheck.impls.interface import Mode, Reply
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.oracle import Expected
+from weightcheck.plan import Unit
+from weightcheck.properties.accuracy import derivative_names
+from weightcheck.properties.case import QUANTITY, Case
+from weightcheck.properties.outcomes import OutOfPatience, Unsupported
+from weightcheck.properties.trial import Bench, Trial
+from weightcheck.wording import SHOWN, as_list, call_text
+
+Question = tuple[Case, Mode]
+
+OPEN_SLACK = 64  # roundings, by which two answers to an open question may differ and be the same
+
+
+@dataclass(frozen=True)
+class Answer:
+    unit: Unit
+    input: str
+    observed: Array
+    expected: Expected  # under the target's own convention
+
+    @property
+    def verdict(self) -> str:
+        budget = self.expected.budget
+        if not ((np.abs(self.observed - self.expected.value) <= budget) | np.isinf(budget)).all():
+            return "wrong"
+        return "open" if np.isinf(budget).any() else "right"
+
+
+def questions(examined: Sequence[tuple[Unit, Examination]]) -> list[Question]:
+    """The operation's shared cases, and the witness of each distinct fault among these targets."""
+    first = examined[0][0]
+    shared = first.operation.shared_cases(first.setting)
+    asked: list[Question] = [(case, mode) for case in shared for mode in ("value", "reverse")]
+    for _, examination in examined:
+        for tally in examination.tallies.values():
+            if tally.failure and not tally.follows:
+                case, violation = tally.failure
+                if violation.mismatch and case.first.size <= SHOWN and not case.layouts:
+                    asked.append((case, violation.call.mode))
+    return asked
+
+
+def answers(unit: Unit, bench: Bench, asked: Sequence[Question]) -> dict[tuple[int, str], Answer]:
+    """By the number of the question and the name of the quantity."""
+    found = {}
+    for number, (case, mode) in enumerate(asked):
+        if not bench.operation.is_valid(case, bench.setting):
+            continue
+        with suppress(Unsupported, OutOfPatience):
+            trial = Trial(bench, case)
+            if not isinstance(reply := trial.answer(mode), Reply):
+                continue
+            call = trial.call(mode)
+            names = derivative_names(call) or ["the result"]
+            results = reply.results[1:] if derivative_names(call) else reply.results
+            for name, result, right in zip(
+                names, results, trial.expected(QUANTITY[mode]), strict=False
+            ):
+                if result.values is not None and result.shape == right.value.shape:
+                    flat = Expected(right.value.ravel(), right.budget.ravel())
+                    observed = result.values.astype(float).ravel()
+                    found[number, name] = Answer(unit, call_text(call), observed, flat)
+    return found
+
+
+def disagreements(each: Sequence[dict[tuple[int, str], Answer]]) -> Iterator[dict[str, Any]]:
+    by_question = defaultdict(list)
+    for found in each:
+        for key, answer in found.items():
+            by_question[key].append(answer)
+    seen = set()
+    for (_, quantity), given in sorted(by_question.items()):
+        unit, text = given[0].unit, given[0].input
+        if (quantity, text) in seen or not any(_differ(*pair) for pair in combinations(given, 2)):
+            continue
+        seen.add((quantity, text))
+        yield {
+            "op": unit.target.op,
+            "dtype": unit.setting.format.name,
+            "quantity": quantity,
+            "input": text,
+            "answers": [
+                {
+                    "target": answer.unit.target.name,
+                    "convention": answer.unit.target.convention,
+                    "observed": as_list(answer.observed, unit.setting.format),
+                    "verdict": answer.verdict,
+                }
+                for answer in given
+            ],
+        }
+
+
+def _differ(a: Answer, b: Answer) -> bool:
+    """By more than rounding can account for."""
+    if a.observed.shape != b.observed.shape:
+        return True
+    slack = a.expected.budget + b.expected.budget
+    with np.errstate(invalid="ignore"):
+        size = np.minimum(np.abs(a.observed), np.abs(b.observed))
+        slack = np.where(np.isinf(slack), OPEN_SLACK * a.unit.setting.format.unit * size, slack)
+        same = (np.abs(a.observed - b.observed) <= slack) | (a.observed == b.observed)
+    return not (same | np.isnan(a.observed) & np.isnan(b.observed)).all()

@@ -1,0 +1,183 @@
+"""Runs an operation's properties on one target in one dtype."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from weightcheck.properties.case import Case
+from weightcheck.properties.diagnosis import diagnose
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import NotJudged, OutOfPatience, Unsupported, Violation
+from weightcheck.properties.shrinking import shrink
+from weightcheck.properties.trial import Bench, Trial
+from weightcheck.records import Status
+
+ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
+EXACT_UP_TO = 16  # elements, up to which mpmath itself confirms a witness
+
+
+@dataclass
+class Tally:
+    """How one property has fared so far."""
+
+    prop: Property
+    needed: int
+    cases: int = 0
+    informative: int = 0
+    unsupported: int = 0
+    budget_used: float = 0.0
+    finished: bool = False
+    obstacle: str = ""
+    failure: tuple[Case, Violation] | None = None
+    follows: str | None = None  # the failed property that this failure comes down to
+    explained_by: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def status(self) -> Status:
+        if self.failure:
+            return "fail" if self.prop.severity == "error" else "warn"
+        if self.finished and self.informative >= self.needed:
+            return "pass"
+        return "unsupported" if self.unsupported and not self.informative else "inconclusive"
+
+    @property
+    def detail(self) -> str:
+        if self.status == "inconclusive" and self.finished:
+            return self.obstacle or "too few cases could be judged"
+        if self.status == "pass" and self.unsupported:
+            return f"{self.unsupported} cases unsupported: {self.obstacle}"
+        return "" if self.failure else self.obstacle
+
+
+class Examination:
+    def __init__(self, bench: Bench, on_case: Callable[[], None] = lambda: None) -> None:
+        self.bench, self.on_case = bench, on_case
+        self.tallies: dict[str, Tally] = {}
+        self.measured: dict[str, Any] = {}
+        self.stopped = False
+
+    def audit(self) -> None:
+        operation, setting = self.bench.operation, self.bench.setting
+        for prop in operation.properties:
+            if prop.order <= setting.order and prop.applies(setting):
+                self.tallies[prop.name] = Tally(prop, needed=1 if prop.cases else ENOUGH)
+        tallies = list(self.tallies.values())
+        try:
+            self._walk([t for t in tallies if not t.prop.cases], operation.cases(setting))
+            self._own_cases("error")
+            self._diagnose()
+            if self._ran():
+                self.measured = operation.measure(self.bench)
+            self._own_cases("warning")
+        except OutOfPatience as stop:
+            self._stop(stop)
+
+    def replay(self, stored: Sequence[tuple[Property, Case]]) -> None:
+        self.tallies = {prop.name: Tally(prop, needed=0) for prop, _ in stored}
+        try:
+            for prop, case in stored:
+                tally = self.tallies[prop.name]
+                trial = self._witness(case)
+                if violation := self._check(tally, trial):
+                    tally.failure = (case, violation)
+                    tally.follows = self._origin(prop, trial)
+                elif not tally.cases and not tally.unsupported:
+                    tally.obstacle = "the stored case now fails in another way"
+                tally.finished = bool(tally.cases)
+        except OutOfPatience as stop:
+            self._stop(stop)
+
+    def _stop(self, stop: OutOfPatience) -> None:
+        self.stopped = True
+        for tally in self.tallies.values():
+            if not tally.finished:
+                tally.obstacle = str(stop)
+
+    def _ran(self) -> bool:
+        return any(tally.cases for tally in self.tallies.values() if not tally.prop.cases)
+
+    def _own_cases(self, severity: str) -> None:
+        for tally in self.tallies.values():
+            prop = tally.prop
+            if prop.cases and prop.severity == severity:
+                if failed := self._failed(prop.needs):
+                    tally.obstacle = f"hidden by the failure of {failed[0].prop.name}"
+                elif self._ran():
+                    self._walk([tally], prop.cases(self.bench.setting))
+                else:
+                    first = next(iter(self.tallies.values()))
+                    tally.unsupported, tally.obstacle = min(first.unsupported, 1), first.obstacle
+
+    def _failed(self, names: Iterable[str]) -> list[Tally]:
+        return [t for name in names if (t := self.tallies.get(name)) and t.failure]
+
+    def _walk(self, tallies: Sequence[Tally], cases: Iterable[Case]) -> None:
+        for case in cases:
+            trial = Trial(self.bench, case)
+            for tally in tallies:
+                if not tally.failure and (violation := self._check(tally, trial)):
+                    tally.failure = (case, violation)
+                    self._reduce(tally, case, violation)
+            self.on_case()
+            if all(tally.failure for tally in tallies):
+                break
+        for tally in tallies:
+            tally.finished = True
+
+    def _check(self, tally: Tally, trial: Trial) -> Violation | None:
+        try:
+            judged = tally.prop.check(trial)
+        except Violation as violation:
+            tally.cases += 1
+            return violation.with_traceback(None)
+        except Unsupported as reason:
+            tally.unsupported += 1
+            tally.obstacle = tally.obstacle or str(reason)
+        except NotJudged:
+            pass
+        else:
+            tally.cases += 1
+            tally.informative += judged.informative
+            tally.budget_used = max(tally.budget_used, judged.budget_used)
+        return None
+
+    def _reduce(self, tally: Tally, case: Case, violation: Violation) -> None:
+        prop = tally.prop
+        if not prop.shrinks:
+            return
+        # The same fault has often been shrunk already.
+        for earlier in self._failed(prop.follows):
+            assert earlier.failure
+            known = earlier.failure[0]
+            if self._origin(prop, Trial(self.bench, case)) and (
+                found := Trial(self.bench, known).violation(prop.check)
+            ):
+                case, violation = known, found
+                break
+        tally.failure = case, violation = shrink(self.bench, prop, case, violation)
+        if violation.mismatch:
+            trial = self._witness(case)
+            tally.failure = (case, trial.violation(prop.check) or violation)
+            tally.follows = self._origin(prop, trial)
+
+    def _witness(self, case: Case) -> Trial:
+        operation, setting = self.bench.operation, self.bench.setting
+        exact = case.first.size <= EXACT_UP_TO and operation.is_valid(case, setting)
+        return Trial(self.bench, case, exact)
+
+    def _origin(self, prop: Property, trial: Trial) -> str | None:
+        for earlier in self._failed(prop.follows):
+            if trial.violation(earlier.prop.check):
+                return earlier.follows or earlier.prop.name
+        return None
+
+    def _diagnose(self) -> None:
+        suspects = [
+            (tally.prop, tally.failure[0])
+            for tally in self.tallies.values()
+            if tally.failure
+            and tally.prop.conventional
+            and tally.failure[1].kind not in ("crashed", "hung")
+        ]
+        for name, explanations in diagnose(self.bench, suspects).items():
+            self.tallies[name].explained_by = explanations

@@ -1,0 +1,91 @@
+"""Turns a finished examination into records."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any
+
+from weightcheck.examination import Examination, Tally
+from weightcheck.oracles.conventions import NAMED, named
+from weightcheck.plan import Unit
+from weightcheck.records import Finding, Result, Status, Summary
+from weightcheck.scripts import standalone_script
+from weightcheck.storage import case_to_data
+from weightcheck.wording import call_text, mismatch_data, number
+from weightcheck.worker import Loaded
+
+
+def results(unit: Unit, examination: Examination) -> Iterator[Result]:
+    for name, tally in examination.tallies.items():
+        yield Result(
+            **unit.label,
+            property=name,
+            status=tally.status,
+            executed="cpu" if examination.bench.setting.device == "cpu" else "gpu",
+            cases=tally.cases,
+            informative=tally.informative,
+            unsupported=tally.unsupported,
+            budget_used=round(tally.budget_used, 3),
+            detail=tally.detail,
+        )
+
+
+def summary(unit: Unit, examination: Examination) -> Summary:
+    tallies = list(examination.tallies.values())
+    # A replay has only the properties that once failed, and each of them decides.
+    decisive = [tally for tally in tallies if tally.prop.decisive or not tally.needed]
+    unchecked = [tally for tally in decisive if tally.status in ("unsupported", "inconclusive")]
+    statuses = {tally.status for tally in tallies}
+    status: Status = "warn" if "warn" in statuses else "pass"
+    if "fail" in statuses:
+        status, unchecked = "fail", []
+    elif unchecked:
+        status = unchecked[0].status
+    detail = unchecked[0].detail if unchecked else ""
+    return Summary(**unit.label, status=status, detail=detail, measured=examination.measured)
+
+
+def findings(unit: Unit, examination: Examination, loaded: Loaded) -> Iterator[Finding]:
+    for name, tally in examination.tallies.items():
+        if not tally.failure:
+            continue
+        case, violation = tally.failure
+        mismatch, format = violation.mismatch, unit.setting.format
+        yield Finding(
+            id=identity(unit, name),
+            **unit.label,
+            property=name,
+            severity=tally.prop.severity,
+            message=violation.message,
+            elements=case.first.size,
+            input=call_text(violation.call),
+            mismatch=mismatch_data(mismatch, format) if mismatch else None,
+            explained_by=tally.explained_by,
+            cause=_cause(unit, tally),
+            same_fault_as=identity(unit, tally.follows) if tally.follows else None,
+            command=unit.command(),
+            script=standalone_script(unit, loaded, name, violation),
+            case=case_to_data(case),
+        )
+
+
+def identity(unit: Unit, prop: str) -> str:
+    """It leaves out the message and the input, which change with wording and seed."""
+    words = "\0".join([*unit.label.values(), prop])
+    return sha256(words.encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+def _cause(unit: Unit, tally: Tally) -> str:
+    assert tally.failure
+    if tally.explained_by:
+        options = ", or ".join(_as_options(unit, keys) for keys in tally.explained_by)
+        return f"It follows another convention. If that is meant, declare it: {options}."
+    case, violation = tally.failure
+    return unit.operation.likely_cause(case, unit.setting, violation) if tally.prop.shrinks else ""
+
+
+def _as_options(unit: Unit, keys: dict[str, Any]) -> str:
+    convention = replace(unit.setting.convention, **keys)
+    names = [name for name in NAMED if named(name, unit.target.op) == convention]
+    options = " ".join(f"--set {key}={number(value)}" for key, value in keys.items())
+    return f"{options} (the {names[0]} convention)" if names else options

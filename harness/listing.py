@@ -1,0 +1,63 @@
+"""`weightcheck list`."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.oracles.conventions import KEYS, NAMED
+from weightcheck.plan import is_installed
+from weightcheck.properties.registry import OPERATIONS
+from weightcheck.terminal import plain, table
+
+
+def show_all(console: Console) -> None:
+    def section(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        listing = table(*headers)
+        for row in rows:
+            listing.add_row(*map(plain, row))
+        console.print(listing)
+        console.print()
+
+    section(
+        ("Operations", "call", "meaning"),
+        ((op.name, op.signature, op.meaning) for op in OPERATIONS.values()),
+    )
+    owners: dict[tuple[str, str, str], list[str]] = {}
+    for op in OPERATIONS.values():
+        for prop in op.properties:
+            owners.setdefault((prop.severity, prop.name, prop.meaning), []).append(op.name)
+    section(
+        ("Properties", "severity", "of", "what must hold"),
+        (
+            (name, severity, ", ".join(ops), meaning)
+            for (severity, name, meaning), ops in sorted(owners.items(), key=lambda e: e[0][0])
+        ),
+    )
+    section(
+        ("Conventions", "operation", "keys that differ from the textbook"),
+        (
+            (name, op, " ".join(f"{key}={value}" for key, value in keys.items()))
+            for name, by_op in NAMED.items()
+            for op, keys in (by_op or {"": {}}).items()
+        ),
+    )
+    section(
+        ("Convention keys", "values, the textbook's first", "meaning"),
+        (
+            (name, ", ".join(map(str, key.choices)) or "a number", key.meaning)
+            for name, key in KEYS.items()
+        ),
+    )
+    section(
+        ("Built-in targets", "operation", "convention", ""),
+        (
+            (
+                t.name,
+                t.op,
+                t.convention,
+                "" if is_installed(t) else f"needs weightcheck[{t.framework}]",
+            )
+            for t in BUILT_IN.values()
+        ),
+    )

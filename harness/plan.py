@@ -1,0 +1,162 @@
+"""From targets and options to the units of work: one target in one dtype."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+
+from weightcheck.errors import UsageError, hint
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import FRAMEWORKS, Target
+from weightcheck.options import DEFAULT_TIMEOUT, Options, declare
+from weightcheck.oracles.conventions import named
+from weightcheck.oracles.formats import FORMATS
+from weightcheck.properties.case import PROFILES, Setting
+from weightcheck.properties.diagnosis import changes
+from weightcheck.properties.operation import Operation
+from weightcheck.properties.registry import OPERATIONS
+
+
+@dataclass(frozen=True)
+class Unit:
+    target: Target
+    setting: Setting
+    timeout: float
+
+    @property
+    def operation(self) -> Operation:
+        return OPERATIONS[self.target.op]
+
+    @property
+    def label(self) -> dict[str, str]:
+        return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
+
+    def command(self) -> str | None:
+        """The command line that audits this unit alone."""
+        target, setting = self.target, self.setting
+        if target.source is None:
+            return None
+        built_in = BUILT_IN.get(target.name)
+        words = ["weightcheck", "audit", target.name if built_in else target.source]
+        if not built_in:
+            words += ["--op", target.op, "--framework", target.framework]
+            words += ["--in-place"] * target.in_place
+        words += ["--dtype", setting.format.name]
+        for option, value, default in (
+            ("--convention", target.convention, built_in.convention if built_in else "textbook"),
+            ("--order", setting.order, default_order(target)),
+            ("--device", setting.device, "cpu"),
+            ("--profile", setting.profile.name, "standard"),
+            ("--seed", setting.seed, 0),
+            ("--timeout", f"{self.timeout:g}", f"{DEFAULT_TIMEOUT:g}"),
+        ):
+            words += [option, str(value)] * (value != default)
+        for key, value in changes(named(target.convention, target.op), setting.convention).items():
+            words += ["--set", f"{key}={value}"]
+        return shlex.join(words)
+
+    def declaration(self) -> dict[str, object]:
+        """What a report keeps of the target, so that `replay` can find it again."""
+        target, keys = self.target, asdict(self.setting.convention)
+        return {
+            "name": target.name,
+            "op": target.op,
+            "framework": target.framework,
+            "source": target.source,
+            "absolute_source": absolute(target.source) if target.source else None,
+            "in_place": target.in_place,
+            "order": self.setting.order,
+            "convention": target.convention,
+            "keys": {key: keys[key] for key in self.operation.keys},
+        }
+
+
+def absolute(source: str) -> str:
+    place, _, name = source.rpartition(":")
+    return f"{os.path.abspath(place)}:{name}" if place.endswith(".py") else source
+
+
+def default_order(target: Target) -> int:
+    """In-place code is mostly written for no_grad, so its derivatives are checked on request."""
+    return int("reverse" in FRAMEWORKS[target.framework].modes and not target.in_place)
+
+
+def is_installed(target: Target) -> bool:
+    return find_spec(target.framework) is not None
+
+
+def units(targets: Sequence[Target], options: Options) -> list[Unit]:
+    return [
+        Unit(target, setting_for(target, dtype, options), options.timeout)
+        for target in targets
+        for dtype in dict.fromkeys(options.dtypes)
+    ]
+
+
+def setting_for(target: Target, dtype: str, options: Options) -> Setting:
+    keys = {key: value for key, value in options.keys.items() if key in OPERATIONS[target.op].keys}
+    return Setting(
+        FRAMEWORKS[target.framework],
+        FORMATS[dtype],
+        declare(target.convention, target.op, keys),
+        default_order(target) if options.order is None else options.order,
+        target.in_place,
+        target.twin is not None,
+        options.device,
+        PROFILES[options.profile],
+        options.seed,
+    )
+
+
+def select(names: Sequence[str], options: Options) -> list[Target]:
+    """The targets that these names or globs stand for. No name means every built-in."""
+    targets: dict[str, Target] = {}
+    for name in names or ["*"]:
+        found = [own_target(name, name, options)] if ":" in name else _built_ins(name, options)
+        targets |= {target.name: target for target in found}
+    return list(targets.values())
+
+
+def own_target(name: str, source: str | None, options: Options) -> Target:
+    if source is not None and not all(source.rpartition(":")):
+        raise UsageError(f"{source!r} must have the form file.py:function or module:function")
+    if options.op is None:
+        raise UsageError(f"say what {name} computes with --op: {', '.join(OPERATIONS)}")
+    if options.framework is None:
+        raise UsageError(f"say whose arrays {name} takes with --framework: {', '.join(FRAMEWORKS)}")
+    if options.in_place and not FRAMEWORKS[options.framework].mutable:
+        raise UsageError(f"{options.framework} arrays cannot be written in place")
+    convention = options.convention or "textbook"
+    target = Target(name, options.op, options.framework, source, convention, options.in_place)
+    if not is_installed(target):
+        raise _not_installed(name, target)
+    return target
+
+
+def _built_ins(pattern: str, options: Options) -> list[Target]:
+    matches = [target for name, target in BUILT_IN.items() if fnmatchcase(name, pattern)]
+    if not matches:
+        if pattern.endswith(".py"):
+            raise UsageError(f"name a function in the file, as in {pattern}:function")
+        globs = dict.fromkeys(f"{name.partition('/')[0]}/*" for name in BUILT_IN)
+        advice = hint(pattern, [*BUILT_IN, *globs]) or "`weightcheck list` shows them."
+        raise UsageError(f"no built-in target matches {pattern!r}. {advice}")
+    wanted = [
+        replace(target, convention=options.convention or target.convention)
+        for target in matches
+        if options.op in (None, target.op)
+        and options.framework in (None, target.framework)
+        and (target.in_place or not options.in_place)
+    ]
+    if not wanted:
+        raise UsageError(f"--op, --framework and --in-place leave no target of {pattern!r}")
+    if not (installed := list(filter(is_installed, wanted))):
+        raise _not_installed(pattern, wanted[0])
+    return installed
+
+
+def _not_installed(name: str, target: Target) -> UsageError:
+    extra = target.framework
+    return UsageError(f"{name} needs {extra}. Install it with: pip install 'weightcheck[{extra}]'")

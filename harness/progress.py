@@ -1,0 +1,62 @@
+"""Progress on standard error: a live line on a terminal, and a line for each unit in a log."""
+
+import time
+from collections import Counter
+from threading import Lock
+from types import TracebackType
+
+from rich.live import Live
+from rich.text import Text
+
+from weightcheck.plan import Unit
+from weightcheck.records import Summary
+from weightcheck.runner import Progress
+from weightcheck.terminal import STYLES, make_console, plain
+
+
+class TerminalProgress(Progress):
+    def __init__(self, total: int | None = None) -> None:
+        self.total, self.done, self.start = total, 0, time.monotonic()
+        self.running: Counter[str] = Counter()
+        self.lock = Lock()
+        self.console = make_console(stderr=True)
+        self.live = Live(
+            console=self.console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            get_renderable=self._status,
+        )
+
+    def __enter__(self) -> "TerminalProgress":
+        if self.console.is_terminal:
+            self.live.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.live.stop()
+
+    def checked_case(self, unit: Unit) -> None:
+        with self.lock:
+            self.running[_name(unit)] += 1
+
+    def finished(self, unit: Unit, summary: Summary) -> None:
+        with self.lock:
+            self.done += 1
+            del self.running[_name(unit)]
+            line = plain(f"{self._count()} {_name(unit)} ")
+        if not self.console.is_terminal:
+            self.console.print(line + plain(summary.status, STYLES[summary.status]), soft_wrap=True)
+
+    def _count(self) -> str:
+        of = f"/{self.total}" if self.total else ""
+        return f"[{self.done}{of}, {time.monotonic() - self.start:.0f} s]"
+
+    def _status(self) -> Text:
+        with self.lock:
+            running = [f"{name}: {cases} cases" for name, cases in self.running.items()]
+            return plain(f"{self._count()} {'; '.join(running) or 'working'}")
+
+
+def _name(unit: Unit) -> str:
+    return f"{unit.target.name} {unit.setting.format.name}"

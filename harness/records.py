@@ -1,0 +1,96 @@
+"""What an audit yields. Every renderer reads these records and nothing else."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from weightcheck.properties.operation import Severity
+
+FORMAT = 1
+
+Status = Literal["pass", "fail", "warn", "unsupported", "inconclusive"]
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One property of one target in one dtype."""
+
+    target: str
+    op: str
+    dtype: str
+    property: str
+    status: Status
+    executed: str
+    cases: int
+    informative: int  # cases that a trivial answer would have failed
+    unsupported: int
+    budget_used: float  # the largest error ÷ budget among the cases that passed
+    detail: str  # why anything went unchecked
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    target: str
+    op: str
+    dtype: str
+    property: str
+    severity: Severity
+    message: str
+    elements: int
+    input: str
+    mismatch: dict[str, Any] | None
+    explained_by: list[dict[str, Any]]
+    cause: str
+    same_fault_as: str | None  # the id of a finding that this one follows from
+    command: str | None
+    script: str | None = field(repr=False)
+    case: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One target in one dtype."""
+
+    target: str
+    op: str
+    dtype: str
+    status: Status
+    detail: str = ""
+    measured: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(repr=False)
+class Report:
+    seed: int
+    profile: str
+    device: str
+    strict: bool
+    timeout: float
+    environment: dict[str, Any]
+    targets: list[dict[str, Any]]
+    summaries: list[Summary] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    disagreements: list[dict[str, Any]] = field(default_factory=list)
+    interrupted: bool = False
+    complete: bool = True  # false if a replay could not reach one of its targets
+
+    @property
+    def verdict(self) -> Verdict:
+        if any(finding.severity == "error" or self.strict for finding in self.findings):
+            return "fail"
+        checked = any(summary.status in ("pass", "warn") for summary in self.summaries)
+        return "pass" if checked and self.complete and not self.interrupted else "inconclusive"
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "pass"
+
+    def __str__(self) -> str:
+        from weightcheck.terminal import as_text
+
+        return as_text(self)
+
+    # So that `assert report.ok, report` shows the findings.
+    __repr__ = __str__

@@ -1,0 +1,90 @@
+"""Arrays, calls and mismatches as short text and plain data."""
+
+from typing import Any
+
+import numpy as np
+
+from weightcheck.impls.interface import Call
+from weightcheck.oracles.formats import FORMATS, Array, Format
+from weightcheck.properties.numbers import shortest, significant
+from weightcheck.properties.outcomes import Mismatch
+
+SHOWN = 12  # elements, up to which an array is written out
+
+
+def number(value: Any) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def nested(values: Any) -> str:
+    if isinstance(values, list):
+        return f"[{', '.join(map(nested, values))}]"
+    return number(values)
+
+
+def as_list(array: Array, format: Format) -> Any:
+    """Nested lists of the shortest decimals that stand for these values."""
+    short = [shortest(value, format) for value in array.astype(float).ravel().tolist()]
+    return np.reshape(short, array.shape).tolist()
+
+
+def array_text(array: Array) -> str:
+    format, size = FORMATS[array.dtype.name], "×".join(map(str, array.shape))
+    if array.size == 0:
+        return f"an empty {size} array"
+    if array.size <= SHOWN:
+        return nested(as_list(array, format))
+    flat = array.ravel()
+    if (flat == flat[0]).all():
+        return f"{size} of {nested(as_list(flat[:1], format)[0])}"
+    head, tail = (nested(as_list(part, format))[1:-1] for part in (flat[:3], flat[-2:]))
+    return f"{size} of {head}, …, {tail}"
+
+
+def call_text(call: Call) -> str:
+    def operands(first: int, last: int | None) -> list[str]:
+        return [
+            f"{x.name}={array_text(x.values)}" + f" ({x.layout})" * (x.layout != "contiguous")
+            for x in call.operands[first:last]
+        ]
+
+    parameters = [f"{name}={number(value)}" for name, value in call.parameters]
+    count = len(call.inputs)
+    return "  ".join([*operands(0, count), *parameters, *operands(count, None)])
+
+
+def mismatch_data(mismatch: Mismatch, format: Format) -> dict[str, Any]:
+    """The worst element, and the whole arrays if they are small."""
+    index, expected = mismatch.index, mismatch.expected
+    digits = int(format.precision * np.log10(2)) + 3
+    right = np.where(np.isinf(expected.budget), np.nan, expected.value)
+
+    def observed(values: Array) -> Any:
+        with np.errstate(over="ignore"):
+            stored = np.array_equal(format.round(values).astype(values.dtype), values, True)
+        return as_list(values, format) if stored else precise(values)
+
+    def precise(values: Array) -> Any:
+        short = [significant(value, digits) for value in values.astype(float).ravel().tolist()]
+        return np.reshape(short, values.shape).tolist()
+
+    data = {
+        "quantity": mismatch.name,
+        "index": list(index),
+        "observed": observed(np.asarray(mismatch.observed[index])),
+        "right": precise(np.asarray(right[index])),
+        "allowed": significant(float(expected.budget[index]), 2),
+    }
+    if right.size <= SHOWN:
+        data |= {"all_observed": observed(mismatch.observed), "all_right": precise(right)}
+    return data
+
+
+def mismatch_lines(data: dict[str, Any]) -> list[tuple[str, str]]:
+    whole = "all_right" in data
+    place = f" at {data['index']}" if not whole or np.size(data["all_right"]) > 1 else ""
+    return [
+        ("observed", nested(data["all_observed"]) if whole else number(data["observed"]) + place),
+        ("right", nested(data["all_right" if whole else "right"])),
+        ("allowed", f"±{number(data['allowed'])}{place * whole}"),
+    ]

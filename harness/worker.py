@@ -1,0 +1,118 @@
+"""The process in which a target runs. It answers requests until its parent goes."""
+
+import os
+import pickle
+import re
+import signal
+import sys
+import sysconfig
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from weightcheck.errors import UsageError, hint
+from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.execution import Executor, summarize
+from weightcheck.impls.interface import Call, Target, Trouble
+from weightcheck.loading import load, load_module
+
+
+@dataclass(frozen=True)
+class Loaded:
+    device: str  # as the framework names it
+    # What a script adds to sys.path to import the target. None if it would need weightcheck.
+    script_path: tuple[str, ...] | None
+
+
+class NoDevice(Exception):
+    """The device that was asked for is not there."""
+
+
+def serve(descriptor: int, parent: int) -> None:
+    os.set_inheritable(descriptor, False)
+    connection, me = Connection(descriptor), os.getpid()
+    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    warnings.simplefilter("ignore")  # even under -W error, they are never findings
+    executor = None
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            _end()
+        answer: object
+        try:
+            if executor and isinstance(request, Call):
+                answer = executor.run(request)
+            else:
+                executor, answer = _load(*request)
+        except (Trouble, UsageError, NoDevice) as refusal:
+            answer = refusal
+        if os.getpid() != me:  # the target forked
+            os._exit(0)
+        connection.send(answer)
+
+
+def _follow(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    _end()
+
+
+def _end() -> None:
+    os.killpg(0, signal.SIGKILL)
+
+
+def _load(target: Target, device: str) -> tuple[Executor, Loaded]:
+    try:
+        adapter = adapter_for(target.framework)
+        try:
+            device = adapter.prepare(device)
+        except LookupError as error:
+            raise NoDevice(f"there is no device {device}: {error}") from None
+        sys.dont_write_bytecode = True  # leave nothing in the user's folders
+        sys.path.insert(0, os.getcwd())
+        function, module = _find(target)
+        twin = load(target.twin) if target.twin else None
+    except (UsageError, NoDevice):
+        raise
+    except BaseException as error:
+        raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
+    return Executor(adapter, device, function, target.in_place, twin), Loaded(device, _path(module))
+
+
+def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
+    place, _, name = (target.source or "").rpartition(":")
+    if target.pickled:
+        return pickle.loads(target.pickled), sys.modules.get(place)
+    if place.endswith(".py") and not Path(place).is_file():
+        neighbours = [str(path) for path in Path(place).parent.glob("*.py")]
+        raise UsageError(f"there is no file {place}. {hint(place, neighbours)}".strip())
+    module = load_module(place)
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            names = [n for n in dir(found) if not n.startswith("__")]
+            names = [n for n in names if callable(getattr(found, n, None))]
+            raise UsageError(f"{place} has no function {name!r}. {hint(part, names)}".strip())
+        found = getattr(found, part)
+    if not callable(found):
+        raise UsageError(f"{target.name} is a {type(found).__name__}, not a function")
+    return found, module
+
+
+def _path(module: ModuleType | None) -> tuple[str, ...] | None:
+    if module is None or module.__name__.startswith("weightcheck."):
+        return None
+    file = Path(getattr(module, "__file__", None) or sys.prefix)
+    if not file.is_file() or file.is_relative_to(sysconfig.get_path("purelib")):
+        return ()
+    if re.search(rb"^\s*(from|import)\s+weightcheck\b", file.read_bytes(), re.MULTILINE):
+        return None
+    depth = module.__name__.count(".") + (file.name == "__init__.py")
+    return tuple(dict.fromkeys([str(file.parents[depth]), os.getcwd()]))

@@ -1,0 +1,190 @@
+"""The parent's side of the workers: it starts them, notices death or a hang, and ends them."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from threading import Lock
+from typing import Any
+
+from weightcheck.errors import UsageError
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import Call, Reply, Target, Trouble
+from weightcheck.properties.outcomes import OutOfPatience
+from weightcheck.worker import Loaded, NoDevice
+
+LOAD_TIMEOUT = 120.0  # seconds at least, since a framework's import is not the target's time
+PATIENCE = {"hung": 2, "crashed": 8}  # for each target and dtype
+POLL = 0.1  # seconds
+
+BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[3:]; arguments = map(int, sys.argv[1:3]); del sys.argv[1:];"
+    "from weightcheck.worker import serve; serve(*arguments)"
+)
+
+
+class Interrupted(OutOfPatience):
+    def __str__(self) -> str:
+        return "the run was interrupted"
+
+
+class Worker:
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        ours, theirs = socket.socketpair()
+        with theirs:
+            arguments = [str(theirs.fileno()), str(os.getpid()), *map(os.path.abspath, sys.path)]
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", BOOTSTRAP, *arguments],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # so that all it spawns can be ended with it
+                # Idle threads that spin would starve the oracle.
+                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
+            )
+        self.connection = Connection(ours.detach())
+
+    def ask(self, request: object, timeout: float) -> Any:
+        """Raises what the worker sends back as an exception, or Trouble if it sends nothing."""
+        deadline = time.monotonic() + timeout
+        try:
+            self.connection.send(request)
+            while not self.connection.poll(POLL):
+                if self.process.poll() is not None:  # a child of the target may hold the socket
+                    raise EOFError
+                if time.monotonic() > deadline:
+                    self.kill()
+                    raise Trouble("hung", f"gave no answer in {timeout:g} s")
+            answer = self.connection.recv()
+        except (EOFError, OSError):
+            raise Trouble("crashed", self._fate()) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def _fate(self) -> str:
+        with suppress(subprocess.TimeoutExpired):  # the socket closes just before the process ends
+            self.process.wait(5)
+        self.kill()
+        status = self.process.returncode
+        if status >= 0:
+            return f"ended its process with status {status}"
+        name = signal.Signals(-status).name if -status in set(signal.Signals) else -status
+        return f"crashed with {name}"
+
+
+class Pool:
+    """Workers outlive a target, since a framework takes seconds to import."""
+
+    def __init__(self, size: int, timeout: float) -> None:
+        self.size, self.timeout = size, timeout
+        self.closed = False
+        self._lock = Lock()
+        self._all: list[Worker] = []
+        self._idle: list[Worker] = []
+
+    @contextmanager
+    def session(self, target: Target, device: str) -> Iterator["Session"]:
+        """Raises UsageError, NoDevice or Interrupted if the target cannot be made ready."""
+        session = Session(self, target, device)
+        try:
+            session.loaded = session.start()
+            yield session
+        finally:
+            if session.worker:
+                self.give_back(session.worker)
+
+    def take(self, target: Target) -> Worker:
+        # Other people's code may change global state, so each such target has its own workers.
+        kind = target.framework if target.name in BUILT_IN else target.name
+        with self._lock:
+            if self.closed:
+                raise Interrupted
+            for worker in self._idle:
+                if worker.kind == kind:
+                    self._idle.remove(worker)
+                    return worker
+            if len(self._all) >= self.size and self._idle:
+                self._end(self._idle.pop(0))
+            self._all.append(Worker(kind))
+            return self._all[-1]
+
+    def give_back(self, worker: Worker) -> None:
+        with self._lock:
+            if worker.process.poll() is None and not self.closed:
+                self._idle.append(worker)
+            else:
+                self._end(worker)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            while self._idle:
+                self._end(self._idle.pop())
+            for worker in self._all:  # those who use them will notice, and give them back
+                worker.kill()
+
+    def _end(self, worker: Worker) -> None:
+        worker.kill()
+        worker.connection.close()
+        self._all.remove(worker)
+
+
+class Session:
+    """Calls on one target. A worker that dies is replaced, until patience runs out."""
+
+    loaded: Loaded
+
+    def __init__(self, pool: Pool, target: Target, device: str) -> None:
+        self.pool, self.target, self.device = pool, target, device
+        self.worker: Worker | None = None
+        self.patience = dict(PATIENCE)
+
+    def start(self) -> Loaded:
+        self.worker = self.pool.take(self.target)
+        try:
+            loaded: Loaded = self._ask(
+                (self.target, self.device), max(self.pool.timeout, LOAD_TIMEOUT)
+            )
+        except Trouble as trouble:
+            raise UsageError(
+                f"cannot load {self.target.name}: its import {trouble.detail}"
+            ) from None
+        return loaded
+
+    def run(self, call: Call) -> Reply:
+        for kind, left in self.patience.items():
+            if not left:
+                raise OutOfPatience(f"the target {kind} {PATIENCE[kind]} times")
+        if not self.worker:
+            try:
+                self.start()
+            except (UsageError, NoDevice) as error:
+                raise OutOfPatience(str(error)) from None
+        reply: Reply = self._ask(call, self.pool.timeout)
+        return reply
+
+    def _ask(self, request: object, timeout: float) -> Any:
+        assert self.worker
+        try:
+            return self.worker.ask(request, timeout)
+        except Trouble as trouble:
+            if self.pool.closed:
+                raise Interrupted from None
+            if trouble.kind in self.patience:
+                self.patience[trouble.kind] -= 1
+                self.pool.give_back(self.worker)
+                self.worker = None
+            raise

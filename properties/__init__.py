@@ -1,0 +1,1 @@
+"""What must hold: one declaration per operation, its cases, the checks, and diagnosis."""

@@ -1,0 +1,121 @@
+"""Results and derivatives against the oracle."""
+
+from functools import partial, reduce
+from operator import or_
+
+from weightcheck.impls.interface import Call, Mode, Returned
+from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.oracle import ORDER
+from weightcheck.properties.case import QUANTITY
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import Judged, Violation, within
+from weightcheck.properties.trial import DURING, Trial
+
+
+def runs(trial: Trial) -> Judged:
+    trial.reply()
+    return Judged()
+
+
+def has_signature(trial: Trial) -> Judged:
+    trial.presume(runs)
+    call, result = trial.call(), trial.reply().results[0]
+    _values(call, 0, "the result", result, trial.case.first.shape)
+    _is_stored_right(trial, call, 0, "the result", result)
+    return Judged()
+
+
+def is_accurate(trial: Trial, model: Model = "stepwise") -> Judged:
+    observed, (expected,) = trial.result(), trial.expected("value", model)
+    return within(trial.call(), "the result", observed, expected, "wide(results[0])")
+
+
+def matches_oracle(trial: Trial, mode: Mode, views: bool = False) -> Judged:
+    """All that a call gives back is right: any derivatives, and the result beside them."""
+    trial.presume(has_signature)
+    call, results = trial.call(mode, views), trial.reply(mode, views).results
+    expected = trial.expected()
+    if QUANTITY[mode] != "value":
+        expected = expected + trial.expected(QUANTITY[mode])
+
+    def judge(position: int, name: str) -> Judged:
+        result, right = results[position], expected[position]
+        values = _values(call, position, name, result, right.value.shape)
+        _is_stored_right(trial, call, position, name, result)
+        return within(call, name, values, right, f"wide(results[{position}])")
+
+    derivatives = [judge(*entry) for entry in enumerate(derivative_names(call), 1)]
+    result = judge(0, f"the result{DURING[mode]}")
+    return reduce(or_, derivatives) if derivatives else result
+
+
+def derivative_names(call: Call) -> list[str]:
+    inputs = [x.name for x in call.inputs]
+    return {
+        "reverse": [f"the gradient for {x}" for x in inputs],
+        "reverse_with_graph": [f"the gradient for {x} with create_graph=True" for x in inputs],
+        "forward": ["the forward-mode derivative"],
+        "second": [f"the second derivative for {x}" for x in (*inputs, "the cotangent")],
+    }.get(call.mode, [])
+
+
+def _values(call: Call, position: int, name: str, got: Returned, shape: tuple[int, ...]) -> Array:
+    source = f"results[{position}]"
+    if got.kind != "array":
+        message = f"{name} is a {got.kind}, not an array of the framework"
+        raise Violation("type", message, call, f"assert isinstance({source}, ARRAY)")
+    if got.shape != shape:
+        message = f"{name} has shape {got.shape}, not {shape}"
+        raise Violation("shape", message, call, f"assert tuple({source}.shape) == {shape}")
+    if got.values is None:
+        message = f"{name} is {got.dtype} on {got.device}, and holds no floating-point values"
+        assertion = f"assert describe({source}) == describe(inputs[0])"
+        raise Violation("dtype", message, call, assertion)
+    return got.values
+
+
+def _is_stored_right(trial: Trial, call: Call, position: int, name: str, got: Returned) -> None:
+    dtype, device = trial.setting.format.name, trial.setting.device
+    assertion = f"assert describe(results[{position}]) == {(dtype, device)}"
+    if got.dtype != dtype:
+        raise Violation("dtype", f"{name} is {got.dtype}, not {dtype}", call, assertion)
+    if got.device != device:
+        raise Violation("device", f"{name} is on {got.device}, not {device}", call, assertion)
+
+
+def _derivative(name: str, meaning: str, mode: Mode, *follows: str) -> Property:
+    return Property(
+        name,
+        meaning,
+        partial(matches_oracle, mode=mode),
+        # Every framework is asked for the plain modes, so that one without them says so.
+        applies=lambda setting: mode in ("reverse", "second") or setting.uses(mode),
+        follows=("accuracy", *follows),
+        order=ORDER[QUANTITY[mode]],
+        conventional=True,
+    )
+
+
+ACCURACY = (
+    Property("runs", "the call returns", runs, conventional=True),
+    Property(
+        "signature",
+        "the result has the input's shape, dtype and device",
+        has_signature,
+        conventional=True,
+    ),
+    Property(
+        "accuracy",
+        "each element is within its error budget",
+        is_accurate,
+        conventional=True,
+        decisive=True,
+    ),
+    _derivative("gradient", "reverse mode is within budget", "reverse"),
+    _derivative(
+        "gradient_with_graph", "so it is with create_graph=True", "reverse_with_graph", "gradient"
+    ),
+    _derivative("forward_mode", "forward mode is within budget", "forward", "gradient"),
+    _derivative("second_derivative", "the gradient's gradient is too", "second", "gradient"),
+)

@@ -1,0 +1,75 @@
+"""A concrete input, and the setting in which it is judged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from weightcheck.impls.interface import Framework, Layout, Mode
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import Array, Format
+from weightcheck.oracles.oracle import ORDER, Quantity
+
+QUANTITY: dict[Mode, Quantity] = {
+    "value": "value",
+    "eager": "value",
+    "repeat": "value",
+    "reverse": "reverse",
+    "reverse_with_graph": "reverse",
+    "forward": "forward",
+    "second": "second",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """The inputs by name, then "cotangent", then each input's tangent as "d" and its name."""
+
+    arrays: Mapping[str, Array]
+    parameters: Mapping[str, Any]
+    layouts: Mapping[str, Layout] = field(default_factory=dict)  # the arrays to pass as views
+
+    @property
+    def first(self) -> Array:
+        return next(iter(self.arrays.values()))
+
+    def with_arrays(self, **arrays: Array) -> "Case":
+        return replace(self, arrays={**self.arrays, **arrays})
+
+    def with_first(self, array: Array) -> "Case":
+        return self.with_arrays(**{next(iter(self.arrays)): array})
+
+    def with_parameters(self, **parameters: Any) -> "Case":
+        return replace(self, parameters={**self.parameters, **parameters})
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    full_sweep: bool
+    draws: int  # random cases after the sweep
+
+
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile("quick", full_sweep=False, draws=16),
+        Profile("standard", full_sweep=True, draws=64),
+        Profile("deep", full_sweep=True, draws=2048),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    framework: Framework
+    format: Format
+    convention: Convention = field(default_factory=Convention)
+    order: int = 0
+    in_place: bool = False
+    has_twin: bool = False
+    device: str = "cpu"
+    profile: Profile = PROFILES["standard"]
+    seed: int = 0
+
+    def uses(self, mode: Mode) -> bool:
+        return mode in self.framework.modes and ORDER[QUANTITY[mode]] <= self.order

@@ -1,0 +1,142 @@
+"""How a function must behave around its answer: memory, state, and arguments it should refuse."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from weightcheck.impls.interface import Mode, Reply
+from weightcheck.oracles.oracle import Expected
+from weightcheck.properties.accuracy import has_signature, matches_oracle, runs
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation, within
+from weightcheck.properties.trial import DURING, Trial
+
+# Checks that need further calls or oracle values stop at this many elements.
+MODEST = 2**14
+
+
+def plain_modes(setting: Setting) -> list[Mode]:
+    return ["value", "reverse"] if setting.uses("reverse") else ["value"]
+
+
+def modes_that_are_right(trial: Trial) -> list[Mode]:
+    """The plain modes that pass on this case, so that a failure on a variant of it is news."""
+    trial.presume(partial(matches_oracle, mode="value"))
+    modes = plain_modes(trial.setting)
+    return [mode for mode in modes if trial.holds(partial(matches_oracle, mode=mode))]
+
+
+def leaves_inputs_alone(trial: Trial) -> Judged:
+    trial.presume(runs)
+    for mode in plain_modes(trial.setting):
+        with suppress(Unsupported):
+            if isinstance(trial.answer(mode), Reply):
+                _wrote_nothing(trial, mode, views=False)
+    return Judged()
+
+
+def _wrote_nothing(trial: Trial, mode: Mode, views: bool) -> None:
+    call, reply = trial.call(mode, views), trial.reply(mode, views)
+    for name in reply.changed:
+        assertion = f"assert read(placed[{name!r}]).tobytes() == {name}.tobytes()"
+        raise Violation("wrote", f"the call{DURING[mode]} changed {name}", call, assertion)
+    for name in reply.overrun:
+        assertion = f"assert (read(memory[{name!r}])[gaps_{name}] == filler).all()"
+        raise Violation("wrote", f"the call wrote outside the view {name}", call, assertion)
+
+
+def repeats(trial: Trial) -> Judged:
+    trial.presume(has_signature)
+    call = trial.call("repeat")
+    first, later, again = (result.values for result in trial.reply("repeat").results)
+    if first is None:
+        raise NotJudged
+    for other, position, kind, message in (
+        (later, 1, "overwritten", "a later call overwrote an earlier result"),
+        (again, 2, "unsteady", "the same call gave another result"),
+    ):
+        if other is None or not np.array_equal(first, other, equal_nan=True):
+            assertion = f"assert np.array_equal(results[0], results[{position}], equal_nan=True)"
+            raise Violation(kind, message, call, assertion)
+    return Judged(bool(first.any()))
+
+
+def handles_views(trial: Trial) -> Judged:
+    if not trial.case.layouts:
+        raise NotJudged
+    judged = Judged(informative=False)
+    for mode in modes_that_are_right(trial):
+        if any(x.layout != "contiguous" for x in trial.call(mode, views=True).operands):
+            try:
+                judged |= matches_oracle(trial, mode, views=True)
+            except Violation as violation:
+                raise replace(violation, message=f"on a view, {violation.message}") from None
+            if not trial.reply(mode).changed:
+                _wrote_nothing(trial, mode, views=True)
+    return judged
+
+
+def equals_twin(trial: Trial) -> Judged:
+    (right,) = trial.expected()
+    twin = np.where(np.isinf(right.budget), 0, trial.result(twin=True).astype(right.value.dtype))
+    gap = trial.result().astype(twin.dtype) - twin
+    judged = within(
+        trial.call(),
+        "the difference from the out-of-place result",
+        gap,
+        Expected(np.zeros_like(gap), 2 * right.budget),
+        "wide(results[0]) - wide(twin(put(x, device), *parameters))",
+    )
+    return replace(judged, informative=bool((np.abs(twin) > 2 * right.budget).any()))
+
+
+def _survives(trial: Trial, what: str) -> Reply | None:
+    """The reply, or None if the target raised, as it may."""
+    answer = trial.answer()
+    if isinstance(answer, Reply):
+        return answer
+    if answer.kind != "raised":
+        message = f"given {what}, the call {answer.detail}"
+        raise Violation(answer.kind, message, trial.call(), may_raise=True)
+    return None
+
+
+def refuses(name: str, what: str, cases: Callable[[Setting], Iterable[Case]]) -> Property:
+    def check(trial: Trial) -> Judged:
+        if _survives(trial, what):
+            assertion = 'raise AssertionError("the call was accepted")'
+            message = f"{what} is accepted without an error"
+            raise Violation("accepted", message, trial.call(), assertion, may_raise=True)
+        return Judged()
+
+    meaning = f"{what} raises"
+    return Property(name, meaning, check, "warning", cases=cases, needs=("runs",), shrinks=False)
+
+
+def survives_empty(trial: Trial) -> Judged:
+    if _survives(trial, "an empty array") and (violation := trial.violation(has_signature)):
+        raise replace(violation, may_raise=True)
+    return Judged()
+
+
+CONDUCT = (
+    Property("inputs_unchanged", "no input is written to, also not backward", leaves_inputs_alone),
+    Property("repeatable", "a call repeats bit for bit, and spares earlier results", repeats),
+    Property(
+        "views",
+        "transposed, strided and offset views are handled as well",
+        handles_views,
+        applies=lambda setting: setting.framework.mutable,
+    ),
+    Property(
+        "in_place",
+        "the in-place form agrees with the other",
+        equals_twin,
+        applies=lambda setting: setting.has_twin,
+        follows=("accuracy",),
+    ),
+)

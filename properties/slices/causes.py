@@ -1,0 +1,71 @@
+"""What a shrunk case suggests about the fault behind it."""
+
+from collections.abc import Iterator
+from math import inf, log2
+
+import numpy as np
+
+from weightcheck.oracles.formats import FORMATS
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.outcomes import Mismatch, Violation
+from weightcheck.properties.slices.operation import SliceOperation
+
+
+def likely_cause(
+    operation: SliceOperation, case: Case, setting: Setting, violation: Violation
+) -> str:
+    sentences = []
+    if violation.mismatch and (
+        guess := _from_numbers(operation, case, setting, violation.mismatch)
+    ):
+        sentences.append(guess)
+    if traits := list(_traits(operation, case, setting)):
+        sentences.append(f"The simplest failing case found has {' and '.join(traits)}.")
+    return " ".join(sentences)
+
+
+def _from_numbers(
+    operation: SliceOperation, case: Case, setting: Setting, mismatch: Mismatch
+) -> str | None:
+    format, p = setting.format, case.parameters.get("p", 2)
+    observed, right = mismatch.observed[mismatch.index], mismatch.expected.value[mismatch.index]
+    error = float(abs(observed / right - 1)) if right else inf
+    peak = float(np.abs(case.first.astype(np.float64)).max())
+    if peak and p != inf:
+        power = p * log2(peak)
+        length = operation.slicing(case, setting.convention).length
+        if not error < 0.5 and power + log2(length) + 2 > format.max_exponent:
+            return f"An intermediate, such as the sum of |x|^{p:g}, overflows {format.name}."
+        if power < format.min_exponent:
+            return f"An intermediate, such as |x|^{p:g}, underflows {format.name}."
+    if not np.isfinite(observed):
+        return "An intermediate overflows, or something is divided by zero."
+    for narrow in FORMATS.values():
+        if narrow.precision < format.precision and narrow.unit / 32 < error <= 2 * narrow.unit:
+            return f"The error is about that of one rounding to {narrow.name}."
+    return None
+
+
+def _traits(operation: SliceOperation, case: Case, setting: Setting) -> Iterator[str]:
+    """What the shrinker tried to remove and could not."""
+    slicing = operation.slicing(case, setting.convention)
+    dim, p = case.parameters["dim"], case.parameters.get("p", 2)
+    for name, layout in case.layouts.items():
+        yield f"{name} as a view ({layout})"
+    if slicing.length > 4:
+        yield f"slices of {slicing.length} elements"
+    if slicing.count > 1:
+        yield f"{slicing.count} slices"
+    if case.first.ndim > 2:
+        yield f"rank {case.first.ndim}"
+    if dim is None or dim < 0:
+        yield f"dim={dim}"
+    if p != 2:
+        yield f"p={p:g}"
+    if case.parameters.get("maxnorm") == 0:
+        yield "maxnorm=0"
+    if not slicing.rows(case.first.astype(bool)).any(1).all():
+        yield "a zero slice"
+    for name in operation.inputs:
+        if (case.arrays[name] < 0).any():
+            yield f"a negative {name}"

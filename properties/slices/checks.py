@@ -1,0 +1,126 @@
+"""Properties that every slice operation has."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain, groupby, islice
+from operator import or_
+
+import numpy as np
+
+from weightcheck.properties.accuracy import ACCURACY, is_accurate, matches_oracle, runs
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.conduct import (
+    CONDUCT,
+    MODEST,
+    modes_that_are_right,
+    refuses,
+    survives_empty,
+)
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import Judged, NotJudged, Violation
+from weightcheck.properties.slices.operation import SliceOperation
+from weightcheck.properties.slices.ranges import range_properties
+from weightcheck.properties.slices.sweep import Sweep
+from weightcheck.properties.trial import Trial
+
+
+def slice_properties(operation: SliceOperation, *own: Property) -> list[Property]:
+    """The common properties and the operation's own, errors first."""
+    properties = [
+        *ACCURACY,
+        *CONDUCT,
+        Property(
+            "independence",
+            "a NaN in one slice leaves the others right",
+            partial(slices_are_independent, operation),
+        ),
+        Property(
+            "eager",
+            "the result is also right without jit",
+            partial(matches_oracle, mode="eager"),
+            applies=lambda setting: setting.uses("eager"),
+            cases=partial(_few_shapes, operation),
+            follows=("accuracy",),
+            conventional=True,
+        ),
+        *range_properties(operation),
+        Property(
+            "summation",
+            "long sums are nearly as accurate as blocked ones",
+            _sums_in_blocks,
+            "warning",
+            cases=partial(_long_sums, operation),
+            needs=("runs", "signature", "accuracy"),
+        ),
+        refuses("invalid_dim", "a dim out of range", partial(_invalid_dims, operation)),
+        *own,
+        # Last, since it is the likeliest to take the worker down.
+        Property(
+            "empty",
+            "an empty array gives an empty result or raises",
+            survives_empty,
+            "warning",
+            cases=partial(_empty, operation),
+            needs=("runs", "signature"),
+            shrinks=False,
+        ),
+    ]
+    return sorted(properties, key=lambda prop: prop.severity)
+
+
+def slices_are_independent(operation: SliceOperation, trial: Trial) -> Judged:
+    slicing = operation.slicing(trial.case, trial.setting.convention)
+    if slicing.count < 2 or trial.case.first.size > MODEST:
+        raise NotJudged
+    rows = slicing.rows(trial.case.first).copy()
+    # An end of the slice, where a neighbour's loop would overrun into it.
+    rows[slicing.count // 2, [0, -1]] = np.nan
+    poisoned = trial.on(trial.case.with_first(np.ascontiguousarray(slicing.restore(rows))))
+    modes = modes_that_are_right(trial)
+    try:
+        runs(poisoned)
+        return reduce(or_, (matches_oracle(poisoned, mode) for mode in modes))
+    except Violation as violation:
+        message = f"with a NaN in another slice, {violation.message}"
+        raise replace(violation, message=message) from None
+
+
+def _sums_in_blocks(trial: Trial) -> Judged:
+    trial.presume(is_accurate)
+    try:
+        return is_accurate(trial, "blocked")
+    except Violation as violation:
+        message = "the result is within budget, but far less accurate than with a blocked sum"
+        raise replace(violation, message=message) from None
+
+
+def _few_shapes(operation: SliceOperation, setting: Setting) -> Iterator[Case]:
+    """Without jit, each step of the target is compiled anew for each shape."""
+    sweep = Sweep(setting, operation.orders, operation.whole)
+    by_geometry = groupby(sweep.geometries(), lambda recipe: (recipe.shape, recipe.dim))
+    of_rank_3 = (group for (shape, dim), group in by_geometry if len(shape) == 3 and dim == 1)
+    recipes = chain(islice(sweep.regimes(), 3), next(of_rank_3))
+    return (operation.build(recipe, setting) for recipe in recipes)
+
+
+def _long_sums(operation: SliceOperation, setting: Setting) -> Iterator[Case]:
+    """On a constant slice, the rounding errors of a running sum all point the same way."""
+    length = 2**16 if setting.profile.full_sweep else 2**14
+    yield operation.scaled_to(setting, np.repeat([[0.3], [1.1], [7.0]], length, 1), 16.0)
+
+
+def _invalid_dims(operation: SliceOperation, setting: Setting) -> Iterator[Case]:
+    case = operation.scaled_to(setting, [[3, 4], [5, 12]], 1.0)
+    transposed = replace(case, arrays={name: x.T.copy() for name, x in case.arrays.items()})
+    # Each would be valid if it wrapped around.
+    by_dim = (case, transposed) if case.parameters["dim"] == 0 else (transposed, case)
+    yield by_dim[0].with_parameters(dim=2)
+    yield by_dim[1].with_parameters(dim=-3)
+
+
+def _empty(operation: SliceOperation, setting: Setting) -> Iterator[Case]:
+    case = operation.scaled_to(setting, np.ones((3, 3)), 1.0)
+    for axis in (0, 1):
+        arrays = {k: x.take([], axis) if x.shape[axis] == 3 else x for k, x in case.arrays.items()}
+        yield replace(case, arrays=arrays)

@@ -1,0 +1,32 @@
+"""A slice operation, equipped with shrinking, diagnosis and measurements."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from weightcheck.oracles.conventions import Convention
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.operation import Move
+from weightcheck.properties.outcomes import Violation
+from weightcheck.properties.slices import causes, measurements, moves, rivals
+from weightcheck.properties.slices.operation import SliceOperation
+from weightcheck.properties.trial import Bench
+
+
+class SliceDeclaration(SliceOperation):
+    def shared_cases(self, setting: Setting) -> Iterable[Case]:
+        for rows in ([[3, 4], [0.3, -0.4]], [[3e-4, 4e-4]], [[0, 0]]):
+            yield self.scaled_to(setting, rows, 2e-4 if 0 < rows[0][0] < 1 else 1.0)
+        for p in self.orders[1:]:
+            yield self.scaled_to(setting, [[3, -4]], 0.1, p)
+
+    def moves(self, setting: Setting) -> Sequence[Move]:
+        return moves.moves(self, setting)
+
+    def rivals(self, bench: Bench) -> Iterable[Convention]:
+        return rivals.rivals(self, bench)
+
+    def likely_cause(self, case: Case, setting: Setting, violation: Violation) -> str:
+        return causes.likely_cause(self, case, setting, violation)
+
+    def measure(self, bench: Bench) -> dict[str, Any]:
+        return measurements.measure(self, bench)

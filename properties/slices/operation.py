@@ -1,0 +1,203 @@
+"""The part of a declaration that weight norm and renorm have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from weightcheck.impls.interface import Call, Mode, Operand
+from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.oracle import Expected, Oracle, Quantity, Question
+from weightcheck.oracles.slicing import Slicing
+from weightcheck.properties.case import QUANTITY, Case, Setting
+from weightcheck.properties.operation import Operation
+from weightcheck.properties.slices import recipes as limits
+from weightcheck.properties.slices import strategies
+from weightcheck.properties.slices.recipes import Recipe, factors, fill_cotangent, fill_rows
+from weightcheck.properties.slices.sweep import Sweep
+
+FILLINGS_PER_COMPILATION = 16
+
+
+class SliceOperation(Operation):
+    """Its first input is the tensor. Any others hold one number for each slice."""
+
+    oracle: Oracle
+    orders: tuple[float, ...]  # of the norm
+    whole: bool  # dim may be None
+
+    @abstractmethod
+    def complete(
+        self, rng: Generator, recipe: Recipe, rows: Array, setting: Setting
+    ) -> tuple[list[Array], dict[str, Any]]:
+        """Each input as rows, and the parameters."""
+
+    @abstractmethod
+    def scaled_to(self, setting: Setting, rows: ArrayLike, length: float, p: float = 2.0) -> Case:
+        """A matrix whose slices are to be given this norm."""
+
+    @abstractmethod
+    def oracle_parameters(self, case: Case, setting: Setting) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def open_questions(self, setting: Setting) -> Iterable[tuple[str, Case, Mode]]:
+        """Cases on which the mathematics is silent."""
+
+    def variants(self, before: Case, after: Case, convention: Convention) -> Iterable[Case]:
+        """A shrunk case, and any adjustments that may keep it failing."""
+        return [after]
+
+    def passed_shape(self, case: Case, setting: Setting, name: str) -> tuple[int, ...]:
+        return case.arrays[name].shape
+
+    def passed_parameters(self, case: Case, setting: Setting) -> Mapping[str, Any]:
+        return case.parameters
+
+    def slicing(self, case: Case, convention: Convention) -> Slicing:
+        return Slicing.of(case.first.shape, case.parameters["dim"], convention)
+
+    def checked_dim(self, dim: int, tensor: Array) -> int:
+        if not -tensor.ndim <= dim < tensor.ndim:
+            raise ValueError(f"dim {dim} is out of range for rank {tensor.ndim}")
+        return dim
+
+    def cases(self, setting: Setting) -> Iterator[Case]:
+        fillings = FILLINGS_PER_COMPILATION if setting.framework.compiles else 1
+        strategy = strategies.recipes(
+            self.orders, self.whole, setting.convention.min_rank, fillings=fillings
+        )
+        drawn = chain.from_iterable(strategies.examples(strategy, setting.seed))
+        sweep = Sweep(setting, self.orders, self.whole)
+        for recipe in chain(sweep, islice(drawn, setting.profile.draws)):
+            if _fits(Slicing.of(recipe.shape, recipe.dim, setting.convention), setting):
+                yield self.build(recipe, setting)
+
+    def build(self, recipe: Recipe, setting: Setting) -> Case:
+        rng = np.random.default_rng(recipe.seed)
+        slicing = Slicing.of(recipe.shape, recipe.dim, setting.convention)
+        rows = fill_rows(rng, recipe, (slicing.count, slicing.length), setting.format)
+        inputs, parameters = self.complete(rng, recipe, rows, setting)
+        arrays = dict(zip(self.inputs, inputs, strict=True))
+        if setting.uses("reverse"):
+            arrays["cotangent"] = fill_cotangent(rng, recipe, inputs[0])
+        if setting.uses("forward") or setting.uses("second"):
+            arrays[f"d{self.inputs[0]}"] = fill_cotangent(rng, recipe, inputs[0])
+            arrays |= {f"d{name}": factors(rng, (slicing.count, 1)) for name in self.inputs[1:]}
+        inputs_as, cotangent_as = recipe.layouts
+        layouts = dict.fromkeys(self.inputs, inputs_as) | {"cotangent": cotangent_as}
+        return replace(
+            _assemble(setting, slicing, arrays, parameters),
+            layouts={k: v for k, v in layouts.items() if k in arrays and v != "contiguous"},
+        )
+
+    def matrix(self, setting: Setting, inputs: Sequence[ArrayLike], **parameters: Any) -> Case:
+        """A case written by hand. Each row of the first input is a slice."""
+        first = np.asarray(inputs[0], float)
+        arrays = {self.inputs[0]: first}
+        for name, values in zip(self.inputs[1:], inputs[1:], strict=True):
+            arrays[name] = np.broadcast_to(values, (len(first), 1))
+        arrays["cotangent"] = np.broadcast_to(
+            np.resize([1, 0.5, -0.75], first.shape[1]), first.shape
+        )
+        arrays |= {f"d{name}": np.ones(arrays[name].shape) for name in self.inputs}
+        dim = int(setting.convention.axis == "reduced")
+        slicing = Slicing.of(first.shape, dim, setting.convention)
+        return _assemble(setting, slicing, arrays, {**parameters, "dim": dim})
+
+    def is_valid(self, case: Case, setting: Setting) -> bool:
+        rank, dim = case.first.ndim, case.parameters["dim"]
+        if rank < setting.convention.min_rank or case.first.size == 0:
+            return False
+        if not (self.whole if dim is None else -rank <= dim < rank):
+            return False
+        per_slice = self.slicing(case, setting.convention).keepdims
+        return all(case.arrays[name].shape == per_slice for name in self.inputs[1:]) and all(
+            np.isfinite(array).all() for array in case.arrays.values()
+        )
+
+    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
+        if any(array.dtype != setting.format.dtype for array in case.arrays.values()):
+            raise ValueError(f"a stored array is not {setting.format.name}")
+        if valid and not self.is_valid(case, setting):
+            raise ValueError(f"a stored case is not an input of {self.name}")
+        for mode in filter(setting.uses, setting.framework.modes):
+            self.call(case, setting, mode)
+        if valid:
+            self.expect(case, setting, "value", "stepwise", exact=False)
+
+    def in_range(self, case: Case, setting: Setting) -> bool:
+        if not self.is_valid(case, setting):
+            return False
+        slicing = self.slicing(case, setting.convention)
+        tensor, *others = (np.abs(array.astype(np.float64)) for array in case.arrays.values())
+        return (
+            _fits(slicing, setting)
+            and _zero_or_between(tensor.max(slicing.reduced), limits.LOWEST, limits.HIGHEST)
+            and all(_zero_or_between(array, -limits.FACTOR, limits.FACTOR) for array in others)
+        )
+
+    def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
+        def operand(name: str, like: str) -> Operand:
+            values = case.arrays[name].reshape(self.passed_shape(case, setting, like))
+            return Operand(
+                name, values, case.layouts.get(name, "contiguous") if views else "contiguous"
+            )
+
+        what = QUANTITY[mode]
+        return Call(
+            mode,
+            tuple(operand(name, name) for name in self.inputs),
+            tuple(self.passed_parameters(case, setting).items()),
+            operand("cotangent", self.inputs[0]) if what in ("reverse", "second") else None,
+            tuple(operand(f"d{x}", x) for x in self.inputs if what in ("forward", "second")),
+        )
+
+    def expect(
+        self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
+    ) -> list[Expected]:
+        slicing, first = self.slicing(case, setting.convention), self.inputs[0]
+
+        def rows(name: str) -> Array:
+            return slicing.rows(case.arrays[name])
+
+        question = Question(
+            setting.format,
+            [rows(name) for name in self.inputs],
+            self.oracle_parameters(case, setting),
+            None if what == "value" else rows("cotangent"),
+            [rows(f"d{name}") for name in self.inputs if what in ("forward", "second")],
+        )
+        answers = (self.oracle.confirmed if exact else self.oracle.fast)(question, what, model)
+        likes = {"reverse": self.inputs, "second": (*self.inputs, first)}.get(what, (first,))
+        shapes = [self.passed_shape(case, setting, like) for like in likes]
+        return [
+            Expected(*(slicing.restore(part).reshape(shape) for part in (e.value, e.budget)))
+            for e, shape in zip(answers, shapes, strict=True)
+        ]
+
+
+def _assemble(
+    setting: Setting, slicing: Slicing, rows: Mapping[str, Array], parameters: Mapping[str, Any]
+) -> Case:
+    arrays = {name: slicing.restore(setting.format.round(array)) for name, array in rows.items()}
+    return Case({name: np.ascontiguousarray(array) for name, array in arrays.items()}, parameters)
+
+
+def _fits(slicing: Slicing, setting: Setting) -> bool:
+    return (
+        setting.convention.min_rank <= len(slicing.shape) <= limits.MAX_RANK
+        and slicing.length <= limits.MAX_LENGTH
+        and slicing.count <= limits.MAX_COUNT
+        and slicing.length * slicing.count <= limits.MAX_SIZE
+    )
+
+
+def _zero_or_between(sizes: Array, low: int, high: int) -> bool:
+    return bool(((sizes == 0) | ((sizes >= 2.0**low) & (sizes <= 2.0**high))).all())

@@ -1,0 +1,143 @@
+"""Beyond the working range: magnitudes up to the ends of the dtype, and the range map."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, takewhile
+from typing import Any
+
+import numpy as np
+
+from weightcheck.impls.interface import Mode
+from weightcheck.oracles.formats import Array, Format
+from weightcheck.properties.accuracy import is_accurate, matches_oracle, runs
+from weightcheck.properties.case import QUANTITY, Case, Setting
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported
+from weightcheck.properties.slices.operation import SliceOperation
+from weightcheck.properties.trial import Bench, Trial
+
+# Rung k of the ladder is this slice times 2ᵏ. All of it is normal for every k of the format.
+RUNG = np.array([1.0, -1.3, 1.7])
+BANDS = 4  # on each side of 1; a band of rungs is one call, with one g or maxnorm
+
+
+def _bands(format: Format, upward: bool) -> list[Array]:
+    """Exponents, outward from 0."""
+    end = format.max_exponent + 1 if upward else format.min_exponent - 1
+    return np.array_split(np.arange(0, end) if upward else np.arange(-1, end, -1), BANDS)
+
+
+def _rungs(exponents: Array) -> Array:
+    return np.asarray(np.ldexp(RUNG, exponents[:, None]))
+
+
+def _band(operation: SliceOperation, setting: Setting, exponents: Array) -> Case:
+    """Scaled to a norm just below that of its lowest rung, as far as the results stay normal."""
+    lowest = max(exponents.min(), setting.format.min_exponent + 3)
+    return operation.scaled_to(setting, _rungs(exponents), float(np.ldexp(0.7, lowest)))
+
+
+def _ladder(operation: SliceOperation, setting: Setting, upward: bool) -> Iterator[Case]:
+    format = setting.format
+    bands = _bands(format, upward)
+    whole_ladder = _rungs(np.concatenate(bands))
+    length = 1.0 if upward else 8 * format.smallest_normal
+    for p in operation.orders:
+        yield operation.scaled_to(setting, whole_ladder, length, p)
+    yield from (_band(operation, setting, band) for band in bands)
+    if upward:  # a norm that the format cannot hold, and a slice that spans most of it
+        rows = [[format.largest] * 3, [format.largest, 1, -(format.largest**0.5)]]
+        yield operation.scaled_to(setting, rows, 1.0)
+
+
+def _still_accurate(trial: Trial) -> Judged:
+    runs(trial)
+    return is_accurate(trial)
+
+
+def range_properties(operation: SliceOperation) -> list[Property]:
+    def both_ways(setting: Setting) -> Iterator[Case]:
+        bands = chain(_bands(setting.format, True), _bands(setting.format, False))
+        return (_band(operation, setting, band) for band in bands)
+
+    def gradient(trial: Trial) -> Judged:
+        wrong = ~_rungs_right(operation, trial, "value")[0]
+        if wrong.any():  # those slices are reported as large or small values
+            slicing = operation.slicing(trial.case, trial.setting.convention)
+            rows = slicing.rows(trial.case.first).copy()
+            rows[wrong] = rows[~wrong][0] if not wrong.all() else 1
+            trial = trial.on(trial.case.with_first(np.ascontiguousarray(slicing.restore(rows))))
+            trial.presume(is_accurate)
+        return matches_oracle(trial, "reverse")
+
+    return [
+        *(
+            Property(
+                f"{size}_values",
+                f"accuracy holds {direction}",
+                _still_accurate,
+                "warning",
+                cases=partial(_ladder, operation, upward=size == "large"),
+                needs=("runs", "signature", "accuracy"),
+            )
+            for size, direction in (
+                ("large", "up to the dtype's largest number"),
+                ("small", "down to its smallest normal number"),
+            )
+        ),
+        Property(
+            "extreme_gradients",
+            "so does the gradient's, wherever the result is right",
+            gradient,
+            "warning",
+            applies=lambda setting: setting.uses("reverse"),
+            cases=both_ways,
+            needs=("runs", "signature", "accuracy", "gradient"),
+            order=1,
+        ),
+    ]
+
+
+def range_map(operation: SliceOperation, bench: Bench, mode: Mode) -> dict[str, Any] | None:
+    """The unbroken run of rungs around 1 that are within budget. None if 1 itself is not."""
+    ends = []
+    for upward in (True, False):
+        rungs = list(_climb(operation, bench, mode, upward))
+        good = list(takewhile(lambda rung: rung[1], rungs))
+        shown = [exponent for exponent, _, informative in good if informative]
+        if upward and not shown:
+            return None
+        ends.append((shown[-1] if shown else 0, len(good) < len(rungs)))
+    (top, fails_above), (bottom, fails_below) = ends
+    return {
+        "low": float(np.ldexp(RUNG[0], bottom)),
+        "high": float(np.ldexp(RUNG[-1], top)),
+        "fails_below": fails_below,
+        "fails_above": fails_above,
+    }
+
+
+def _climb(
+    operation: SliceOperation, bench: Bench, mode: Mode, upward: bool
+) -> Iterator[tuple[int, bool, bool]]:
+    """Each rung's exponent, whether it is right, and whether that says anything."""
+    for band in _bands(bench.setting.format, upward):
+        trial = Trial(bench, _band(operation, bench.setting, band))
+        try:
+            right, informative = _rungs_right(operation, trial, mode)
+        except (NotJudged, Unsupported):
+            right = informative = np.zeros(len(band), bool)
+        yield from zip(band.tolist(), right.tolist(), informative.tolist(), strict=True)
+        if not right.all():
+            return
+
+
+def _rungs_right(operation: SliceOperation, trial: Trial, mode: Mode) -> tuple[Array, Array]:
+    """For each slice: whether it is within budget, and whether zeros would not be."""
+    slicing = operation.slicing(trial.case, trial.setting.convention)
+    observed = trial.result(mode, position=int(mode != "value"))
+    expected = trial.expected(QUANTITY[mode])[0]
+    error = np.abs(observed.astype(expected.value.dtype) - expected.value)
+    right = (error <= expected.budget) | np.isinf(expected.budget)
+    informative = np.abs(expected.value) > expected.budget
+    return slicing.rows(right).all(1), slicing.rows(informative).any(1)

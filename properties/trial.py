@@ -1,0 +1,118 @@
+"""One case on one target. Checks share its calls and its oracle values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from weightcheck.impls.interface import Call, Mode, Reply, Trouble
+from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.oracle import Expected, Quantity
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.operation import Operation
+from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
+
+Check = Callable[["Trial"], Judged]
+
+DURING: dict[Mode, str] = {
+    "value": "",
+    "eager": " without jit",
+    "repeat": " on a repeated call",
+    "reverse": " in reverse mode",
+    "reverse_with_graph": " in reverse mode with create_graph=True",
+    "forward": " in forward mode",
+    "second": " when differentiated twice",
+}
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A target, ready to be called."""
+
+    operation: Operation
+    setting: Setting
+    run: Callable[[Call], Reply]  # raises Trouble or OutOfPatience
+
+
+class Trial:
+    def __init__(self, bench: Bench, case: Case, exact: bool = False) -> None:
+        self.bench, self.case, self.exact = bench, case, exact
+        self.operation, self.setting = bench.operation, bench.setting
+        self._answers: dict[tuple[Mode, bool, bool], Reply | Trouble] = {}
+        self._expected: dict[tuple[Quantity, Model], list[Expected]] = {}
+
+    def on(self, case: Case) -> "Trial":
+        return Trial(self.bench, case, self.exact)
+
+    def call(self, mode: Mode = "value", views: bool = False, twin: bool = False) -> Call:
+        return replace(self.operation.call(self.case, self.setting, mode, views), twin=twin)
+
+    def answer(
+        self, mode: Mode = "value", views: bool = False, twin: bool = False
+    ) -> Reply | Trouble:
+        if not self.setting.uses(mode):
+            raise Unsupported(f"{self.setting.framework.name} has no derivatives")
+        key = (mode, views, twin)
+        if key not in self._answers:
+            try:
+                self._answers[key] = self.bench.run(self.call(*key))
+            except Trouble as trouble:
+                # Without its traceback, which would keep this trial's arrays in a cycle.
+                self._answers[key] = Trouble(trouble.kind, trouble.detail)
+        answer = self._answers[key]
+        if isinstance(answer, Trouble) and answer.kind == "unsupported":
+            raise Unsupported(answer.detail)
+        return answer
+
+    def reply(self, mode: Mode = "value", views: bool = False, twin: bool = False) -> Reply:
+        """The answer of a call that must succeed."""
+        answer = self.answer(mode, views, twin)
+        if isinstance(answer, Reply):
+            return answer
+        if answer.kind == "raised" and self._is_open():
+            raise NotJudged
+        message = f"the call{DURING[mode]} {answer.detail}"
+        raise Violation(answer.kind, message, self.call(mode, views, twin))
+
+    def result(self, mode: Mode = "value", position: int = 0, twin: bool = False) -> Array:
+        """A result with the first input's shape. Other properties answer for any that is not."""
+        answer = self.answer(mode, twin=twin)
+        values = answer.results[position].values if isinstance(answer, Reply) else None
+        if values is None or values.shape != self.case.first.shape:
+            raise NotJudged
+        return values
+
+    def expected(self, what: Quantity = "value", model: Model = "stepwise") -> list[Expected]:
+        if (what, model) not in self._expected:
+            found = self.operation.expect(self.case, self.setting, what, model, self.exact)
+            self._expected[what, model] = found
+        return self._expected[what, model]
+
+    def violation(self, check: Check) -> Violation | None:
+        try:
+            check(self)
+        except Violation as violation:
+            return violation.with_traceback(None)
+        except (NotJudged, Unsupported):
+            pass
+        return None
+
+    def holds(self, check: Check) -> bool:
+        try:
+            check(self)
+        except (Violation, NotJudged, Unsupported):
+            return False
+        return True
+
+    def presume(self, check: Check) -> None:
+        """Leave the case unjudged if it already fails this check."""
+        try:
+            check(self)
+        except Violation:
+            raise NotJudged from None
+
+    def _is_open(self) -> bool:
+        """Finite inputs for which some of the result is undefined, so that refusing is fair."""
+        finite = np.isfinite(self.case.first).all()
+        return bool(finite and np.isinf(self.expected()[0].budget).any())
