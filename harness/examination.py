@@ -1,6 +1,7 @@
 """Runs an operation's properties on one target in one dtype."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,15 +57,20 @@ class Examination:
         self.measured: dict[str, Any] = {}
         self.stopped = False
 
-    def audit(self) -> None:
+    def audit(self, only: str | None = None) -> None:
+        """Check every property that applies, or one property without diagnosis or measurements."""
         operation, setting = self.bench.operation, self.bench.setting
         for prop in operation.properties:
-            if prop.order <= setting.order and prop.applies(setting):
+            if prop.order <= setting.order and prop.applies(setting) and only in (None, prop.name):
                 self.tallies[prop.name] = Tally(prop, needed=1 if prop.cases else ENOUGH)
         tallies = list(self.tallies.values())
         try:
+            if only:
+                self._walk(tallies, (tallies[0].prop.cases or operation.cases)(setting))
+                return
             self._walk([t for t in tallies if not t.prop.cases], operation.cases(setting))
             self._own_cases("error")
+            self._link()
             self._diagnose()
             if self._ran():
                 self.measured = operation.measure(self.bench)
@@ -77,13 +83,12 @@ class Examination:
         try:
             for prop, case in stored:
                 tally = self.tallies[prop.name]
-                trial = self._witness(case)
-                if violation := self._check(tally, trial):
+                if violation := self._check(tally, self._witness(case)):
                     tally.failure = (case, violation)
-                    tally.follows = self._origin(prop, trial)
                 elif not tally.cases and not tally.unsupported:
                     tally.obstacle = "the stored case now fails in another way"
                 tally.finished = bool(tally.cases)
+            self._link()
         except OutOfPatience as stop:
             self._stop(stop)
 
@@ -112,17 +117,35 @@ class Examination:
         return [t for name in names if (t := self.tallies.get(name)) and t.failure]
 
     def _walk(self, tallies: Sequence[Tally], cases: Iterable[Case]) -> None:
-        for case in cases:
-            trial = Trial(self.bench, case)
+        for number, trial in enumerate(self._one_ahead(tallies, iter(cases))):
             for tally in tallies:
-                if not tally.failure and (violation := self._check(tally, trial)):
-                    tally.failure = (case, violation)
-                    self._reduce(tally, case, violation)
+                due = not tally.failure and number % tally.prop.every == 0
+                if due and (violation := self._check(tally, trial)):
+                    tally.failure = (trial.case, violation)
+                    self._reduce(tally, trial.case, violation)
             self.on_case()
             if all(tally.failure for tally in tallies):
                 break
         for tally in tallies:
             tally.finished = True
+
+    def _one_ahead(self, tallies: Sequence[Tally], cases: Iterator[Case]) -> Iterator[Trial]:
+        """The oracle works on the next case while the target works on this one."""
+
+        def prepare() -> Trial | None:
+            if (case := next(cases, None)) is None:
+                return None
+            trial = Trial(self.bench, case)
+            for tally in tallies:
+                if tally.prop.against and tally.cases and not tally.failure:
+                    trial.expected(tally.prop.against)
+            return trial
+
+        with ThreadPoolExecutor(1) as thread:
+            upcoming = thread.submit(prepare)
+            while trial := upcoming.result():
+                upcoming = thread.submit(prepare)
+                yield trial
 
     def _check(self, tally: Tally, trial: Trial) -> Violation | None:
         try:
@@ -146,30 +169,29 @@ class Examination:
         if not prop.shrinks:
             return
         # The same fault has often been shrunk already.
-        for earlier in self._failed(prop.follows):
-            assert earlier.failure
-            known = earlier.failure[0]
-            if self._origin(prop, Trial(self.bench, case)) and (
-                found := Trial(self.bench, known).violation(prop.check)
-            ):
+        if (origin := self._origin(prop, case)) and origin.failure:
+            known = origin.failure[0]
+            if found := Trial(self.bench, known).violation(prop.check):
                 case, violation = known, found
-                break
         tally.failure = case, violation = shrink(self.bench, prop, case, violation)
         if violation.mismatch:
-            trial = self._witness(case)
-            tally.failure = (case, trial.violation(prop.check) or violation)
-            tally.follows = self._origin(prop, trial)
+            tally.failure = (case, self._witness(case).violation(prop.check) or violation)
 
     def _witness(self, case: Case) -> Trial:
         operation, setting = self.bench.operation, self.bench.setting
         exact = case.first.size <= EXACT_UP_TO and operation.is_valid(case, setting)
         return Trial(self.bench, case, exact)
 
-    def _origin(self, prop: Property, trial: Trial) -> str | None:
-        for earlier in self._failed(prop.follows):
-            if trial.violation(earlier.prop.check):
-                return earlier.follows or earlier.prop.name
-        return None
+    def _origin(self, prop: Property, case: Case) -> Tally | None:
+        """The failure of an earlier property that this one comes down to."""
+        trial, failed = Trial(self.bench, case), self._failed(prop.follows)
+        same = next((tally for tally in failed if trial.violation(tally.prop.check)), None)
+        return same or (failed[-1] if failed and prop.corollary else None)
+
+    def _link(self) -> None:
+        for tally in self.tallies.values():
+            if tally.failure and (origin := self._origin(tally.prop, tally.failure[0])):
+                tally.follows = origin.follows or origin.prop.name
 
     def _diagnose(self) -> None:
         suspects = [

@@ -1,5 +1,6 @@
 """The process in which a target runs. It answers requests until its parent goes."""
 
+import gc
 import os
 import pickle
 import re
@@ -51,6 +52,7 @@ def serve(descriptor: int, parent: int) -> None:
                 answer = executor.run(request)
             else:
                 executor, answer = _load(*request)
+                gc.freeze()  # a framework's many objects would slow every collection
         except (Trouble, UsageError, NoDevice) as refusal:
             answer = refusal
         if os.getpid() != me:  # the target forked

@@ -95,7 +95,7 @@ class Bounded:
     def _scaled(self, value: Array, error: Array, steps: int, binary: Array | bool) -> "Bounded":
         """A product or quotient. Unlike a sum, it loses bits when it lands among the subnormals."""
         reach = np.abs(value) + error
-        error += np.minimum(reach, self.arithmetic.underflow)
+        error += np.minimum(reach, steps * self.arithmetic.underflow)
         error += steps * self.arithmetic.step * reach
         return Bounded(value, error, self.arithmetic, binary)
 
@@ -138,6 +138,8 @@ class Bounded:
         if p < 1:
             error = np.where(self.error == 0, 0, error)
             value = np.where(size == 0, 0, value)
+        else:
+            error += np.minimum(value + error, arithmetic.underflow)
 
         relative: Any = arithmetic.step
         if p != 2:

@@ -33,9 +33,9 @@ def norm(x: Traced, p: float) -> Traced:
     a derivative cancel, but their rounding errors do not.
     """
     peak = x.peak()
-    if p == inf:
-        return peak
     peak = peak.where(peak.value > 0, x.exactly(1))
+    if p == inf:
+        return peak * (x / peak).peak()
     n = peak * (x / peak).power(p).sum().power(1 / Fraction(p))
     # Unscaled code takes the rounded power 1/p of the peak as well.
     return n if p in (1, 2) else n.blurred(np.abs(np.log(peak.value)))

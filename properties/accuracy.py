@@ -34,7 +34,7 @@ def is_accurate(trial: Trial, model: Model = "stepwise") -> Judged:
 def matches_oracle(trial: Trial, mode: Mode, views: bool = False) -> Judged:
     """All that a call gives back is right: any derivatives, and the result beside them."""
     trial.presume(has_signature)
-    call, results = trial.call(mode, views), trial.reply(mode, views).results
+    results, call = trial.reply(mode, views).results, trial.call(mode, views)
     expected = trial.expected()
     if QUANTITY[mode] != "value":
         expected = expected + trial.expected(QUANTITY[mode])
@@ -84,7 +84,7 @@ def _is_stored_right(trial: Trial, call: Call, position: int, name: str, got: Re
         raise Violation("device", f"{name} is on {got.device}, not {device}", call, assertion)
 
 
-def _derivative(name: str, meaning: str, mode: Mode, *follows: str) -> Property:
+def derivative(name: str, meaning: str, mode: Mode, *follows: str) -> Property:
     return Property(
         name,
         meaning,
@@ -93,6 +93,7 @@ def _derivative(name: str, meaning: str, mode: Mode, *follows: str) -> Property:
         applies=lambda setting: mode in ("reverse", "second") or setting.uses(mode),
         follows=("accuracy", *follows),
         order=ORDER[QUANTITY[mode]],
+        against=QUANTITY[mode],
         conventional=True,
     )
 
@@ -109,13 +110,13 @@ ACCURACY = (
         "accuracy",
         "each element is within its error budget",
         is_accurate,
+        against="value",
         conventional=True,
         decisive=True,
     ),
-    _derivative("gradient", "reverse mode is within budget", "reverse"),
-    _derivative(
+    derivative("gradient", "reverse mode is within budget", "reverse"),
+    derivative(
         "gradient_with_graph", "so it is with create_graph=True", "reverse_with_graph", "gradient"
     ),
-    _derivative("forward_mode", "forward mode is within budget", "forward", "gradient"),
-    _derivative("second_derivative", "the gradient's gradient is too", "second", "gradient"),
+    derivative("second_derivative", "the gradient's gradient is too", "second", "gradient"),
 )

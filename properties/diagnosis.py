@@ -1,9 +1,8 @@
 """Diagnosis: the conventions under which a failing target would pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from itertools import chain
 from typing import Any
 
 from weightcheck.oracles.conventions import Convention
@@ -26,13 +25,13 @@ def diagnose(
         rivals = dict.fromkeys(bench.operation.rivals(bench)) if failures else {}
         for rival in sorted(rivals, key=lambda rival: len(changes(declared, rival))):
             keys = changes(declared, rival)
+            under_rival = replace(bench, setting=replace(bench.setting, convention=rival))
             unexplained = [
                 (prop, witness)
                 for prop, witness in failures
                 if not any(known.items() <= keys.items() for known in explanations[prop.name])
             ]
             if keys and unexplained:
-                under_rival = replace(bench, setting=replace(bench.setting, convention=rival))
                 for name in _cured(under_rival, unexplained):
                     explanations[name].append(keys)
     return explanations
@@ -46,16 +45,21 @@ def changes(declared: Convention, rival: Convention) -> dict[str, Any]:
     return {key: value for key, value in after.items() if key in differing}
 
 
-def _cured(bench: Bench, failures: Sequence[tuple[Property, Case]]) -> Iterator[str]:
+def _cured(bench: Bench, failures: Sequence[tuple[Property, Case]]) -> list[str]:
     operation, setting = bench.operation, bench.setting
+    hopeful = []
+    for prop, witness in failures:
+        cases = [witness] * operation.in_range(witness, setting)
+        cases += prop.cases(setting) if prop.cases else []
+        if not any(Trial(bench, case).violation(prop.check) for case in cases):
+            hopeful.append(prop)
+
     basic = [prop for prop in operation.properties if prop.name in BASIC]
-    hopeful, judged = [prop for prop, _ in failures], False
-    witnesses = (witness for _, witness in failures if operation.in_range(witness, setting))
-    for case in chain(witnesses, operation.cases(setting)):
+    judged = False
+    for case in operation.cases(setting) if hopeful else ():
         trial = Trial(bench, case)
-        hopeful = [prop for prop in hopeful if not trial.violation(prop.check)]
+        hopeful = [prop for prop in hopeful if prop.cases or not trial.violation(prop.check)]
         if not hopeful or any(trial.violation(prop.check) for prop in basic):
-            return
+            return []
         judged = judged or all(trial.holds(prop.check) for prop in basic)
-    if judged:
-        yield from (prop.name for prop in hopeful)
+    return [prop.name for prop in hopeful if judged]

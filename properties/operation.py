@@ -32,9 +32,12 @@ class Property:
     cases: Callable[[Setting], Iterable[Case]] | None = None
     # Where one of these fails on the same input, this property shows the same fault.
     follows: tuple[str, ...] = ()
+    corollary: bool = False  # it cannot fail unless one of those does, if on another input
     # It says nothing new once one of these has failed.
     needs: tuple[str, ...] = ()
     order: int = 0  # the derivative that it is about
+    against: Quantity | None = None  # what it asks the oracle for on every case
+    every: int = 1  # it sees one case in this many, if it is costly and the cases are alike to it
     shrinks: bool = True
     conventional: bool = False  # a wrongly declared convention can break it
     decisive: bool = False  # a run in which no such property passed has checked nothing

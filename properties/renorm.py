@@ -43,7 +43,7 @@ class Renorm(SliceDeclaration):
 
     @cached_property
     def properties(self) -> Sequence[Property]:
-        law = partial(Property, follows=("accuracy",))
+        law = partial(Property, follows=("accuracy",), corollary=True)
 
         def spares_small_slices(setting: Setting) -> bool:
             return setting.convention.rescale == "above"
@@ -55,6 +55,7 @@ class Renorm(SliceDeclaration):
                 "idempotent",
                 "a second pass changes nothing, beyond its budget",
                 self.is_idempotent,
+                every=3,
                 applies=spares_small_slices,
             ),
             law(

@@ -23,7 +23,7 @@ from weightcheck.properties.slices.algebra import modest, norms, norms_source, o
 from weightcheck.properties.slices.checks import slice_properties
 from weightcheck.properties.slices.declaration import SliceDeclaration
 from weightcheck.properties.slices.recipes import Recipe, factors
-from weightcheck.properties.trial import Trial
+from weightcheck.properties.trial import Check, Trial
 
 
 class WeightNorm(SliceDeclaration):
@@ -38,21 +38,22 @@ class WeightNorm(SliceDeclaration):
 
     @cached_property
     def properties(self) -> Sequence[Property]:
-        def law(name: str, meaning: str, check: Any, follows: str, order: int = 0) -> Property:
+        def law(name: str, meaning: str, check: Check, order: int = 0) -> Property:
             return Property(
                 name,
                 meaning,
                 check,
                 applies=lambda setting: setting.convention.eps == 0,  # eps breaks each of them
-                follows=("accuracy", follows),
+                follows=("accuracy", "gradient") if order else ("accuracy",),
+                corollary=True,
                 order=order,
             )
 
         return slice_properties(
             self,
-            law("norm", "‖w‖ = |g|", self.has_norm_g, "accuracy"),
-            law("scale_invariance", "the scale of v does not matter", self.ignores_scale, "norm"),
-            law("orthogonality", "∇v is orthogonal to v", self.is_orthogonal, "gradient", 1),
+            law("norm", "‖w‖ = |g|", self.has_norm_g),
+            law("scale_invariance", "the scale of v does not matter", self.ignores_scale),
+            law("orthogonality", "∇v is orthogonal to v", self.is_orthogonal, order=1),
             refuses("invalid_g", "a g of the wrong size", self.oversized_g),
         )
 

@@ -17,6 +17,7 @@ def find_device(device: str) -> Any:
 
 
 def prepare(device: str) -> str:
+    jax.clear_caches()  # type: ignore[no-untyped-call]
     try:
         x = put(np.ones(1, np.float32), device)
     except (RuntimeError, IndexError) as error:

@@ -76,7 +76,7 @@ def reverse_with_graph(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> An
 def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     leaves = [x.detach().requires_grad_() for x in (*inputs, cotangent)]
     y, *first = gradients(f, leaves[:-1], leaves[-1], True)
-    for gradient, tangent in zip(first, tangents, strict=True):
-        if gradient.requires_grad:  # unlike grad(), backward() reaches once_differentiable's error
-            gradient.backward(tangent, retain_graph=True)
+    live = [k for k, gradient in enumerate(first) if gradient.requires_grad]
+    # Unlike grad(), backward() reaches the error that once_differentiable plants.
+    torch.autograd.backward([first[k] for k in live], [tangents[k] for k in live])
     return [y, *(torch.zeros_like(x) if x.grad is None else x.grad for x in leaves)]

@@ -15,8 +15,11 @@ def likely_cause(
     operation: SliceOperation, case: Case, setting: Setting, violation: Violation
 ) -> str:
     sentences = []
-    if violation.mismatch and (
-        guess := _from_numbers(operation, case, setting, violation.mismatch)
+    finite = all(np.isfinite(x.values).all() for x in violation.call.inputs)
+    if (
+        finite
+        and violation.mismatch
+        and (guess := _from_numbers(operation, case, setting, violation.mismatch))
     ):
         sentences.append(guess)
     if traits := list(_traits(operation, case, setting)):
@@ -36,13 +39,15 @@ def _from_numbers(
         length = operation.slicing(case, setting.convention).length
         if not error < 0.5 and power + log2(length) + 2 > format.max_exponent:
             return f"An intermediate, such as the sum of |x|^{p:g}, overflows {format.name}."
-        if power < format.min_exponent:
-            return f"An intermediate, such as |x|^{p:g}, underflows {format.name}."
+        if power < format.min_exponent and not error < format.unit:
+            return (
+                f"An intermediate, such as |x|^{p:g} or 1/‖x‖, leaves the range of {format.name}."
+            )
     if not np.isfinite(observed):
         return "An intermediate overflows, or something is divided by zero."
     for narrow in FORMATS.values():
         if narrow.precision < format.precision and narrow.unit / 32 < error <= 2 * narrow.unit:
-            return f"The error is about that of one rounding to {narrow.name}."
+            return f"The error has the size of a rounding to {narrow.name}: is a step narrowed?"
     return None
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from operator import or_
 
 import numpy as np
 
-from weightcheck.properties.accuracy import ACCURACY, is_accurate, matches_oracle, runs
+from weightcheck.properties.accuracy import ACCURACY, derivative, is_accurate, matches_oracle, runs
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import (
     CONDUCT,
@@ -34,13 +34,19 @@ def slice_properties(operation: SliceOperation, *own: Property) -> list[Property
             "independence",
             "a NaN in one slice leaves the others right",
             partial(slices_are_independent, operation),
+            every=3,
+        ),
+        # JAX derives reverse mode from the forward rules, so `gradient` tries those on every shape.
+        replace(
+            derivative("forward_mode", "forward mode is within budget", "forward", "gradient"),
+            cases=partial(_some_shapes, operation, every=6),
         ),
         Property(
             "eager",
             "the result is also right without jit",
             partial(matches_oracle, mode="eager"),
             applies=lambda setting: setting.uses("eager"),
-            cases=partial(_few_shapes, operation),
+            cases=partial(_some_shapes, operation, every=40),
             follows=("accuracy",),
             conventional=True,
         ),
@@ -95,13 +101,12 @@ def _sums_in_blocks(trial: Trial) -> Judged:
         raise replace(violation, message=message) from None
 
 
-def _few_shapes(operation: SliceOperation, setting: Setting) -> Iterator[Case]:
-    """Without jit, each step of the target is compiled anew for each shape."""
+def _some_shapes(operation: SliceOperation, setting: Setting, every: int) -> Iterator[Case]:
+    """The sweep's cases for one in so many of its shapes and parameters, each a compilation."""
     sweep = Sweep(setting, operation.orders, operation.whole)
-    by_geometry = groupby(sweep.geometries(), lambda recipe: (recipe.shape, recipe.dim))
-    of_rank_3 = (group for (shape, dim), group in by_geometry if len(shape) == 3 and dim == 1)
-    recipes = chain(islice(sweep.regimes(), 3), next(of_rank_3))
-    return (operation.build(recipe, setting) for recipe in recipes)
+    groups = groupby(sweep, lambda recipe: (recipe.shape, recipe.dim, recipe.p, recipe.limit))
+    for _, recipes in islice(groups, 0, None, every):
+        yield from operation.build_all(recipes, setting)
 
 
 def _long_sums(operation: SliceOperation, setting: Setting) -> Iterator[Case]:

@@ -75,7 +75,11 @@ class SliceOperation(Operation):
         )
         drawn = chain.from_iterable(strategies.examples(strategy, setting.seed))
         sweep = Sweep(setting, self.orders, self.whole)
-        for recipe in chain(sweep, islice(drawn, setting.profile.draws)):
+        return self.build_all(chain(sweep, islice(drawn, setting.profile.draws)), setting)
+
+    def build_all(self, recipes: Iterable[Recipe], setting: Setting) -> Iterator[Case]:
+        """Those that the convention leaves in the working range."""
+        for recipe in recipes:
             if _fits(Slicing.of(recipe.shape, recipe.dim, setting.convention), setting):
                 yield self.build(recipe, setting)
 
@@ -123,6 +127,8 @@ class SliceOperation(Operation):
         )
 
     def vet(self, case: Case, setting: Setting, valid: bool) -> None:
+        if tuple(case.arrays)[: len(self.inputs)] != self.inputs:
+            raise ValueError(f"a stored case lacks an input of {self.name}")
         if any(array.dtype != setting.format.dtype for array in case.arrays.values()):
             raise ValueError(f"a stored array is not {setting.format.name}")
         if valid and not self.is_valid(case, setting):

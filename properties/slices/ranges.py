@@ -42,7 +42,7 @@ def _ladder(operation: SliceOperation, setting: Setting, upward: bool) -> Iterat
     bands = _bands(format, upward)
     whole_ladder = _rungs(np.concatenate(bands))
     length = 1.0 if upward else 8 * format.smallest_normal
-    for p in operation.orders:
+    for p in operation.orders if setting.profile.full_sweep else operation.orders[:1]:
         yield operation.scaled_to(setting, whole_ladder, length, p)
     yield from (_band(operation, setting, band) for band in bands)
     if upward:  # a norm that the format cannot hold, and a slice that spans most of it

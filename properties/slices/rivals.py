@@ -23,8 +23,9 @@ def rivals(operation: SliceOperation, bench: Bench) -> Iterator[Convention]:
     whole_modes = KEYS["whole_eps_mode"].choices if operation.whole else ("same",)
     for values in product(*(KEYS[key].choices for key in keys)):
         rival = replace(declared, **dict(zip(keys, values, strict=True)))
-        yield rival
-        yield replace(rival, eps=0.0)
+        # Without an eps, "always" is the same function with a looser budget.
+        plain = (rival, replace(rival, eps=0.0))
+        yield from (other for other in plain if other.eps or other.rescale == "above")
         under_rival = replace(bench, setting=replace(bench.setting, convention=rival))
         for fitted, whole_mode in product(_fits(operation, under_rival), whole_modes):
             yield replace(fitted, whole_eps_mode=whole_mode)

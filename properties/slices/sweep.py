@@ -67,9 +67,10 @@ class Sweep:
         geometries: list[tuple[Shape, int | None]] = []
         for shape in UNEQUAL:
             rank = len(shape)
-            negative = range(-rank, 0) if self.full else (-1,)
-            geometries += [(shape, dim) for dim in (*range(rank), *negative)]
-            geometries += [(shape, None)] * self.whole
+            dims = range(-rank, rank) if self.full else (rank // 2 - rank, rank - 1, 0)[: rank + 1]
+            geometries += [(shape, dim) for dim in sorted(dims, key=lambda dim: (dim < 0, dim))]
+            geometries += [(shape, None)] * (self.whole and (self.full or rank == 2))
+        geometries += AWKWARD if self.full else AWKWARD[1::3]
         fillings = (
             (("random",), (1, -3, 3)),
             (("negative", "random", "positive"), (2, 0)),
@@ -77,7 +78,7 @@ class Sweep:
             (("positive", "spike"), (-3, 1)),
             (("random",), (HIGHEST, LOWEST, 0)),
         )
-        for turn, (shape, dim) in enumerate([*geometries, *AWKWARD]):
+        for turn, (shape, dim) in enumerate(geometries):
             for step, (patterns, scales) in enumerate(fillings if self.full else fillings[:2]):
                 p = self.orders[(turn if self.thrifty else turn + step) % len(self.orders)]
                 views = VIEWS[(step + 2 * turn) % len(VIEWS)]
@@ -93,7 +94,8 @@ class Sweep:
         )
         no_zeros = tuple(pattern for pattern in PATTERNS if pattern != "zero")
         for p, limit in product(self.orders, (0, LOWEST, HIGHEST - 1, None)):
-            if self.thrifty and limit in (HIGHEST - 1, None) and p not in self.orders[:2]:
+            rare = (HIGHEST - 1, None) if self.full else (LOWEST, HIGHEST - 1, None)
+            if self.thrifty and limit in rare and p not in self.orders[: 1 + self.full]:
                 continue
             recipe = replace(mixed, p=p, limit=limit)
             yield recipe
@@ -108,7 +110,7 @@ class Sweep:
     def lengths(self) -> Iterator[Recipe]:
         """Slices of 2ᵏ−1, 2ᵏ and 2ᵏ+1 elements, where vector loops and blocks end."""
         views = cycle(VIEWS)
-        for k in range(3, 14) if self.full else (3, 6, 8, 11):
+        for k in range(3, 14) if self.full else (4, 8, 11):
             for offset in ((1, -1, 1, 0)[k % 4],) if self.thrifty else (-1, 0, 1):
                 for across in (k % 3 == 0,) if self.thrifty else (False, True):
                     yield replace(
@@ -125,7 +127,7 @@ class Sweep:
         many = [(257, 3, False), (MAX_COUNT, 3, False), (MAX_COUNT - 1, 2, True)]
         if not self.thrifty:
             many += [(129, 33, True), (1025, 2, False), (2049, 5, True)]
-        for (count, length, across), views in zip(many, cycle(VIEWS)):
+        for (count, length, across), views in zip(many if self.full else many[-1:], cycle(VIEWS)):
             recipe = self.matrix(count, length, across)
             yield replace(recipe, scales=(1, 3, 5, 0, 2), layouts=views, p=self.next_order())
 

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: run test lint setup benchmark
+
+run: $(READY)
+	$(BIN)/weightcheck audit torch/renorm ref-numpy/renorm --dtype float32 --order 0 --json build/report.json
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# mypy and the import rules need the folders under their import names.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/tree && mkdir -p build/tree
+	cp -R harness build/tree/weightcheck
+	cp -R oracles impls properties build/tree/weightcheck
+	cd build/tree && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p weightcheck
+	cd build/tree && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/audit_cost.py
+
+setup: $(READY)
+
+$(READY): pyproject.toml requirements-dev.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q $$(grep '^torch==' requirements-dev.txt)
+	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	touch $@

@@ -1,0 +1,88 @@
+"""Helpers that several test files share."""
+
+import importlib
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from weightcheck import plan
+from weightcheck.examination import Examination
+from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.execution import Executor
+from weightcheck.options import Options
+from weightcheck.properties.trial import Bench
+
+ROOT = Path(__file__).parents[1]
+TARGETS = Path(__file__).parent / "targets"
+FRAMEWORKS = ("numpy", "torch", "jax")
+QUICK_RENORM = [
+    "--op",
+    "renorm",
+    "--framework",
+    "numpy",
+    "--profile",
+    "quick",
+    "--dtype",
+    "float32",
+]
+
+
+def marked(kind):
+    """(framework, name, function) for each member of the faulty or the correct set."""
+    for framework in FRAMEWORKS:
+        module = importlib.import_module(f"{kind}_{framework}")
+        for name, function in vars(module).items():
+            if hasattr(function, "mark"):
+                yield framework, name, function
+
+
+def unit_for(op, framework="numpy", dtype="float32", source=None, set=(), **options):
+    options = Options(op=op, framework=framework, dtypes=[dtype], keys=dict(set), **options)
+    (unit,) = plan.units([plan.own_target(source or "target", source, options)], options)
+    return unit
+
+
+def bench_for(function, op, framework="numpy", dtype="float32", twin=None, **options):
+    """The target in this very process, which spares starting a worker."""
+    unit = unit_for(op, framework, dtype, **options)
+    adapter = adapter_for(framework)
+    executor = Executor(adapter, adapter.prepare("cpu"), function, unit.target.in_place, twin)
+    return Bench(unit.operation, replace(unit.setting, has_twin=bool(twin)), executor.run)
+
+
+def examine(bench):
+    examination = Examination(bench)
+    with np.errstate(all="ignore"):
+        examination.audit()
+    return examination
+
+
+def statuses(examination):
+    return {name: tally.status for name, tally in examination.tallies.items()}
+
+
+def weightcheck(*arguments, cwd=None):
+    command = [sys.executable, "-m", "weightcheck", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600)
+
+
+def run_script(script, cwd):
+    """Run a finding's script where weightcheck cannot be imported."""
+    path = cwd / "finding.py"
+    path.write_text(f"import sys; sys.modules['weightcheck'] = None\n{script}")
+    return subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=120)
+
+
+def audit(*arguments, cwd):
+    """The finished command, and its report read as strict JSON."""
+    run = weightcheck("audit", *arguments, "--json", "report.json", cwd=cwd)
+    assert "Traceback" not in run.stderr, run.stderr
+    return run, json.loads((cwd / "report.json").read_text(), parse_constant=_refuse)
+
+
+def _refuse(constant):
+    raise ValueError(f"{constant} is not JSON")

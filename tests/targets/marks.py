@@ -1,0 +1,30 @@
+"""Labels for the sets of faulty and correct implementations."""
+
+from dataclasses import dataclass, field
+
+ALL = ("float16", "bfloat16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Mark:
+    op: str
+    dtypes: tuple
+    breaks: str | None = None  # the property that must fail
+    elements: int = 4  # the most that its shrunk input may have
+    options: dict = field(default_factory=dict)
+
+
+def faulty(op, breaks="accuracy", dtype="float32", elements=4, **options):
+    return _marked(Mark(op, (dtype,), breaks, elements, options))
+
+
+def correct(op, dtypes=ALL, **options):
+    return _marked(Mark(op, dtypes, options=options))
+
+
+def _marked(mark):
+    def attach(function):
+        function.mark = mark
+        return function
+
+    return attach

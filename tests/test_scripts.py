@@ -1,0 +1,55 @@
+"""A standalone script fails on the faulty function, and passes on a correct one in its place."""
+
+import pytest
+from support import TARGETS, bench_for, marked, run_script, unit_for
+
+from weightcheck.examination import Examination
+from weightcheck.scripts import standalone_script
+from weightcheck.worker import Loaded
+
+FAULTY = {name: (framework, function) for framework, name, function in marked("faulty")}
+REFERENCES = TARGETS.parents[1] / "impls" / "references"
+
+
+@pytest.mark.parametrize(
+    ("name", "prop", "dtype"),
+    [
+        ("squeezes", None, None),
+        ("returns_float32", None, "bfloat16"),
+        ("drops_the_tail_of_a_block", None, "bfloat16"),
+        ("maxnorm_is_narrowed", None, None),
+        ("infinity_is_a_power_like_any", "bounded", None),
+        ("assumes_row_major_memory", None, None),
+        ("writes_into_a_reshaped_copy", None, None),
+        ("writes_between_the_strides", None, None),
+        ("nan_ends_it_early", None, None),
+        ("rescales_what_it_should_keep", None, None),
+        ("divides_by_the_rms", None, "float64"),
+        ("forgets_the_root", None, None),
+        ("goes_half_way", None, None),
+        ("overwrites_its_input", None, None),
+        ("reuses_its_buffer", None, None),
+        ("loses_the_sign_of_g", "accuracy", "float16"),
+        ("p_is_truncated", "invalid_maxnorm", None),
+        ("norm_is_detached", None, "bfloat16"),
+        ("backward_assumes_a_dense_cotangent", None, None),
+        ("tangent_passes_straight_through", None, "float64"),
+    ],
+)
+def test_script(name, prop, dtype, tmp_path):
+    framework, function = FAULTY[name]
+    mark = function.mark
+    prop, dtype = prop or mark.breaks, dtype or mark.dtypes[0]
+    examination = Examination(bench_for(function, mark.op, framework, dtype, **mark.options))
+    examination.audit(only=prop)
+    _, violation = examination.tallies[prop].failure
+
+    def run(source):
+        unit = unit_for(mark.op, framework, dtype, source, **mark.options)
+        return run_script(standalone_script(unit, Loaded("cpu", ()), prop, violation), tmp_path)
+
+    assert "AssertionError" in run(f"{TARGETS}/faulty_{framework}.py:{name}").stderr
+    # A copy under another name, as a user would take it.
+    (tmp_path / "fixed.py").write_text((REFERENCES / f"{framework}.py").read_text())
+    fixed = run(f"{tmp_path}/fixed.py:{mark.op}{'_' * mark.options.get('in_place', 0)}")
+    assert fixed.returncode == 0, fixed.stderr

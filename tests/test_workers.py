@@ -1,0 +1,97 @@
+"""A target that misbehaves becomes a finding or is tolerated, and leaves nothing behind."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import QUICK_RENORM, TARGETS, audit, run_script
+
+
+@pytest.mark.parametrize(
+    ("name", "prop", "words"),
+    [
+        ("raises", "runs", "raised RuntimeError: [bold]no[/bad]"),
+        ("segfaults", "runs", "crashed with SIGSEGV"),
+        ("aborts_at_rank_3", "runs", "crashed with SIGABRT"),
+        ("exits", "runs", "called sys.exit(0)"),
+        ("ends_its_process", "runs", "ended its process with status 0"),
+        ("interrupts", "runs", "raised KeyboardInterrupt"),
+        ("returns_none", "signature", "is a NoneType"),
+        ("returns_text", "signature", "holds no floating-point values"),
+        ("returns_a_huge_view", "signature", "has shape (1048576, 1048576)"),
+    ],
+)
+def test_misbehaviour_is_a_small_finding_with_a_failing_script(name, prop, words, tmp_path):
+    run, report = audit(f"{TARGETS}/unruly.py:{name}", *QUICK_RENORM, cwd=tmp_path)
+    finding = report["findings"][0]
+    assert run.returncode == 1
+    assert (finding["property"], finding["severity"]) == (prop, "error")
+    assert words in finding["message"] and words in run.stdout
+    assert finding["elements"] <= 2
+    assert "\x1b" not in run.stdout and "Traceback" not in run.stderr
+    script = run_script(finding["script"], tmp_path)
+    assert script.returncode != 0
+    assert "NameError" not in script.stderr and "SyntaxError" not in script.stderr
+
+
+def test_a_hang_costs_two_timeouts_and_the_run_goes_on(tmp_path):
+    targets = [f"{TARGETS}/unruly.py:hangs", "ref-numpy/renorm"]
+    run, report = audit(*targets, *QUICK_RENORM, "--timeout", 3, cwd=tmp_path)
+    assert run.returncode == 1
+    assert (tmp_path / "hangs").read_text() == "xx"
+    assert [summary["status"] for summary in report["summaries"]] == ["fail", "pass"]
+    assert "no answer in 3 s" in report["findings"][0]["message"]
+    assert run_script(report["findings"][0]["script"], tmp_path).returncode != 0
+
+
+def test_noise_is_tolerated_and_not_shown(tmp_path):
+    run, _ = audit(f"{TARGETS}/unruly.py:is_noisy", *QUICK_RENORM, cwd=tmp_path)
+    assert run.returncode == 0
+    assert "noise" not in run.stdout + run.stderr
+
+
+def test_unsupported_is_neither_pass_nor_fail(tmp_path):
+    target = [f"{TARGETS}/unruly.py:lacks_half", *QUICK_RENORM[:-2], "--dtype", "float16"]
+    run, report = audit(*target, cwd=tmp_path)
+    assert (run.returncode, report["verdict"]) == (3, "inconclusive")
+    assert {result["status"] for result in report["results"]} == {"unsupported"}
+    assert "no half precision" in run.stdout
+    assert audit(*target, "--dtype", "float32", cwd=tmp_path)[0].returncode == 0
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_leaves_no_process_and_keeps_the_findings(stop, tmp_path):
+    target = f"{TARGETS}/unruly.py:hangs_late_with_a_child"
+    run = subprocess.Popen(
+        [sys.executable, "-m", "weightcheck", "audit", target, *QUICK_RENORM, "--json", "r.json"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    wait_until((tmp_path / "pids").exists)
+    run.send_signal(stop)
+    output, _ = run.communicate(timeout=60)
+    wait_until(lambda: all(is_gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
+    if stop != signal.SIGKILL:
+        report = json.loads((tmp_path / "r.json").read_text())
+        assert (run.returncode, report["interrupted"]) == (130, True)
+        assert report["findings"][0]["property"] == "accuracy" and "accuracy" in output
+        assert "pass" not in {result["status"] for result in report["results"]}
