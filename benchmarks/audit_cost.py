@@ -21,7 +21,7 @@ def cost(*arguments):
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family))
-        time.sleep(0.05)
+        time.sleep(0.2)
     if process.returncode:
         sys.exit(f"{arguments} exited with {process.returncode}")
     return time.perf_counter() - start, peak / 2**20

@@ -75,7 +75,8 @@ def _wrap(function: Callable[..., Any], options: Options) -> Target:
     # A built-in function's qualified name may lead nowhere while its plain name does.
     for path in (name, name.rpartition(".")[2]):
         with suppress(AttributeError):
-            if module and importable and reduce(getattr, path.split("."), module) is function:
+            found: object = reduce(getattr, path.split("."), module)
+            if module and importable and found is function:
                 source = f"{module.__name__}:{path}"
     target = own_target(source or f"{module.__name__ if module else ''}:{name}", source, options)
     by_value = module is not None and not importable

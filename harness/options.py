@@ -37,14 +37,15 @@ class Options:
 
     def __post_init__(self) -> None:
         for what, name, choices in (
-            ("operation", self.op, OPERATIONS),
-            ("framework", self.framework, FRAMEWORKS),
-            ("convention", self.convention, NAMED),
-            ("profile", self.profile, PROFILES),
-            *(("dtype", dtype, FORMATS) for dtype in self.dtypes),
+            ("operation", self.op, list(OPERATIONS)),
+            ("framework", self.framework, list(FRAMEWORKS)),
+            ("convention", self.convention, list(NAMED)),
         ):
             if name is not None:
                 one_of(what, name, choices)
+        one_of("profile", self.profile, PROFILES)
+        for dtype in self.dtypes:
+            one_of("dtype", dtype, FORMATS)
         if not self.dtypes:
             raise UsageError("no dtype was given")
         if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", self.device):

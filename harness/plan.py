@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
+from typing import Any
 
 from weightcheck.errors import UsageError, hint
 from weightcheck.impls.catalog import BUILT_IN
@@ -30,7 +31,7 @@ class Unit:
         return OPERATIONS[self.target.op]
 
     @property
-    def label(self) -> dict[str, str]:
+    def label(self) -> dict[str, Any]:
         return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
 
     def command(self) -> str | None:

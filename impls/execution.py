@@ -6,8 +6,6 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
-
 from weightcheck.impls.adapters import Adapter
 from weightcheck.impls.interface import Call, Operand, Reply, Returned, Trouble, same_bits
 from weightcheck.impls.layouts import Storage, lay_out

@@ -1,9 +1,9 @@
 """The floating-point formats that results are stored in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -12,13 +12,15 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Format:
-    dtype: np.dtype[Any]
+    name: str
     precision: int  # significant bits, the hidden one included
     max_exponent: int
 
-    @property
-    def name(self) -> str:
-        return self.dtype.name
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # noqa: F401  (teaches NumPy the name, but is slow to import)
+        return np.dtype(self.name)
 
     @property
     def min_exponent(self) -> int:
@@ -56,9 +58,9 @@ class Format:
         return np.asarray(np.rint(wide / spacing) * spacing).astype(self.dtype)
 
 
-FLOAT16 = Format(np.dtype(np.float16), 11, 15)
-BFLOAT16 = Format(np.dtype(ml_dtypes.bfloat16), 8, 127)
-FLOAT32 = Format(np.dtype(np.float32), 24, 127)
-FLOAT64 = Format(np.dtype(np.float64), 53, 1023)
+FLOAT16 = Format("float16", 11, 15)
+BFLOAT16 = Format("bfloat16", 8, 127)
+FLOAT32 = Format("float32", 24, 127)
+FLOAT64 = Format("float64", 53, 1023)
 
 FORMATS = {f.name: f for f in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)}

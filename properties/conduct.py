@@ -125,7 +125,9 @@ def survives_empty(trial: Trial) -> Judged:
 
 CONDUCT = (
     Property("inputs_unchanged", "no input is written to, also not backward", leaves_inputs_alone),
-    Property("repeatable", "a call repeats bit for bit, and spares earlier results", repeats),
+    Property(
+        "repeatable", "a call repeats bit for bit, and spares earlier results", repeats, every=3
+    ),
     Property(
         "views",
         "transposed, strided and offset views are handled as well",

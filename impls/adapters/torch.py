@@ -38,7 +38,9 @@ def copy(array: Any) -> Any:
 def read(array: Any) -> Any:
     array = array.detach().cpu().resolve_neg()
     if array.dtype == torch.bfloat16:
-        return np.array(array.view(torch.int16).numpy()).view("bfloat16")
+        from ml_dtypes import bfloat16  # slow to import
+
+        return np.array(array.view(torch.int16).numpy()).view(bfloat16)
     return np.array(array.numpy())
 
 

@@ -14,8 +14,9 @@ from weightcheck.properties.trial import Bench
 
 class SliceDeclaration(SliceOperation):
     def shared_cases(self, setting: Setting) -> Iterable[Case]:
-        for rows in ([[3, 4], [0.3, -0.4]], [[3e-4, 4e-4]], [[0, 0]]):
-            yield self.scaled_to(setting, rows, 2e-4 if 0 < rows[0][0] < 1 else 1.0)
+        yield self.scaled_to(setting, [[3.0, 4.0], [0.3, -0.4]], 1.0)
+        yield self.scaled_to(setting, [[3e-4, 4e-4]], 2e-4)
+        yield self.scaled_to(setting, [[0, 0]], 1.0)
         for p in self.orders[1:]:
             yield self.scaled_to(setting, [[3, -4]], 0.1, p)
 

@@ -140,4 +140,4 @@ def _rungs_right(operation: SliceOperation, trial: Trial, mode: Mode) -> tuple[A
     error = np.abs(observed.astype(expected.value.dtype) - expected.value)
     right = (error <= expected.budget) | np.isinf(expected.budget)
     informative = np.abs(expected.value) > expected.budget
-    return slicing.rows(right).all(1), slicing.rows(informative).any(1)
+    return np.asarray(slicing.rows(right).all(1)), np.asarray(slicing.rows(informative).any(1))

@@ -34,7 +34,7 @@ class Recipe:
 
 
 def _signs(rng: Generator, shape: Shape) -> Array:
-    return rng.integers(0, 2, shape, np.int8) * 2.0 - 1
+    return np.asarray(rng.integers(0, 2, shape, np.int8) * 2.0 - 1)
 
 
 def _edges(rng: Generator, shape: Shape) -> Array:

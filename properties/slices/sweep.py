@@ -18,7 +18,7 @@ from weightcheck.properties.slices.recipes import (
     Shape,
 )
 
-UNEQUAL = ((3, 5), (3,), (2, 3, 4), (3, 2, 5, 4), (2, 3, 4, 2, 5))
+UNEQUAL: tuple[Shape, ...] = ((3, 5), (3,), (2, 3, 4), (3, 2, 5, 4), (2, 3, 4, 2, 5))
 # Equal axes let a wrong broadcast pass in silence, and axes of size 1 get squeezed away.
 AWKWARD = (
     ((1,), 0),
