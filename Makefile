@@ -19,7 +19,7 @@ lint: $(READY)
 	cp -R harness build/tree/weightcheck
 	cp -R oracles impls properties build/tree/weightcheck
 	cd build/tree && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p weightcheck
-	cd build/tree && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/tree && $(abspath $(BIN))/lint-imports --no-cache ../../pyproject.toml
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/audit_cost.py
