@@ -12,6 +12,7 @@ from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.options import declare
 from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.properties.case import Setting
+from weightcheck.properties.operation import Formula
 from weightcheck.properties.outcomes import Violation, within
 from weightcheck.properties.registry import OPERATIONS
 from weightcheck.wording import call_text, mismatch_data, mismatch_lines
@@ -26,11 +27,13 @@ def assert_accurate(
 ) -> None:
     """Assert that result = op(*arguments), with each element within its derived error budget.
 
-    Arrays may be NumPy's, torch's or JAX's. Raises AssertionError if the result is wrong, or if
+    Arrays may be of any framework. Raises AssertionError if the result is wrong, or if
     none of it can be judged, and UsageError if the arguments are not those of the operation.
     """
     __tracebackhide__ = True  # pytest shows the caller's line instead
     operation = OPERATIONS[one_of("operation", op, OPERATIONS)]
+    if not isinstance(operation, Formula):
+        raise UsageError(f"one result of {op} cannot be judged; use weightcheck.audit")
     if len(arguments) != operation.signature.count(",") + 1:
         raise UsageError(f"{op} is {operation.signature}, but got {len(arguments)} arguments")
     count = len(operation.inputs)

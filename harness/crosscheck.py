@@ -16,6 +16,7 @@ from weightcheck.oracles.oracle import Expected
 from weightcheck.plan import Unit
 from weightcheck.properties.accuracy import derivative_names
 from weightcheck.properties.case import QUANTITY, Case
+from weightcheck.properties.operation import Formula
 from weightcheck.properties.outcomes import OutOfPatience, Unsupported
 from weightcheck.properties.trial import Bench, Trial
 from weightcheck.wording import SHOWN, as_list, call_text
@@ -43,6 +44,7 @@ class Answer:
 def questions(examined: Sequence[tuple[Unit, Examination]]) -> list[Question]:
     """The operation's shared cases, and the witness of each distinct fault among these targets."""
     first = examined[0][0]
+    assert isinstance(first.operation, Formula)
     shared = first.operation.shared_cases(first.setting)
     asked: list[Question] = [(case, mode) for case in shared for mode in ("value", "reverse")]
     for _, examination in examined:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from weightcheck.properties.case import Case
@@ -27,10 +28,13 @@ class Tally:
     informative: int = 0
     unsupported: int = 0
     budget_used: float = 0.0
+    samples: int = 0
+    scale_error: float = inf
     finished: bool = False
     obstacle: str = ""
     failure: tuple[Case, Violation] | None = None
     follows: str | None = None  # the failed property that this failure comes down to
+    cause: str | None = None
     explained_by: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -72,9 +76,11 @@ class Examination:
             self._own_cases("error")
             self._link()
             self._diagnose()
+            self._find_causes()
             if self._ran():
                 self.measured = operation.measure(self.bench)
             self._own_cases("warning")
+            self._find_causes()
         except OutOfPatience as stop:
             self._stop(stop)
 
@@ -89,6 +95,7 @@ class Examination:
                     tally.obstacle = "the stored case now fails in another way"
                 tally.finished = bool(tally.cases)
             self._link()
+            self._find_causes()
         except OutOfPatience as stop:
             self._stop(stop)
 
@@ -162,6 +169,8 @@ class Examination:
             tally.cases += 1
             tally.informative += judged.informative
             tally.budget_used = max(tally.budget_used, judged.budget_used)
+            tally.samples += judged.samples
+            tally.scale_error = min(tally.scale_error, judged.scale_error)
         return None
 
     def _reduce(self, tally: Tally, case: Case, violation: Violation) -> None:
@@ -192,6 +201,14 @@ class Examination:
         for tally in self.tallies.values():
             if tally.failure and (origin := self._origin(tally.prop, tally.failure[0])):
                 tally.follows = origin.follows or origin.prop.name
+
+    def _find_causes(self) -> None:
+        for tally in self.tallies.values():
+            if tally.failure and tally.prop.shrinks and not tally.follows and tally.cause is None:
+                explained = bool(tally.explained_by)
+                tally.cause = self.bench.operation.likely_cause(
+                    self.bench, *tally.failure, explained
+                )
 
     def _diagnose(self) -> None:
         suspects = [

@@ -6,8 +6,9 @@ from hashlib import sha256
 from typing import Any
 
 from weightcheck.examination import Examination, Tally
-from weightcheck.oracles.conventions import NAMED, named
+from weightcheck.oracles.conventions import NAMED
 from weightcheck.plan import Unit
+from weightcheck.properties.numbers import significant
 from weightcheck.records import Finding, Result, Status, Summary
 from weightcheck.scripts import standalone_script
 from weightcheck.storage import case_to_data
@@ -26,8 +27,15 @@ def results(unit: Unit, examination: Examination) -> Iterator[Result]:
             informative=tally.informative,
             unsupported=tally.unsupported,
             budget_used=round(tally.budget_used, 3),
+            samples=tally.samples,
+            detectable_scale_error=_scale_error(examination) if tally.samples else None,
             detail=tally.detail,
         )
+
+
+def _scale_error(examination: Examination) -> float | None:
+    smallest = min(tally.scale_error for tally in examination.tallies.values())
+    return significant(smallest, 2) if smallest < 1 else None
 
 
 def summary(unit: Unit, examination: Examination) -> Summary:
@@ -76,16 +84,15 @@ def identity(unit: Unit, prop: str) -> str:
 
 
 def _cause(unit: Unit, tally: Tally) -> str:
-    assert tally.failure
+    sentences = [tally.cause] if tally.cause else []
     if tally.explained_by:
         options = ", or ".join(_as_options(unit, keys) for keys in tally.explained_by)
-        return f"It follows another convention. If that is meant, declare it: {options}."
-    case, violation = tally.failure
-    return unit.operation.likely_cause(case, unit.setting, violation) if tally.prop.shrinks else ""
+        sentences.append(f"It follows another convention. If that is meant, declare it: {options}.")
+    return " ".join(sentences)
 
 
 def _as_options(unit: Unit, keys: dict[str, Any]) -> str:
     convention = replace(unit.setting.convention, **keys)
-    names = [name for name in NAMED if named(name, unit.target.op) == convention]
+    names = [name for name in NAMED if unit.named(name) == convention]
     options = " ".join(f"--set {key}={number(value)}" for key, value in keys.items())
     return f"{options} (the {names[0]} convention)" if names else options

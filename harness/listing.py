@@ -6,7 +6,7 @@ from rich.console import Console
 
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.oracles.conventions import KEYS, NAMED
-from weightcheck.plan import is_installed
+from weightcheck.plan import extra_for, is_installed
 from weightcheck.properties.registry import OPERATIONS
 from weightcheck.terminal import plain, table
 
@@ -30,7 +30,7 @@ def show_all(console: Console) -> None:
     section(
         ("Properties", "severity", "of", "what must hold"),
         (
-            (name, severity, ", ".join(ops), meaning)
+            (name, severity, ", ".join(ops) if len(ops) < 4 else f"{len(ops)} operations", meaning)
             for (severity, name, meaning), ops in sorted(owners.items(), key=lambda e: e[0][0])
         ),
     )
@@ -56,7 +56,7 @@ def show_all(console: Console) -> None:
                 t.name,
                 t.op,
                 t.convention,
-                "" if is_installed(t) else f"needs weightcheck[{t.framework}]",
+                "" if is_installed(t) else f"needs weightcheck[{extra_for(t)}]",
             )
             for t in BUILT_IN.values()
         ),

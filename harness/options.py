@@ -58,7 +58,8 @@ class Options:
             )
         if self.jobs is not None and self.jobs < 1:
             raise UsageError(f"jobs must be at least 1, not {self.jobs}")
-        declare("textbook", "", self.keys)
+        for key, value in self.keys.items():
+            _key_value(key, value)
 
     @property
     def workers(self) -> int:
@@ -82,9 +83,13 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def declare(name: str, op: str, keys: Mapping[str, Any]) -> Convention:
-    """A named convention with some keys set anew. Values may be text."""
-    convention = named(one_of("convention", name, NAMED), op)
-    return replace(convention, **{key: _key_value(key, value) for key, value in keys.items()})
+    """A named convention with some keys set anew. Those that do not apply to op are left out."""
+    values, applying = (
+        {key: _key_value(key, value) for key, value in keys.items()},
+        OPERATIONS[op].keys,
+    )
+    convention = named(one_of("convention", name, NAMED), op, applying)
+    return replace(convention, **{key: values[key] for key in values if key in applying})
 
 
 def _key_value(key: str, value: Any) -> Any:

@@ -12,11 +12,11 @@ from weightcheck.errors import UsageError, hint
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.options import DEFAULT_TIMEOUT, Options, declare
-from weightcheck.oracles.conventions import named
+from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.diagnosis import changes
-from weightcheck.properties.operation import Operation
+from weightcheck.properties.operation import Formula, Operation
 from weightcheck.properties.registry import OPERATIONS
 
 
@@ -33,6 +33,9 @@ class Unit:
     @property
     def label(self) -> dict[str, Any]:
         return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
+
+    def named(self, convention: str) -> Convention:
+        return declare(convention, self.target.op, {})
 
     def command(self) -> str | None:
         """The command line that audits this unit alone."""
@@ -54,7 +57,7 @@ class Unit:
             ("--timeout", f"{self.timeout:g}", f"{DEFAULT_TIMEOUT:g}"),
         ):
             words += [option, str(value)] * (value != default)
-        for key, value in changes(named(target.convention, target.op), setting.convention).items():
+        for key, value in changes(self.named(target.convention), setting.convention).items():
             words += ["--set", f"{key}={value}"]
         return shlex.join(words)
 
@@ -81,11 +84,17 @@ def absolute(source: str) -> str:
 
 def default_order(target: Target) -> int:
     """In-place code is mostly written for no_grad, so its derivatives are checked on request."""
+    if not isinstance(OPERATIONS[target.op], Formula):
+        return 0
     return int("reverse" in FRAMEWORKS[target.framework].modes and not target.in_place)
 
 
 def is_installed(target: Target) -> bool:
-    return find_spec(target.framework) is not None
+    return all(find_spec(module) for module in (target.framework, target.library) if module)
+
+
+def extra_for(target: Target) -> str:
+    return target.framework if target.library in (None, target.framework) else "libraries"
 
 
 def units(targets: Sequence[Target], options: Options) -> list[Unit]:
@@ -97,11 +106,10 @@ def units(targets: Sequence[Target], options: Options) -> list[Unit]:
 
 
 def setting_for(target: Target, dtype: str, options: Options) -> Setting:
-    keys = {key: value for key, value in options.keys.items() if key in OPERATIONS[target.op].keys}
     return Setting(
         FRAMEWORKS[target.framework],
         FORMATS[dtype],
-        declare(target.convention, target.op, keys),
+        declare(target.convention, target.op, options.keys),
         default_order(target) if options.order is None else options.order,
         target.in_place,
         target.twin is not None,
@@ -159,5 +167,5 @@ def _built_ins(pattern: str, options: Options) -> list[Target]:
 
 
 def _not_installed(name: str, target: Target) -> UsageError:
-    extra = target.framework
-    return UsageError(f"{name} needs {extra}. Install it with: pip install 'weightcheck[{extra}]'")
+    command = f"pip install 'weightcheck[{extra_for(target)}]'"
+    return UsageError(f"{name} needs {target.library or target.framework}. Install it: {command}")

@@ -18,16 +18,20 @@ class Statement:
 
 def quote(modules: Sequence[str], program: str) -> tuple[list[str], list[str]]:
     """The imports and the definitions from these modules that the program needs."""
-    statements = [statement for module in modules for statement in _statements(module)]
-    wanted = _names(ast.parse(program))
-    while more := {n for s in statements if s.defines & wanted for n in s.uses} - wanted:
-        wanted |= more
-    needed = [statement for statement in statements if statement.defines & wanted]
+    needed = _needed(modules, program)
     imports = {statement.text for statement in needed if statement.is_import}
     return (
         sorted(imports, key=lambda line: (line.startswith("from"), line)),
         [statement.text for statement in needed if not statement.is_import],
     )
+
+
+def _needed(modules: Sequence[str], program: str) -> list[Statement]:
+    statements = dict.fromkeys(statement for module in modules for statement in _statements(module))
+    wanted = _names(ast.parse(program))
+    while more := {n for s in statements if s.defines & wanted for n in s.uses} - wanted:
+        wanted |= more
+    return [statement for statement in statements if statement.defines & wanted]
 
 
 @cache
@@ -39,6 +43,10 @@ def _statements(module: str) -> list[Statement]:
     lines, statements = source.splitlines(), []
     for node in ast.parse(source).body:
         first = node.lineno
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("weightcheck."):
+            names = ", ".join(alias.name for alias in node.names)
+            statements += _needed([str(node.module)], names)
+            continue
         if isinstance(node, ast.Import | ast.ImportFrom):
             defines = {alias.asname or alias.name for alias in node.names}
         elif isinstance(node, ast.FunctionDef):

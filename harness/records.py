@@ -25,6 +25,8 @@ class Result:
     informative: int  # cases that a trivial answer would have failed
     unsupported: int
     budget_used: float  # the largest error ÷ budget among the cases that passed
+    samples: int  # random values that were looked at
+    detectable_scale_error: float | None  # the smallest that the audit of a sampler would have seen
     detail: str  # why anything went unchecked
 
 

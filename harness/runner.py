@@ -16,6 +16,7 @@ from weightcheck.errors import UsageError
 from weightcheck.examination import Examination
 from weightcheck.options import Options
 from weightcheck.plan import Unit
+from weightcheck.properties.operation import Formula
 from weightcheck.properties.trial import Bench
 from weightcheck.records import Report, Summary
 from weightcheck.worker import Loaded, NoDevice
@@ -86,7 +87,9 @@ class Runner:
             options.device,
             options.strict,
             options.timeout,
-            _environment(unit.target.framework for unit in units),
+            _environment(
+                name for u in units for name in (u.target.framework, u.target.library) if name
+            ),
             [unit.declaration() for unit in units],
             [outcome.summary for outcome in outcomes],
             interrupted=self.interrupted,
@@ -128,7 +131,11 @@ class Runner:
     def _crosscheck(self, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
         groups = defaultdict(list)
         for o in outcomes:
-            if o.examination and not o.examination.stopped:
+            if (
+                o.examination
+                and not o.examination.stopped
+                and isinstance(o.unit.operation, Formula)
+            ):
                 groups[o.summary.op, o.summary.dtype].append((o.unit, o.examination))
         asked = {
             key: crosscheck.questions(group) for key, group in groups.items() if len(group) > 1
@@ -160,5 +167,5 @@ def _environment(frameworks: Iterable[str]) -> dict[str, Any]:
     }
     for package in ("weightcheck", "numpy", "mpmath", "hypothesis", *frameworks):
         with suppress(PackageNotFoundError):
-            environment[package] = version(package)
+            environment[package] = version({"paddle": "paddlepaddle"}.get(package, package))
     return environment

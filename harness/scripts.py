@@ -3,21 +3,21 @@
 A violation's assertion may use each operand by its name as a NumPy array, `placed` (the same in
 the framework), `memory`, `gaps_<name>` and `filler` for views, `inputs`, `parameters`, `f`,
 `twin`, `results`, `device`, `wide`, and whatever the adapter and script_helpers.py define.
+For an initializer it has `x` (the draws), `sample(seed)`, and the last `result`.
 """
 
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import ceil
-from typing import Any
 
-import numpy as np
-
-from weightcheck.impls.interface import Call
-from weightcheck.impls.layouts import FILLER, lay_out
+from weightcheck.impls.interface import FILLER, PART, Call, Target
+from weightcheck.impls.layers import module_for
+from weightcheck.impls.layouts import lay_out
+from weightcheck.literals import literal
 from weightcheck.plan import Unit, absolute
 from weightcheck.properties.outcomes import Violation
 from weightcheck.quoting import quote
-from weightcheck.storage import PLAIN_UP_TO, pack
 from weightcheck.worker import Loaded
 
 WIDE = """def wide(array):
@@ -29,29 +29,61 @@ results = [read(earlier)]
 value(f, [put(-{first}, device), *inputs[1:]], None, [])
 results += [read(earlier), read(value(f, inputs, None, [])[0])]"""
 
+DRAW = """kept_trainable = True
+
+
+def draw(seed):
+    global result, memory, kept_trainable
+    drawn, f = [], {f}
+    for number in range(draws):
+        if number % {step} == 0:
+            initialize = initializer(f, seed + number, {recording})
+{fresh}
+    return drawn
+
+
+def sample(seed):
+    return np.array([read(array) for array in draw(seed)], float)
+"""
+
+Steps = tuple[list[str], list[str]]  # the lines that prepare the call, and those that make it
+
 
 def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violation) -> str | None:
     target, dtype = unit.target, unit.setting.format.name
     if target.source is None or loaded.script_path is None:
         return None
     unsafe = violation.kind in ("exited", "crashed", "hung")
+    call = violation.call
+    style = _drawing if call.sampling else _query if call.plain else _arrays
+    setup, action = style(unit, violation)
+    action = [f"signal.alarm({ceil(unit.timeout)})"] * (violation.kind == "hung") + action
+    if violation.may_raise:
+        action = ["try:", _indented(action), "except Exception:", "    pass  # refusing is right"]
+        action += ["else:", _indented([violation.assertion])] * bool(violation.assertion)
+    elif violation.assertion:
+        action.append(violation.assertion)
     program = "\n".join(
         [
             *["go_on_in_a_child()"] * unsafe,
-            *_function(unit, loaded, violation),
-            *(f"{x.name} = {literal(x.values)}" for x in violation.call.operands),
+            *_loading(target, loaded, violation),
             *(f"{name} = {literal(value)}" for name, value in violation.constants.items()),
+            *setup,
             "",
             f"with precision({dtype!r}):",
-            textwrap.indent("\n".join(_body(unit, violation)), "    "),
+            _indented(action),
             *["finish()"] * unsafe,
         ]
     )
     helpers = [WIDE.strip()] * ("wide(" in violation.assertion)
-    modules = [f"impls.adapters.{target.framework}", "loading", "script_helpers"]
-    imports, definitions = quote(
-        [f"weightcheck.{m}" for m in modules], "\n".join([*helpers, program])
-    )
+    modules = [
+        f"weightcheck.{m}"
+        for m in (f"impls.adapters.{target.framework}", "loading", "script_helpers")
+    ]
+    modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)
+    if target.source.startswith("weightcheck."):
+        modules.append(target.source.rpartition(":")[0])
+    imports, definitions = quote(modules, "\n".join([*helpers, program]))
     imports += ["import signal"] * (violation.kind == "hung")
     imports += ['import ml_dtypes  # teaches NumPy the name "bfloat16"'] * (dtype == "bfloat16")
     # As a comment, so that nothing a target says can become code.
@@ -62,45 +94,87 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
     return "\n\n\n".join(["\n".join([*head, *imports]), *definitions, *helpers, program]) + "\n"
 
 
-def _function(unit: Unit, loaded: Loaded, violation: Violation) -> Iterator[str]:
-    target, call = unit.target, violation.call
+def _indented(lines: Iterable[str]) -> str:
+    return textwrap.indent("\n".join(lines), "    ")
+
+
+def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[str]:
     assert target.source
     if loaded.script_path:
         yield f"sys.path[:0] = {list(loaded.script_path)!r}"
-    yield f"function = load({absolute(target.source)!r})"
+    if target.source.startswith("weightcheck."):  # a binding, which is quoted
+        yield f"function = {target.source.rpartition(':')[2]}"
+    else:
+        yield f"function = load({absolute(target.source)!r})"
     if "twin(" in violation.assertion:
         yield f"twin = load({target.twin!r})"
-    names = ", ".join(name for name, _ in call.parameters)
-    yield f"parameters = [{', '.join(literal(value) for _, value in call.parameters)}]  # {names}"
     yield f"device = {loaded.device!r}"
-    arrays, first = ", ".join(x.name for x in call.inputs), call.inputs[0].name
-    yield f"\n\ndef f({arrays}):"
-    if target.in_place:
-        if call.mode != "value":
-            yield f"    {first} = copy({first})"
-        yield f"    function({arrays}, *parameters)\n    return {first}\n\n"
-    else:
-        yield f"    return function({arrays}, *parameters)\n\n"
 
 
-def _body(unit: Unit, violation: Violation) -> Iterator[str]:
+def _positional(call: Call) -> str:
+    names = ", ".join(name for name, _ in call.parameters)
+    return f"parameters = [{', '.join(literal(value) for _, value in call.parameters)}]  # {names}"
+
+
+def _arrays(unit: Unit, violation: Violation) -> Steps:
     call = violation.call
-    yield from _placement(call, violation.assertion)
-    yield f"inputs = [{', '.join(f'placed[{x.name!r}]' for x in call.inputs)}]"
-    if violation.kind == "hung":
-        yield f"signal.alarm({ceil(unit.timeout)})"
+    arrays, first = ", ".join(x.name for x in call.inputs), call.inputs[0].name
+    body = [f"return function({arrays}, *parameters)"]
+    if unit.target.in_place:
+        body = [f"{first} = copy({first})"] * (call.mode != "value")
+        body += [f"function({arrays}, *parameters)", f"return {first}"]
+    setup = [f"{x.name} = {literal(x.values)}" for x in call.operands]
+    setup += [_positional(call), f"\n\ndef f({arrays}):", _indented(body), ""]
+    action = [*_placement(call, violation.assertion)]
+    action.append(f"inputs = [{', '.join(f'placed[{x.name!r}]' for x in call.inputs)}]")
     if call.mode == "repeat":
-        action = REPEAT.format(first=call.inputs[0].name)
+        return setup, [*action, REPEAT.format(first=first)]
+    cotangent = f"placed[{call.cotangent.name!r}]" if call.cotangent else None
+    tangents = ", ".join(f"placed[{x.name!r}]" for x in call.tangents)
+    return setup, [*action, f"results = {call.mode}(f, inputs, {cotangent}, [{tangents}])"]
+
+
+def _query(unit: Unit, violation: Violation) -> Steps:
+    call = violation.call
+    arrays = "".join(
+        f"put(np.zeros({x.values.shape}, {x.values.dtype.name!r}), device), " for x in call.inputs
+    )
+    return [_positional(call)], [f"result = function({arrays}*parameters)"]
+
+
+def _drawing(unit: Unit, violation: Violation) -> Steps:
+    (blank,), sampling = violation.call.inputs, violation.call.sampling
+    assert sampling
+    dtype, is_view = blank.values.dtype.name, blank.layout != "contiguous"
+    keywords = "".join(f", {name}={literal(value)}" for name, value in violation.call.parameters)
+    f = f"lambda *arguments: function(*arguments{keywords})"
+    setup = [f"seed, draws, filler = {sampling.seed}, {sampling.draws}, {FILLER}"]
+    fresh = [f"tensor = put(np.full({blank.values.shape}, filler, {dtype!r}), device)"]
+    if is_view:
+        storage = lay_out(blank.values, blank.layout)
+        place = f"{storage.shape}, {storage.strides}, {storage.offset}"
+        setup.append(f"gaps = {literal(storage.gaps())}")
+        fresh = [f"memory = put(np.full({storage.memory.size}, filler, {dtype!r}), device)"]
+        fresh += [f"tensor = view(memory, {place})", "result = initialize(tensor)"]
+        fresh.append(f"drawn.append(view(memory, {place}))")
+    elif unit.setting.framework.fills:
+        fresh += ["set_trainable(tensor, number % 2 == 0)", "result = initialize(tensor)"]
+        fresh += [
+            "kept_trainable &= is_trainable(tensor) == (number % 2 == 0)",
+            "drawn.append(result)",
+        ]
     else:
-        cotangent = f"placed[{call.cotangent.name!r}]" if call.cotangent else None
-        tangents = ", ".join(f"placed[{x.name!r}]" for x in call.tangents)
-        action = f"results = {call.mode}(f, inputs, {cotangent}, [{tangents}])"
-    if violation.may_raise:
-        yield f"try:\n    {action}\nexcept Exception:\n    pass  # refusing is right"
-        if violation.assertion:
-            yield f"else:\n    {violation.assertion}"
-    else:
-        yield f"{action}\n{violation.assertion}".strip()
+        fresh += ["result = initialize(tensor)", "drawn.append(result)"]
+    setup.append(
+        DRAW.format(
+            f=f"on_layer(function, {sampling.layer!r})" if sampling.layer else f,
+            step=max(1, PART // max(blank.values.size, 1)),
+            recording=sampling.recording,
+            fresh=_indented([_indented(fresh)]),
+        )
+    )
+    needs_values = re.search(r"\bx\b", violation.assertion)
+    return setup, ["x = sample(seed)" if needs_values else "draw(seed)"]
 
 
 def _placement(call: Call, assertion: str) -> Iterator[str]:
@@ -116,14 +190,3 @@ def _placement(call: Call, assertion: str) -> Iterator[str]:
         yield f"placed[{name!r}] = view(memory[{name!r}], {place})"
         if f"gaps_{name}" in assertion:
             yield f"gaps_{name} = {literal(storage.gaps())}"
-
-
-def literal(value: Any) -> str:
-    if not isinstance(value, np.ndarray):
-        return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
-    dtype = value.dtype.name
-    if value.size > PLAIN_UP_TO:
-        return f"unpack({pack(value)!r}, {dtype!r}, {value.shape})"
-    if value.size == 0:
-        return f"np.zeros({value.shape}, {dtype!r})"
-    return f"np.array({literal(value.astype(float).tolist())}, {dtype!r})"

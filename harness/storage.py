@@ -54,7 +54,7 @@ def case_from_data(data: dict[str, Any]) -> Case:
         one_of("layout", layout, get_args(Layout))
     return Case(
         {stored["name"]: restored(stored) for stored in data["arrays"]},
-        {k: float(v) if isinstance(v, str) else v for k, v in data["parameters"].items()},
+        {k: float(v) if v in ("inf", "-inf", "nan") else v for k, v in data["parameters"].items()},
         data["layouts"],
     )
 

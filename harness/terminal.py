@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from weightcheck.records import Finding, Report, Summary
+from weightcheck.records import Finding, Report, Result, Summary
 from weightcheck.wording import mismatch_lines, nested
 
 STYLES = {
@@ -66,19 +66,29 @@ def _overview(report: Report) -> Table:
     results = defaultdict(list)
     for result in report.results:
         results[result.target, result.dtype].append(result)
-    overview = table("target", "dtype", "result", "cases", "arithmetic", "accurate for |x| in")
+    overview = table("target", "dtype", "result", "cases", "measured")
     for summary in report.summaries:
         cases = max((result.cases for result in results[summary.target, summary.dtype]), default=0)
-        span = summary.measured.get("range", {}).get("value")
         overview.add_row(
             plain(summary.target),
             summary.dtype,
             plain(summary.status, STYLES[summary.status]),
             str(cases),
-            summary.measured.get("arithmetic") or "",
-            f"{span['low']:.2g} to {span['high']:.2g}" if span else "",
+            "; ".join(_measured(summary, results[summary.target, summary.dtype])),
         )
     return overview
+
+
+def _measured(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
+    if span := summary.measured.get("range", {}).get("value"):
+        yield f"right from {span['low']:.2g} to {span['high']:.2g}"
+    if arithmetic := summary.measured.get("arithmetic"):
+        yield arithmetic
+    most = max(results, key=lambda result: result.samples, default=None)
+    if most and most.samples:
+        yield f"{most.samples:,} values"
+        if most.detectable_scale_error and summary.status != "fail":
+            yield f"would see a scale {100 * most.detectable_scale_error:.2g}% off"
 
 
 def _distinct_faults(findings: Sequence[Finding]) -> list[list[Finding]]:

@@ -41,6 +41,11 @@ def array_text(array: Array) -> str:
     return f"{size} of {head}, …, {tail}"
 
 
+def _short(value: Any) -> str:
+    long = isinstance(value, list) and len(value) > SHOWN
+    return f"{nested(value[:3])[:-1]}, …]" if long else nested(value)
+
+
 def call_text(call: Call) -> str:
     def operands(first: int, last: int | None) -> list[str]:
         return [
@@ -48,7 +53,22 @@ def call_text(call: Call) -> str:
             for x in call.operands[first:last]
         ]
 
-    parameters = [f"{name}={number(value)}" for name, value in call.parameters]
+    parameters = [f"{name}={_short(value)}" for name, value in call.parameters]
+    if call.plain:
+        return "  ".join([*(f"shape={x.values.shape}" for x in call.inputs), *parameters])
+    if sampling := call.sampling:
+        (blank,), layer = call.inputs, sampling.layer
+        what = [
+            f"shape={blank.values.shape}" + f" ({blank.layout})" * (blank.layout != "contiguous")
+        ]
+        if layer:
+            sizes = [
+                key for key in ("inputs", "outputs", "kernel", "groups", "bias") if layer[key] != []
+            ]
+            what = [f"the {layer['part']} of {layer['kind']}", *(f"{k}={layer[k]}" for k in sizes)]
+        return "  ".join(
+            [*what, *parameters, f"({sampling.draws} draws from seed {sampling.seed})"]
+        )
     count = len(call.inputs)
     return "  ".join([*operands(0, count), *parameters, *operands(count, None)])
 

@@ -85,7 +85,9 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded]:
         raise
     except BaseException as error:
         raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
-    return Executor(adapter, device, function, target.in_place, twin), Loaded(device, _path(module))
+    return Executor(target.framework, device, function, target.in_place, twin), Loaded(
+        device, _path(module)
+    )
 
 
 def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
@@ -109,8 +111,10 @@ def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
 
 
 def _path(module: ModuleType | None) -> tuple[str, ...] | None:
-    if module is None or module.__name__.startswith("weightcheck."):
+    if module is None or module.__name__.startswith("weightcheck.impls.references"):
         return None
+    if module.__name__.startswith("weightcheck."):  # a binding, which the script quotes
+        return ()
     file = Path(getattr(module, "__file__", None) or sys.prefix)
     if not file.is_file() or file.is_relative_to(sysconfig.get_path("purelib")):
         return ()

@@ -6,8 +6,17 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-from weightcheck.impls.adapters import Adapter
-from weightcheck.impls.interface import Call, Operand, Reply, Returned, Trouble, same_bits
+from weightcheck.impls import drawing
+from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.interface import (
+    FRAMEWORKS,
+    Call,
+    Operand,
+    Reply,
+    Returned,
+    Trouble,
+    same_bits,
+)
 from weightcheck.impls.layouts import Storage, lay_out
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -28,13 +37,14 @@ class Placed:
 class Executor:
     def __init__(
         self,
-        adapter: Adapter,
+        framework: str,
         device: str,
         function: Callable[..., Any],
         in_place: bool,
         twin: Callable[..., Any] | None,
     ) -> None:
-        self.adapter, self.device = adapter, device
+        self.adapter, self.framework = adapter_for(framework), FRAMEWORKS[framework]
+        self.device = device
         self.function, self.in_place, self.twin = function, in_place, twin
         # Compilers recognize a function by its identity.
         self.bind = lru_cache(maxsize=1024)(self._bind)
@@ -42,7 +52,12 @@ class Executor:
     def run(self, call: Call) -> Reply:
         """Raises Trouble for whatever the target raises."""
         try:
+            if call.plain:
+                return drawing.query(self.adapter, self.device, self.function, call)
             with self.adapter.precision(call.inputs[0].values.dtype.name):
+                if call.sampling:
+                    place = (self.adapter, self.framework, self.device)
+                    return drawing.draw(*place, self.function, self._read, call)
                 return self._repeat(call) if call.mode == "repeat" else self._once(call)
         except SystemExit as error:
             raise Trouble("exited", f"called sys.exit({error.code!r})"[:MAX_DETAIL]) from None

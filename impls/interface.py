@@ -1,5 +1,6 @@
 """The target interface: what is asked of a function under test, and what comes back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +12,11 @@ Array = NDArray[Any]
 # Every mode but `repeat` is a function of that name in the adapters that offer it.
 Mode = Literal["value", "eager", "repeat", "reverse", "reverse_with_graph", "forward", "second"]
 
+# What an initializer's tensor holds beforehand, and what lies around a view. Every format holds
+# it, no law reaches it, and unlike NaN it shows being scaled.
+FILLER = 12288.0
+PART = 2**20  # the most values that one call of an initializer brings back
+
 Layout = Literal["contiguous", "transposed", "permuted", "strided", "offset", "expanded"]
 
 
@@ -20,13 +26,17 @@ class Framework:
     modes: tuple[Mode, ...]
     mutable: bool = True  # it has views, and can work in place
     compiles: bool = False  # each new shape or parameter is expensive
+    fills: bool = False  # its initializers work in place
 
 
 FRAMEWORKS = {
     framework.name: framework
     for framework in (
         Framework("numpy", ("value", "repeat")),
-        Framework("torch", ("value", "repeat", "reverse", "reverse_with_graph", "second")),
+        Framework(
+            "torch", ("value", "repeat", "reverse", "reverse_with_graph", "second"), fills=True
+        ),
+        Framework("paddle", ("value", "repeat", "reverse", "second"), fills=True),
         Framework(
             "jax",
             ("value", "eager", "repeat", "reverse", "forward", "second"),
@@ -46,6 +56,7 @@ class Target:
     convention: str = "textbook"
     in_place: bool = False
     twin: str | None = None  # the source of an in-place target's out-of-place form
+    library: str | None = None  # a module that it needs beside its framework
     pickled: bytes | None = None  # the function itself, when it was handed over as an object
 
 
@@ -57,8 +68,22 @@ class Operand:
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """An initializer is seeded once, and then called so many times."""
+
+    seed: int
+    draws: int
+    recording: bool = False  # autograd is on
+    layer: Mapping[str, Any] | None = None  # for a function on layers: see impls/layers
+
+
+@dataclass(frozen=True)
 class Call:
-    """f(*inputs, *parameters), or a derivative of it."""
+    """f(*inputs, *parameters), or a derivative of it.
+
+    With `sampling`, f is an initializer: its one input is the blank tensor, and its parameters go
+    by keyword.
+    """
 
     mode: Mode
     inputs: tuple[Operand, ...]
@@ -66,6 +91,8 @@ class Call:
     cotangent: Operand | None = None
     tangents: tuple[Operand, ...] = ()
     twin: bool = False  # call the out-of-place form instead
+    sampling: Sampling | None = None
+    plain: bool = False  # f returns Python numbers, not an array
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -90,6 +117,23 @@ class Reply:
     results: tuple[Returned, ...]
     changed: tuple[str, ...] = ()  # operands that were written to
     overrun: tuple[str, ...] = ()  # views whose surrounding memory was written to
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One parameter of a model, and the layer that it belongs to if that is of a known kind."""
+
+    name: str
+    identity: object  # equal for tied parameters
+    shape: tuple[int, ...]
+    dtype: str
+    values: Array | None  # absent if it has no memory yet
+    kind: str = "other"  # linear, conv, conv_transpose, embedding or norm
+    role: str = "other"  # weight or bias
+    inputs: int = 0
+    outputs: int = 0
+    kernel: tuple[int, ...] = ()
+    groups: int = 1
 
 
 class Trouble(Exception):

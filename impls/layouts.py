@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightcheck.impls.interface import Array, Layout
-
-# Fills the gaps of a view. Every format holds it, and unlike NaN it shows being scaled.
-FILLER = 12288.0
+from weightcheck.impls.interface import FILLER, Array, Layout
 
 
 @dataclass(frozen=True)

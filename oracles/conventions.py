@@ -1,6 +1,7 @@
 """Conventions: the ways in which libraries differ on purpose, as data."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 
@@ -16,6 +17,10 @@ class Convention:
     axis: str = "kept"
     min_rank: int = 1
     rescale: str = "above"
+    fan_layout: str = "out_in"
+    truncation: str = "none"
+    bounds: str = "absolute"
+    matrix_rows: str = "first"
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,26 @@ KEYS = {
     "axis": Key("whether dim indexes the slices or runs along them", ("kept", "reduced")),
     "min_rank": Key("the lowest rank that is passed", (1, 2)),
     "rescale": Key("scale only slices above maxnorm, or all of them", ("above", "always")),
+    "fan_layout": Key(
+        "a weight's axes; mixed is in_out for matrices and out_in for kernels",
+        ("out_in", "in_out", "k_in_out", "mixed"),
+    ),
+    "truncation": Key(
+        "whether Xavier and Kaiming normals stop at 2σ, and are widened to make up for it",
+        ("none", "corrected", "uncorrected"),
+    ),
+    "bounds": Key("the unit of a truncated normal's a and b", ("absolute", "sigmas")),
+    "matrix_rows": Key("the axes that an orthogonal matrix's rows run over", ("first", "leading")),
 }
 
-# Name → operation → the keys that differ from the textbook.
+_JAX = {
+    "fan_layout": "k_in_out",
+    "truncation": "corrected",
+    "bounds": "sigmas",
+    "matrix_rows": "leading",
+}
+
+# Name → operation, or "initializers" for all of those → the keys that differ from the textbook.
 NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "textbook": {},
     "torch": {
@@ -50,14 +72,24 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
             "whole_tensor": "minus_one",
             "gain_shape": "flat",
         },
+        "initializers": {"fan_layout": "mixed"},
     },
-    "flax": {"weight_norm": {"eps": 1e-12, "eps_mode": "sqrt", "gain_shape": "flat"}},
+    "jax": {"initializers": _JAX},
+    "flax": {
+        "weight_norm": {"eps": 1e-12, "eps_mode": "sqrt", "gain_shape": "flat"},
+        "initializers": _JAX,
+    },
     "equinox": {},
-    "keras": {"renorm": {"eps": 1e-7, "axis": "reduced", "rescale": "always"}},
+    "keras": {
+        "renorm": {"eps": 1e-7, "axis": "reduced", "rescale": "always"},
+        "initializers": _JAX,
+    },
     "optax": {},
     "brainstorm": {"renorm": {"min_rank": 2}},
 }
 
 
-def named(name: str, op: str) -> Convention:
-    return replace(Convention(), **NAMED[name].get(op, {}))
+def named(name: str, op: str, keys: Collection[str] = KEYS) -> Convention:
+    """The convention for an operation to which only these keys apply."""
+    settings = NAMED[name].get("initializers", {}) | NAMED[name].get(op, {})
+    return Convention(**{key: value for key, value in settings.items() if key in keys})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from threading import Lock
 from typing import Any, Literal
 
 import mpmath
@@ -11,6 +10,7 @@ from mpmath import mpf
 
 from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
 from weightcheck.oracles.formats import FLOAT64, Array, Format
+from weightcheck.oracles.precision import precisely
 from weightcheck.oracles.traced import Traced, pull_back
 
 # value:   y
@@ -22,8 +22,6 @@ ORDER: dict[Quantity, int] = {"value": 0, "reverse": 1, "forward": 1, "second": 
 
 BLOCK = 2**14  # elements at a time, so that temporaries stay in cache
 EXTENDED_UP_TO = 2**14  # elements; extended precision is several times slower than float64
-EXACT_BITS = 200
-_MPMATH = Lock()  # its precision is global
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class Oracle:
 
     def exact(self, question: Question, what: Quantity) -> list[Array]:
         """The same values from the definition alone, as arrays of mpmath numbers."""
-        with _MPMATH, mpmath.workprec(EXACT_BITS):
+        with precisely():
             rows = [
                 self._exact_slice(question.block(slice(row, row + 1)), what)
                 for row in range(len(question.inputs[0]))

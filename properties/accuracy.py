@@ -5,7 +5,6 @@ from operator import or_
 
 from weightcheck.impls.interface import Call, Mode, Returned
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.formats import Array
 from weightcheck.oracles.oracle import ORDER
 from weightcheck.properties.case import QUANTITY
 from weightcheck.properties.operation import Property
@@ -21,8 +20,7 @@ def runs(trial: Trial) -> Judged:
 def has_signature(trial: Trial) -> Judged:
     trial.presume(runs)
     call, result = trial.call(), trial.reply().results[0]
-    _values(call, 0, "the result", result, trial.case.first.shape)
-    _is_stored_right(trial, call, 0, "the result", result)
+    check_form(trial, call, "the result", result, trial.case.first.shape, "results[0]")
     return Judged()
 
 
@@ -41,9 +39,9 @@ def matches_oracle(trial: Trial, mode: Mode, views: bool = False) -> Judged:
 
     def judge(position: int, name: str) -> Judged:
         result, right = results[position], expected[position]
-        values = _values(call, position, name, result, right.value.shape)
-        _is_stored_right(trial, call, position, name, result)
-        return within(call, name, values, right, f"wide(results[{position}])")
+        check_form(trial, call, name, result, right.value.shape, f"results[{position}]")
+        assert result.values is not None
+        return within(call, name, result.values, right, f"wide(results[{position}])")
 
     derivatives = [judge(*entry) for entry in enumerate(derivative_names(call), 1)]
     result = judge(0, f"the result{DURING[mode]}")
@@ -60,24 +58,18 @@ def derivative_names(call: Call) -> list[str]:
     }.get(call.mode, [])
 
 
-def _values(call: Call, position: int, name: str, got: Returned, shape: tuple[int, ...]) -> Array:
-    source = f"results[{position}]"
+def check_form(
+    trial: Trial, call: Call, name: str, got: Returned, shape: tuple[int, ...], source: str
+) -> None:
+    """An array of the right shape, dtype and device. `source` names it in the standalone script."""
+    dtype, device = trial.setting.format.name, trial.setting.device
     if got.kind != "array":
         message = f"{name} is a {got.kind}, not an array of the framework"
         raise Violation("type", message, call, f"assert isinstance({source}, ARRAY)")
     if got.shape != shape:
         message = f"{name} has shape {got.shape}, not {shape}"
         raise Violation("shape", message, call, f"assert tuple({source}.shape) == {shape}")
-    if got.values is None:
-        message = f"{name} is {got.dtype} on {got.device}, and holds no floating-point values"
-        assertion = f"assert describe({source}) == describe(inputs[0])"
-        raise Violation("dtype", message, call, assertion)
-    return got.values
-
-
-def _is_stored_right(trial: Trial, call: Call, position: int, name: str, got: Returned) -> None:
-    dtype, device = trial.setting.format.name, trial.setting.device
-    assertion = f"assert describe(results[{position}]) == {(dtype, device)}"
+    assertion = f"assert describe({source}) == {(dtype, device)}"
     if got.dtype != dtype:
         raise Violation("dtype", f"{name} is {got.dtype}, not {dtype}", call, assertion)
     if got.device != device:

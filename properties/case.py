@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from weightcheck.impls.interface import Framework, Layout, Mode
+from weightcheck.oracles.bands import ALPHA
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array, Format
 from weightcheck.oracles.oracle import ORDER, Quantity
@@ -70,6 +71,7 @@ class Setting:
     device: str = "cpu"
     profile: Profile = PROFILES["standard"]
     seed: int = 0
+    alpha: float = ALPHA  # the false-alarm rate of one statistical test
 
     def uses(self, mode: Mode) -> bool:
         return mode in self.framework.modes and ORDER[QUANTITY[mode]] <= self.order

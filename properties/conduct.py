@@ -94,7 +94,7 @@ def equals_twin(trial: Trial) -> Judged:
     return replace(judged, informative=bool((np.abs(twin) > 2 * right.budget).any()))
 
 
-def _survives(trial: Trial, what: str) -> Reply | None:
+def survives(trial: Trial, what: str) -> Reply | None:
     """The reply, or None if the target raised, as it may."""
     answer = trial.answer()
     if isinstance(answer, Reply):
@@ -107,7 +107,7 @@ def _survives(trial: Trial, what: str) -> Reply | None:
 
 def refuses(name: str, what: str, cases: Callable[[Setting], Iterable[Case]]) -> Property:
     def check(trial: Trial) -> Judged:
-        if _survives(trial, what):
+        if survives(trial, what):
             assertion = 'raise AssertionError("the call was accepted")'
             message = f"{what} is accepted without an error"
             raise Violation("accepted", message, trial.call(), assertion, may_raise=True)
@@ -118,7 +118,7 @@ def refuses(name: str, what: str, cases: Callable[[Setting], Iterable[Case]]) ->
 
 
 def survives_empty(trial: Trial) -> Judged:
-    if _survives(trial, "an empty array") and (violation := trial.violation(has_signature)):
+    if survives(trial, "an empty array") and (violation := trial.violation(has_signature)):
         raise replace(violation, may_raise=True)
     return Judged()
 

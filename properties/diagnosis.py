@@ -11,8 +11,8 @@ from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import OutOfPatience
 from weightcheck.properties.trial import Bench, Trial
 
-# A convention that breaks one of these explains nothing.
-BASIC = ("runs", "signature", "accuracy")
+# A convention that breaks one of these, or a decisive property, explains nothing.
+BASIC = ("runs", "signature")
 
 
 def diagnose(
@@ -54,7 +54,7 @@ def _cured(bench: Bench, failures: Sequence[tuple[Property, Case]]) -> list[str]
         if not any(Trial(bench, case).violation(prop.check) for case in cases):
             hopeful.append(prop)
 
-    basic = [prop for prop in operation.properties if prop.name in BASIC]
+    basic = [prop for prop in operation.properties if prop.name in BASIC or prop.decisive]
     judged = False
     for case in operation.cases(setting) if hopeful else ():
         trial = Trial(bench, case)

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
 from weightcheck.impls.interface import Call, Mode
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.conventions import KEYS, Convention
 from weightcheck.oracles.oracle import Expected, Quantity
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.outcomes import Judged, Violation
@@ -45,10 +46,12 @@ class Property:
 
 class Operation(ABC):
     name: str
-    signature: str
     meaning: str
-    inputs: tuple[str, ...]
-    keys: tuple[str, ...]  # the convention keys that apply
+    keys: tuple[str, ...] = ()  # the convention keys that apply
+
+    @property
+    @abstractmethod
+    def signature(self) -> str: ...
 
     @property
     @abstractmethod
@@ -60,28 +63,50 @@ class Operation(ABC):
         """The fixed sweep of the working range, then random draws from it."""
 
     @abstractmethod
-    def shared_cases(self, setting: Setting) -> Iterable[Case]:
-        """A few small cases on which targets are compared with each other."""
-
-    @abstractmethod
     def is_valid(self, case: Case, setting: Setting) -> bool:
         """Whether these are arguments of the operation under the convention."""
-
-    @abstractmethod
-    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
-        """Raise if a case from a file cannot be run, or is not valid although it should be."""
 
     @abstractmethod
     def in_range(self, case: Case, setting: Setting) -> bool:
         """Whether the case is valid and lies in the working range."""
 
     @abstractmethod
+    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
+        """Raise if a case from a file cannot be run, or is not valid although it should be."""
+
+    @abstractmethod
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         """The case as the convention passes it."""
 
-    @abstractmethod
-    def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
-        """The inverse of `call`. Raises ValueError for arguments that are not valid."""
+    def moves(self, setting: Setting) -> Sequence[Move]:
+        """The ways to shrink a failing case, boldest first."""
+        return ()
+
+    def effort(self, case: Case) -> float:
+        """What trying the case costs, in calls on tiny arrays."""
+        return 1 + case.first.size / 2**13
+
+    def rivals(self, bench: "Bench") -> Iterable[Convention]:
+        """Other conventions that the target might follow."""
+        keys = product(*(KEYS[key].choices for key in self.keys))
+        declared = bench.setting.convention
+        return (replace(declared, **dict(zip(self.keys, values, strict=True))) for values in keys)
+
+    def likely_cause(
+        self, bench: "Bench", case: Case, violation: Violation, explained: bool
+    ) -> str:
+        """What a shrunk case suggests. `explained` says that a convention accounts for it."""
+        return ""
+
+    def measure(self, bench: "Bench") -> dict[str, Any]:
+        """What is reported but not judged, as plain data."""
+        return {}
+
+
+class Formula(Operation):
+    """An operation on arrays that has one right result, so that targets can be compared."""
+
+    inputs: tuple[str, ...]
 
     @abstractmethod
     def expect(
@@ -90,17 +115,9 @@ class Operation(ABC):
         """Right values and budgets, shaped as the target returns them. Exact ones are mpmath's."""
 
     @abstractmethod
-    def moves(self, setting: Setting) -> Sequence[Move]:
-        """The ways to shrink a failing case, boldest first."""
+    def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
+        """The inverse of `call`. Raises ValueError for arguments that are not valid."""
 
     @abstractmethod
-    def rivals(self, bench: "Bench") -> Iterable[Convention]:
-        """Other conventions that the target might follow."""
-
-    @abstractmethod
-    def likely_cause(self, case: Case, setting: Setting, violation: Violation) -> str:
-        """What a shrunk case suggests, where no convention explains it. May be empty."""
-
-    @abstractmethod
-    def measure(self, bench: "Bench") -> dict[str, Any]:
-        """What is reported but not judged, as plain data."""
+    def shared_cases(self, setting: Setting) -> Iterable[Case]:
+        """A few small cases on which targets are compared with each other."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,15 @@ from weightcheck.oracles.oracle import Expected
 class Judged:
     informative: bool = True  # an all-zero answer would have failed
     budget_used: float = 0.0  # the largest error ÷ budget
+    samples: int = 0  # random values that were looked at
+    scale_error: float = inf  # the smallest that would have shown
 
     def __or__(self, other: "Judged") -> "Judged":
         return Judged(
-            self.informative or other.informative, max(self.budget_used, other.budget_used)
+            self.informative or other.informative,
+            max(self.budget_used, other.budget_used),
+            max(self.samples, other.samples),
+            min(self.scale_error, other.scale_error),
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from contextlib import suppress
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,10 @@ from weightcheck.properties.trial import Bench, Trial
 
 # Effort counts calls on tiny arrays, not seconds, so that a seed always gives the same witness.
 EFFORT = {"error": 3000, "warning": 400}
-ELEMENTS_PER_EFFORT = 2**13
 EFFORT_TO_COMPILE = 30
 
 FEW_VALUES = 64  # an array with more distinct values than this is simply noise
-USUAL = {"p": 2}  # parameters whose plainest value is not the shortest number
+USUAL = {"p": 2, "mode": "fan_in"}  # parameters whose plainest value is not the shortest number
 
 
 def shrink(
@@ -34,10 +34,10 @@ def shrink(
         nonlocal effort
         if not admits(candidate, setting) or complexity(candidate, setting.format) >= bar:
             return None
-        signature = (candidate.first.shape, *candidate.parameters.values())
+        signature = repr((candidate.first.shape, candidate.parameters))
         if (key := (signature, _contents(candidate))) in tried:
             return None
-        effort -= 1 + candidate.first.size / ELEMENTS_PER_EFFORT
+        effort -= operation.effort(candidate)
         if setting.framework.compiles and signature not in compiled:
             effort -= EFFORT_TO_COMPILE
         tried.add(key)
@@ -80,9 +80,11 @@ def clutter(array: Array, format: Format) -> float:
     return float(counts @ (digits + np.abs(decimal_places(values)) + (values < 0)))
 
 
-def _oddness(name: str, value: float | None) -> float:
+def _oddness(name: str, value: Any) -> float:
     if value == USUAL.get(name, np.nan):
         return 0
+    if isinstance(value, str | list):
+        return 1
     if value is None or not isfinite(value):
         return 5
     if isinstance(value, int):

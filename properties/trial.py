@@ -1,7 +1,8 @@
 """One case on one target. Checks share its calls and its oracle values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.oracle import Expected, Quantity
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.operation import Operation
+from weightcheck.properties.operation import Formula, Operation
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
 
+T = TypeVar("T")
 Check = Callable[["Trial"], Judged]
 
 DURING: dict[Mode, str] = {
@@ -41,6 +43,7 @@ class Trial:
         self.operation, self.setting = bench.operation, bench.setting
         self._answers: dict[tuple[Mode, bool, bool], Reply | Trouble] = {}
         self._expected: dict[tuple[Quantity, Model], list[Expected]] = {}
+        self._done: dict[Hashable, object] = {}
 
     def on(self, case: Case) -> "Trial":
         return Trial(self.bench, case, self.exact)
@@ -84,10 +87,22 @@ class Trial:
         return values
 
     def expected(self, what: Quantity = "value", model: Model = "stepwise") -> list[Expected]:
+        assert isinstance(self.operation, Formula)
         if (what, model) not in self._expected:
             found = self.operation.expect(self.case, self.setting, what, model, self.exact)
             self._expected[what, model] = found
         return self._expected[what, model]
+
+    def once(self, work: Callable[..., T], *arguments: Hashable) -> T:
+        """work(trial, *arguments), done once for all checks. So is any violation that it meets."""
+        if (work, arguments) not in self._done:
+            try:
+                self._done[work, arguments] = work(self, *arguments)
+            except Violation as violation:
+                self._done[work, arguments] = replace(violation)
+        if isinstance(done := self._done[work, arguments], Violation):
+            raise replace(done)
+        return cast(T, done)
 
     def violation(self, check: Check) -> Violation | None:
         try:
@@ -114,5 +129,5 @@ class Trial:
 
     def _is_open(self) -> bool:
         """Finite inputs for which some of the result is undefined, so that refusing is fair."""
-        finite = np.isfinite(self.case.first).all()
+        finite = isinstance(self.operation, Formula) and np.isfinite(self.case.first).all()
         return bool(finite and np.isinf(self.expected()[0].budget).any())

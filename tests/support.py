@@ -50,7 +50,7 @@ def bench_for(function, op, framework="numpy", dtype="float32", twin=None, **opt
     """The target in this very process, which spares starting a worker."""
     unit = unit_for(op, framework, dtype, **options)
     adapter = adapter_for(framework)
-    executor = Executor(adapter, adapter.prepare("cpu"), function, unit.target.in_place, twin)
+    executor = Executor(framework, adapter.prepare("cpu"), function, unit.target.in_place, twin)
     return Bench(unit.operation, replace(unit.setting, has_twin=bool(twin)), executor.run)
 
 

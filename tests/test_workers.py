@@ -21,7 +21,7 @@ from support import QUICK_RENORM, TARGETS, audit, run_script
         ("ends_its_process", "runs", "ended its process with status 0"),
         ("interrupts", "runs", "raised KeyboardInterrupt"),
         ("returns_none", "signature", "is a NoneType"),
-        ("returns_text", "signature", "holds no floating-point values"),
+        ("returns_text", "signature", "is str128, not float32"),
         ("returns_a_huge_view", "signature", "has shape (1048576, 1048576)"),
     ],
 )

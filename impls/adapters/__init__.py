@@ -37,6 +37,14 @@ class Adapter(Protocol):
     def value(self, f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
         """The one mode that every framework has."""
 
+    def initializer(self, f: Any, seed: int, recording: bool) -> Any:
+        """Seeds the framework, and returns a function from a blank array to an initialized one."""
+
+    def set_trainable(self, array: Any, trainable: bool) -> None:
+        """Only in frameworks whose initializers work in place, like `is_trainable`."""
+
+    def is_trainable(self, array: Any) -> bool: ...
+
     def lacks_kernel(self, error: Exception) -> bool:
         """Whether this error is the framework's way of saying "not implemented"."""
 

@@ -1,8 +1,9 @@
-"""The JAX adapter. Every mode but `eager` runs under jit."""
+"""The JAX adapter. Every mode but `eager` runs under jit; initializers do not."""
 
 import re
 from contextlib import nullcontext
 from functools import partial
+from itertools import count
 from typing import Any
 
 import jax
@@ -77,3 +78,13 @@ def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
 
     _, pull_back, y = jax.vjp(first, *inputs, cotangent, has_aux=True)
     return [y, *pull_back(tangents)]
+
+
+def initializer(f: Any, seed: int, recording: bool) -> Any:
+    seeds = count(seed)
+
+    def initialize(blank: Any) -> Any:
+        with jax.default_device(blank.device):
+            return f(jax.random.key(next(seeds)), blank.shape, blank.dtype)
+
+    return initialize

@@ -45,3 +45,8 @@ def lacks_kernel(error: Exception) -> bool:
 
 def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     return [f(*inputs)]
+
+
+def initializer(f: Any, seed: int, recording: bool) -> Any:
+    rng = np.random.default_rng(seed)
+    return lambda blank: f(rng, blank.shape, blank.dtype)

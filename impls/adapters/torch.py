@@ -82,3 +82,22 @@ def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     # Unlike grad(), backward() reaches the error that once_differentiable plants.
     torch.autograd.backward([first[k] for k in live], [tangents[k] for k in live])
     return [y, *(torch.zeros_like(x) if x.grad is None else x.grad for x in leaves)]
+
+
+def initializer(f: Any, seed: int, recording: bool) -> Any:
+    torch.manual_seed(seed)
+
+    def initialize(tensor: Any) -> Any:
+        with torch.set_grad_enabled(recording):
+            f(tensor)
+        return tensor
+
+    return initialize
+
+
+def set_trainable(array: Any, trainable: bool) -> None:
+    array.requires_grad_(trainable)
+
+
+def is_trainable(array: Any) -> bool:
+    return bool(array.requires_grad and array.is_leaf)

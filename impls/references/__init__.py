@@ -1,1 +1,4 @@
-"""Reference implementations. Each file needs only its framework, so it can be copied whole."""
+"""Reference implementations. Each file needs only its framework, so it can be copied whole.
+
+The initializers also need scales.py.
+"""

@@ -26,8 +26,8 @@ class SliceDeclaration(SliceOperation):
     def rivals(self, bench: Bench) -> Iterable[Convention]:
         return rivals.rivals(self, bench)
 
-    def likely_cause(self, case: Case, setting: Setting, violation: Violation) -> str:
-        return causes.likely_cause(self, case, setting, violation)
+    def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
+        return "" if explained else causes.likely_cause(self, case, bench.setting, violation)
 
     def measure(self, bench: Bench) -> dict[str, Any]:
         return measurements.measure(self, bench)

@@ -17,16 +17,17 @@ from weightcheck.oracles.formats import Array
 from weightcheck.oracles.oracle import Expected, Oracle, Quantity, Question
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import QUANTITY, Case, Setting
-from weightcheck.properties.operation import Operation
+from weightcheck.properties.operation import Formula
 from weightcheck.properties.slices import recipes as limits
 from weightcheck.properties.slices import strategies
 from weightcheck.properties.slices.recipes import Recipe, factors, fill_cotangent, fill_rows
 from weightcheck.properties.slices.sweep import Sweep
+from weightcheck.properties.strategies import MAX_RANK, examples
 
 FILLINGS_PER_COMPILATION = 16
 
 
-class SliceOperation(Operation):
+class SliceOperation(Formula):
     """Its first input is the tensor. Any others hold one number for each slice."""
 
     oracle: Oracle
@@ -73,7 +74,7 @@ class SliceOperation(Operation):
         strategy = strategies.recipes(
             self.orders, self.whole, setting.convention.min_rank, fillings=fillings
         )
-        drawn = chain.from_iterable(strategies.examples(strategy, setting.seed))
+        drawn = chain.from_iterable(examples(strategy, setting.seed))
         sweep = Sweep(setting, self.orders, self.whole)
         return self.build_all(chain(sweep, islice(drawn, setting.profile.draws)), setting)
 
@@ -198,7 +199,7 @@ def _assemble(
 
 def _fits(slicing: Slicing, setting: Setting) -> bool:
     return (
-        setting.convention.min_rank <= len(slicing.shape) <= limits.MAX_RANK
+        setting.convention.min_rank <= len(slicing.shape) <= MAX_RANK
         and slicing.length <= limits.MAX_LENGTH
         and slicing.count <= limits.MAX_COUNT
         and slicing.length * slicing.count <= limits.MAX_SIZE

@@ -10,7 +10,7 @@ from weightcheck.impls.interface import Layout
 from weightcheck.oracles.formats import Array, Format
 
 # The working range.
-MAX_RANK, MAX_LENGTH, MAX_COUNT, MAX_SIZE = 5, 2**17, 2**12, 2**20
+MAX_LENGTH, MAX_COUNT, MAX_SIZE = 2**17, 2**12, 2**20
 LOWEST, HIGHEST = -12, 10  # log₂ of a slice's largest magnitude
 FACTOR = 4  # g and cotangents are zero, or within this many octaves of 1
 

@@ -1,0 +1,106 @@
+"""The Paddle adapter."""
+
+import re
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import paddle
+
+ARRAY = paddle.Tensor
+
+
+def prepare(device: str) -> str:
+    index = int(device.partition(":")[2] or 0)
+    if device != "cpu" and index >= (count := paddle.device.cuda.device_count()):
+        raise LookupError(f"Paddle {paddle.__version__} sees {count} GPUs")
+    paddle.set_device(device.replace("cuda", "gpu"))
+    return describe(put(np.ones(1, np.float32), device))[1]
+
+
+def precision(dtype: str) -> Any:
+    return nullcontext()
+
+
+def put(values: Any, device: str) -> Any:
+    # Paddle takes bfloat16 as the bits of uint16.
+    data = values.view(np.uint16) if values.dtype.name == "bfloat16" else values
+    return paddle.to_tensor(data, place=device.replace("cuda", "gpu"))
+
+
+def view(memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+    return paddle.as_strided(memory, shape, strides, offset * memory.element_size())
+
+
+def copy(array: Any) -> Any:
+    return array.clone()
+
+
+def read(array: Any) -> Any:
+    if array.dtype == paddle.bfloat16:
+        from ml_dtypes import bfloat16  # slow to import
+
+        return np.array(array.numpy()).view(bfloat16)
+    return np.array(array.numpy())
+
+
+def describe(array: Any) -> tuple[str, str]:
+    place = array.place
+    device = f"cuda:{place.gpu_device_id()}" if place.is_gpu_place() else "cpu"
+    return str(array.dtype).removeprefix("paddle."), device
+
+
+def lacks_kernel(error: Exception) -> bool:
+    signs = r"kernel .* is not registered|doesn't have any grad op|\(Unimplemented\)"
+    return bool(re.search(signs, " ".join(str(error).split())))
+
+
+def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return [f(*inputs)]
+
+
+def leaf(array: Any) -> Any:
+    array = array.detach()
+    array.stop_gradient = False
+    return array
+
+
+def gradients(results: Any, leaves: Any, cotangents: Any, create_graph: bool) -> Any:
+    live = [k for k, result in enumerate(results) if not result.stop_gradient]
+    found: Any = [None] * len(leaves)
+    if live:
+        outputs, weights = [results[k] for k in live], [cotangents[k] for k in live]
+        found = paddle.grad(outputs, leaves, weights, True, create_graph, allow_unused=True)
+    return [paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+
+
+def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    leaves = list(map(leaf, inputs))
+    y = f(*leaves)
+    return [y, *gradients([y], leaves, [cotangent], False)]
+
+
+def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    leaves = list(map(leaf, (*inputs, cotangent)))
+    y = f(*leaves[:-1])
+    first = gradients([y], leaves[:-1], leaves[-1:], True)
+    return [y, *gradients(first, leaves, tangents, False)]
+
+
+def initializer(f: Any, seed: int, recording: bool) -> Any:
+    paddle.seed(seed)
+
+    def initialize(tensor: Any) -> Any:
+        with paddle.set_grad_enabled(recording):
+            f(tensor)
+        return tensor
+
+    return initialize
+
+
+def set_trainable(array: Any, trainable: bool) -> None:
+    array.stop_gradient = not trainable
+
+
+def is_trainable(array: Any) -> bool:
+    return not array.stop_gradient

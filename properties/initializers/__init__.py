@@ -1,0 +1,1 @@
+"""Initializers: random ones are judged statistically, and the others against their formula."""

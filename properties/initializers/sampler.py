@@ -1,0 +1,188 @@
+"""The declaration of a random initializer, but for its law and its parameters."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, cycle, islice
+from math import prod
+from typing import Any
+
+from hypothesis import strategies as st
+
+from weightcheck.oracles.initializers import law_of
+from weightcheck.oracles.laws import Law
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.conduct import refuses
+from weightcheck.properties.initializers import causes, dependence, distribution
+from weightcheck.properties.initializers.drawing import basics, courtesies
+from weightcheck.properties.initializers.operation import (
+    LAYOUTS,
+    MAX_DRAWS,
+    Initializer,
+    Shape,
+    blank,
+    seeded,
+)
+from weightcheck.properties.numbers import significant
+from weightcheck.properties.operation import Move, Property
+from weightcheck.properties.outcomes import Judged, Violation
+from weightcheck.properties.strategies import examples, shapes
+from weightcheck.properties.trial import Bench, Check, Trial
+
+Keywords = Mapping[str, Any]
+
+MEDIUM: tuple[Shape, ...] = ((96, 41), (24, 13, 3, 5), (11, 67, 7))  # for trying each parameter
+LARGE: Shape = (1021, 1027)  # odd, and just within the working range
+PROBE: Shape = (61, 203, 3, 5, 2)  # its fans differ by no ratio that a gain could mimic
+
+
+def octaves(low: int, high: int) -> st.SearchStrategy[float]:
+    """Short decimals from 2^low to 2^high."""
+    steps = st.integers(0, 100).map(lambda step: low + (high - low) * step / 100)
+    return steps.map(lambda k: min(max(significant(2.0**k, 3), 2.0**low), 2.0**high))
+
+
+class Sampler(Initializer):
+    usual: Keywords  # what every library can express
+    strategy: st.SearchStrategy[Keywords]
+    large_values = 2**24  # enough to see a scale that is 0.3% off
+
+    @abstractmethod
+    def variants(self) -> Iterable[Keywords]:
+        """Parameters from the ends of the working range, and those that are treated apart."""
+
+    def on_every_shape(self) -> Iterable[Keywords]:
+        return [self.usual]
+
+    def beyond(self) -> Iterable[tuple[Shape, Keywords]]:
+        """Outside the working range."""
+        return ()
+
+    def passed(self, keywords: Keywords, setting: Setting) -> Keywords:
+        return keywords
+
+    def own_warnings(self) -> Iterable[Property]:
+        return ()
+
+    def law(self, case: Case, setting: Setting) -> Law:
+        keywords = {keyword: case.parameters[keyword] for keyword in self.keywords}
+        return law_of(self.name, case.first.shape, setting.convention, **keywords)
+
+    def case(
+        self, setting: Setting, shape: Shape, keywords: Keywords | None = None, **how: Any
+    ) -> Case:
+        return blank(
+            setting, shape, self.passed({**self.usual, **(keywords or {})}, setting), **how
+        )
+
+    def unseeded(self, setting: Setting) -> Iterator[Case]:
+        case, full = partial(self.case, setting), setting.profile.full_sweep
+        for shape, layout in self.shapes():
+            for keywords in self.on_every_shape():
+                yield case(
+                    shape, keywords, values=2**16, layout=layout, most_draws=512 if full else 128
+                )
+        for keywords, shape in zip(self.variants(), cycle(MEDIUM)):
+            yield case(shape, keywords, values=2**18 if full else 2**15)
+        yield case(LARGE, values=self.large_values + 2**20 if full else 2**22)
+        strategy = st.tuples(shapes(self.min_rank, 2**12), self.strategy, st.sampled_from(LAYOUTS))
+        count = setting.profile.draws // (8 if setting.framework.compiles else 4)
+        for shape, keywords, layout in islice(examples(strategy, setting.seed), count):
+            yield case(shape, keywords, values=2**16, layout=layout, most_draws=128)
+
+    def is_valid(self, case: Case, setting: Setting) -> bool:
+        return super().is_valid(case, setting) and self.law(case, setting).moments[1] > 0
+
+    def checks(self) -> list[tuple[str, str, Check]]:
+        """Each shows the same fault as any before it that fails on the same input."""
+        return [
+            ("seed", "a seed reproduces its values, and another does not", dependence.obeys_seed),
+            ("written", "every position is drawn", distribution.is_written),
+            ("support", "no value is outside the law's support", distribution.stays_in_support),
+            ("mean", "the mean is the law's", distribution.has_mean),
+            ("scale", "the spread is the law's", distribution.has_scale),
+            ("shape", "so is the shape, with tails to 5σ", distribution.has_shape),
+            ("positions", "so they are at each position and index", distribution.is_even),
+            (
+                "resolution",
+                "values repeat no more than 20 random bits allow",
+                dependence.has_resolution,
+            ),
+            ("independence", "values do not depend on each other", dependence.is_independent),
+        ]
+
+    @cached_property
+    def properties(self) -> Sequence[Property]:
+        checks = self.checks()
+        names = tuple(name for name, _, _ in checks)
+        errors = [
+            Property(
+                name,
+                meaning,
+                check,
+                follows=names[:position],
+                every=2 if name == "seed" else 1,
+                conventional=position > 1,
+                decisive=name in ("support", "scale", "shape", "orthogonality"),
+            )
+            for position, (name, meaning, check) in enumerate(checks)
+        ]
+        on_views = [
+            c for name, _, c in checks if name in ("written", "support", "scale", "orthogonality")
+        ]
+        runs, signature, views = basics(*on_views)
+        return [runs, signature, *errors, views, *self._warnings(names), *courtesies(self.case)]
+
+    def _warnings(self, errors: tuple[str, ...]) -> Iterator[Property]:
+        warning = partial(Property, severity="warning", needs=("runs", "signature", *errors))
+        yield from (replace(prop, needs=prop.needs or errors) for prop in self.own_warnings())
+        if self.min_rank > 1:
+            yield refuses("invalid_rank", "a shape of rank 1", lambda s: [self.case(s, (5,))])
+        if list(self.beyond()):
+            meaning = "the law also holds beyond the working range"
+            yield warning("extreme_parameters", meaning, _follows_law, cases=self._beyond)
+
+    def _beyond(self, setting: Setting) -> Iterator[Case]:
+        cases = (self.case(setting, *entry, values=2**16) for entry in self.beyond())
+        return seeded(cases, setting)
+
+    def moves(self, setting: Setting) -> Sequence[Move]:
+        def smaller(case: Case, _: Violation) -> Iterator[Case]:
+            """With more draws, as far as that keeps the number of values."""
+            shape = case.first.shape
+            values = case.first.size * case.parameters["draws"]
+            capped = (tuple(min(side, most) for side in shape) for most in (2, 3, 8, 17, 65, 257))
+            for other in chain([(1,), (2,), (1, 2), (2, 3), (1, 2, 2), (2, 3, 2), (8, 9)], capped):
+                if prod(other) < case.first.size:
+                    most = MAX_DRAWS if prod(other) > 2**10 else MAX_DRAWS // 4
+                    fresh = blank(setting, other, case.parameters, values, None, most)
+                    yield replace(fresh, layouts=case.layouts).with_parameters(
+                        seed=case.parameters["seed"]
+                    )
+
+        def plainer(case: Case, _: Violation) -> Iterator[Case]:
+            yield case.with_parameters(**self.passed(self.usual, setting))
+
+        return [smaller, plainer]
+
+    def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
+        if (
+            violation.kind not in ("unlikely", "steady")
+            or violation.call.inputs[0].layout != "contiguous"
+        ):
+            return ""
+        # The witness is too small to tell much, and its fans may be in the ratio of a gain.
+        probe = blank(bench.setting, PROBE[: max(case.first.ndim, 2)], case.parameters, 2**22)
+        trials = (Trial(bench, each) for each in (probe, case))
+        return next(
+            filter(None, (causes.explain(t, self.law(t.case, t.setting)) for t in trials)), ""
+        )
+
+
+def _follows_law(trial: Trial) -> Judged:
+    trial.reply()
+    distribution.stays_in_support(trial)
+    return (
+        distribution.has_mean(trial) | distribution.has_scale(trial) | distribution.has_shape(trial)
+    )
