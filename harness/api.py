@@ -25,7 +25,7 @@ def audit(
     op: str | None = None,
     framework: str | None = None,
     *,
-    dtypes: Iterable[str] | str = tuple(FORMATS),
+    dtypes: Iterable[str] | str | None = None,
     device: str = "cpu",
     order: int | None = None,
     convention: str | None = None,
@@ -42,10 +42,13 @@ def audit(
     The keywords are the options of `weightcheck audit`. The function runs in another process, so
     it must survive pickling; lambdas and closures do. Raises UsageError for a wrong argument.
     """
+    if not isinstance(set, Mapping | None):
+        raise UsageError(f"set must be a dict, such as {{'eps': 1e-6}}, not {set!r}")
+    one_dtype = isinstance(dtypes, str) or not isinstance(dtypes, Iterable)
     options = Options(
         op=op,
         framework=framework,
-        dtypes=[dtypes] if isinstance(dtypes, str) else list(dtypes),
+        dtypes=list(FORMATS if dtypes is None else [dtypes] if one_dtype else dtypes),  # type: ignore[list-item]
         device=device,
         order=order,
         convention=convention,
@@ -66,9 +69,7 @@ def audit(
 
 def _wrap(function: Callable[..., Any], options: Options) -> Target:
     if not callable(function):
-        raise UsageError(
-            f"the target must be a function or a name, not a {type(function).__name__}"
-        )
+        raise UsageError(f"the target must be a function or a name, not {function!r}")
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     name = getattr(function, "__qualname__", type(function).__name__)
     importable, source = module is not None and _is_importable(module), None

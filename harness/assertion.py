@@ -79,4 +79,4 @@ def _read(array: Any, name: str) -> Array:
             if (dtype := adapter.describe(array)[0]) not in FORMATS:
                 raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
             return adapter.read(array)
-    raise UsageError(f"{name} is a {type(array).__name__}, not an array")
+    raise UsageError(f"{name} is not an array: its type is {type(array).__name__}")

@@ -3,20 +3,27 @@
 import io
 import signal
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
+from rich.console import Console
 
 from weightcheck import listing, plan, storage, terminal
 from weightcheck.errors import UsageError
+from weightcheck.models.command import examine as examine_model
+from weightcheck.models.report import ModelReport
+from weightcheck.models.report import show as show_model
 from weightcheck.options import DEFAULT_TIMEOUT, Options, parse_assignments, parse_seed
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.progress import TerminalProgress
 from weightcheck.records import Report
 from weightcheck.replay import replay as replay_report
 from weightcheck.runner import Runner
+
+R = TypeVar("R", Report, ModelReport)
 
 EXIT = {"pass": 0, "fail": 1, "usage": 2, "inconclusive": 3, "interrupted": 130}
 
@@ -119,7 +126,7 @@ def audit(
         storage.prepare_output(json)
     with TerminalProgress(len(units)) as progress:
         report = Runner(options, progress).audit(units)
-    _conclude(report, json)
+    _conclude(report, terminal.show, json)
 
 
 @app.command()
@@ -136,7 +143,40 @@ def replay(
         storage.prepare_output(json)
     with TerminalProgress() as progress:
         report = replay_report(path, timeout, strict, progress)
-    _conclude(report, json)
+    _conclude(report, terminal.show, json)
+
+
+@app.command()
+def model(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:FACTORY",
+            help="A function that returns a torch, Paddle, flax or keras model.",
+            show_default=False,
+        ),
+    ],
+    expect: Annotated[
+        str | None,
+        option("--expect", "SCHEME", "Check against torch, paddle, flax, keras or reset."),
+    ] = None,
+    against: Annotated[
+        str | None, option("--against", "OTHER.py:FACTORY", "Compare with another model.")
+    ] = None,
+    seeds: Annotated[
+        int | None, option("--seeds", "N", "How often to build it. Default 4 to 64, by its size.")
+    ] = None,
+    seed: Annotated[str, option("--seed", "N|random", "The first seed. Default 0.")] = "0",
+    timeout: Annotated[
+        float, option("--timeout", "SECONDS", "Limit for all builds of one model. Default 900.")
+    ] = 900,
+    json: Json = None,
+) -> None:
+    """Say which law each parameter of a model starts from."""
+    if json:
+        storage.prepare_output(json)
+    report = examine_model(source, against, expect, parse_seed(seed), seeds, timeout)
+    _conclude(report, show_model, json)
 
 
 @app.command("list")
@@ -145,13 +185,14 @@ def list_all() -> None:
     listing.show_all(terminal.make_console())
 
 
-def _conclude(report: Report, json: Path | None) -> NoReturn:
+def _conclude(report: R, show: Callable[[R, Console], None], json: Path | None) -> NoReturn:
     try:
         if json:  # first, since whoever reads the terminal may have gone
             storage.write(json, storage.to_json(report))
     finally:
-        terminal.show(report, terminal.make_console())
-    raise typer.Exit(EXIT["interrupted" if report.interrupted else report.verdict])
+        show(report, terminal.make_console())
+    interrupted = isinstance(report, Report) and report.interrupted
+    raise typer.Exit(EXIT["interrupted" if interrupted else report.verdict])
 
 
 def main() -> None:

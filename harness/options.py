@@ -48,15 +48,12 @@ class Options:
             one_of("dtype", dtype, FORMATS)
         if not self.dtypes:
             raise UsageError("no dtype was given")
-        if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", self.device):
+        if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", str(self.device)):
             raise UsageError(f"unknown device {self.device!r}. Use cpu, cuda or cuda:N.")
         if self.order not in (None, 0, 1, 2):
             raise UsageError(f"the order must be 0, 1 or 2, not {self.order!r}")
-        if not 0 < self.timeout < inf:
-            raise UsageError(
-                f"the timeout must be a positive number of seconds, not {self.timeout}"
-            )
-        if self.jobs is not None and self.jobs < 1:
+        check_timeout(self.timeout)
+        if self.jobs is not None and not (isinstance(self.jobs, int) and self.jobs >= 1):
             raise UsageError(f"jobs must be at least 1, not {self.jobs}")
         for key, value in self.keys.items():
             _key_value(key, value)
@@ -64,6 +61,11 @@ class Options:
     @property
     def workers(self) -> int:
         return self.jobs or min(os.cpu_count() or 1, MAX_DEFAULT_JOBS)
+
+
+def check_timeout(timeout: float) -> None:
+    if not (isinstance(timeout, int | float) and 0 < timeout < inf):
+        raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
 
 
 def parse_seed(seed: int | str) -> int:

@@ -89,6 +89,9 @@ class Report:
     def ok(self) -> bool:
         return self.verdict == "pass"
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __str__(self) -> str:
         from weightcheck.terminal import as_text
 

@@ -24,10 +24,16 @@ WIDE = """def wide(array):
     return read(array).astype(float).astype(np.longdouble)
 """
 
-REPEAT = """earlier = value(f, inputs, None, [])[0]
+REPEAT = """def result(x):
+    return value(f, [x, *inputs[1:]], None, [])[0]
+earlier = result(put({first}, device))
 results = [read(earlier)]
-value(f, [put(-{first}, device), *inputs[1:]], None, [])
-results += [read(earlier), read(value(f, inputs, None, [])[0])]"""
+result(reused := put(({first} / -2).astype({first}.dtype), device))
+results += [read(earlier), read(result(put({first}, device)))]"""
+
+REUSE = """result(reused)
+reused[...] = put({first}, device)
+results.append(read(result(reused)))"""
 
 DRAW = """kept_trainable = True
 
@@ -128,7 +134,8 @@ def _arrays(unit: Unit, violation: Violation) -> Steps:
     action = [*_placement(call, violation.assertion)]
     action.append(f"inputs = [{', '.join(f'placed[{x.name!r}]' for x in call.inputs)}]")
     if call.mode == "repeat":
-        return setup, [*action, REPEAT.format(first=first)]
+        steps = [REPEAT, REUSE] if unit.setting.framework.mutable else [REPEAT]
+        return setup, [*action, *(step.format(first=first) for step in steps)]
     cotangent = f"placed[{call.cotangent.name!r}]" if call.cotangent else None
     tangents = ", ".join(f"placed[{x.name!r}]" for x in call.tangents)
     return setup, [*action, f"results = {call.mode}(f, inputs, {cotangent}, [{tangents}])"]

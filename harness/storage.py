@@ -59,7 +59,8 @@ def case_from_data(data: dict[str, Any]) -> Case:
     )
 
 
-def to_json(report: Report) -> str:
+def to_json(report: Any) -> str:
+    """Of an audit's report or a model's."""
     data = {"format": FORMAT, "verdict": report.verdict, **asdict(report)}
     return json.dumps(_strict(data), indent=1, allow_nan=False) + "\n"
 
@@ -82,6 +83,8 @@ def read_report(path: Path) -> Report:
         raise UsageError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise UsageError(f"{path} is not a weightcheck report: it has no format number")
+    if data.get("kind") == "model":
+        raise UsageError(f"{path} is the report of a model, which stores no cases")
     if data["format"] != FORMAT:
         raise UsageError(f"{path} has format {data['format']}, and this release reads {FORMAT}")
     try:
@@ -104,6 +107,8 @@ def damaged(path: Path, error: Exception) -> UsageError:
 
 def prepare_output(path: Path) -> None:
     """Fail now rather than after the run."""
+    if path.suffix == ".py":
+        raise UsageError(f"will not write a report to {path}, which is named like Python source")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

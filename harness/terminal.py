@@ -38,7 +38,7 @@ def plain(text: str, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
 
 
-def table(*headers: str) -> Table:
+def table(*headers: str | Text) -> Table:
     result = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
     for header in headers:
         result.add_column(header, overflow="fold")
@@ -55,9 +55,9 @@ def show(report: Report, console: Console) -> None:
         console.print(_overview(report))
     for group in _distinct_faults(report.findings):
         _show_fault(console, group, report.findings)
-    _section(console, "Where targets disagree", _disagreements(report.disagreements))
-    _section(console, "Left open by the mathematics, and not judged", _open(report.summaries))
-    _section(console, "Not checked", _unchecked(report))
+    section(console, "Where targets disagree", _disagreements(report.disagreements))
+    section(console, "Left open by the mathematics, and not judged", _open(report.summaries))
+    section(console, "Not checked", _unchecked(report))
     console.print()
     console.print(_conclusion(report), soft_wrap=True)
 
@@ -122,7 +122,7 @@ def _show_fault(console: Console, group: Sequence[Finding], findings: Sequence[F
             console.print(plain(f"  {label:11}", "dim") + plain(text), soft_wrap=True)
 
 
-def _section(console: Console, title: str, lines: Iterable[str]) -> None:
+def section(console: Console, title: str, lines: Iterable[str]) -> None:
     for number, line in enumerate(lines):
         if number == 0:
             console.print()
@@ -172,7 +172,7 @@ def _unchecked(report: Report) -> Iterator[str]:
     failed = {(s.target, s.dtype) for s in report.summaries if s.status == "fail"}
     reasons: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for (target, dtype), detail in whole.items():
-        reasons[target, detail][dtype] = ["everything"]
+        reasons[target, detail][dtype] = []
     for result in report.results:
         if result.detail and (result.target, result.dtype) not in whole:
             behind_failure = (result.target, result.dtype) in failed and result.status != "pass"
@@ -182,14 +182,15 @@ def _unchecked(report: Report) -> Iterator[str]:
             reasons[result.target, detail][result.dtype].append(result.property)
     for (target, detail), by_dtype in reasons.items():
         properties = dict.fromkeys(name for names in by_dtype.values() for name in names)
-        yield f"{target} in {', '.join(by_dtype)}: {', '.join(properties)}: {detail}"
+        which = f" ({', '.join(properties)})" * bool(properties)
+        yield f"{target} in {', '.join(by_dtype)}{which}: {detail}"
 
 
 def _conclusion(report: Report) -> Text:
     faults = Counter(group[0].severity for group in _distinct_faults(report.findings))
     counts = ", ".join(f"{faults[s]} {s}{'s' * (faults[s] != 1)}" for s in ("error", "warning"))
     checks = sum(result.cases for result in report.results)
-    notes = [f"{counts} in {checks:,} checks", f"seed {report.seed}"]
+    notes = [f"{counts} in {checks:,} check{'s' * (checks != 1)}", f"seed {report.seed}"]
     if report.strict and faults["warning"]:
         notes.append("--strict makes warnings fail")
     if report.interrupted:

@@ -12,6 +12,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -29,6 +30,13 @@ class Loaded:
     device: str  # as the framework names it
     # What a script adds to sys.path to import the target. None if it would need weightcheck.
     script_path: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class SurveyRequest:
+    source: str
+    seed: int
+    seeds: int | None
 
 
 class NoDevice(Exception):
@@ -50,6 +58,8 @@ def serve(descriptor: int, parent: int) -> None:
         try:
             if executor and isinstance(request, Call):
                 answer = executor.run(request)
+            elif isinstance(request, SurveyRequest):
+                answer = _survey(request)
             else:
                 executor, answer = _load(*request)
                 gc.freeze()  # a framework's many objects would slow every collection
@@ -77,8 +87,6 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded]:
             device = adapter.prepare(device)
         except LookupError as error:
             raise NoDevice(f"there is no device {device}: {error}") from None
-        sys.dont_write_bytecode = True  # leave nothing in the user's folders
-        sys.path.insert(0, os.getcwd())
         function, module = _find(target)
         twin = load(target.twin) if target.twin else None
     except (UsageError, NoDevice):
@@ -90,7 +98,23 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded]:
     )
 
 
+def _survey(request: SurveyRequest) -> object:
+    from weightcheck.models.survey import survey  # an audit's worker has no use for the oracles
+
+    if not find_spec("tensorflow"):  # keras's default backend
+        os.environ.setdefault("KERAS_BACKEND", "jax" if find_spec("jax") else "torch")
+    try:
+        factory, _ = _find(Target(request.source, "", "", request.source))
+        return survey(factory, request.seed, request.seeds)
+    except UsageError:
+        raise
+    except BaseException as error:
+        raise UsageError(f"cannot build {request.source}: {summarize(error)}") from None
+
+
 def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
+    sys.dont_write_bytecode = True  # leave nothing in the user's folders
+    sys.path.insert(0, os.getcwd())
     place, _, name = (target.source or "").rpartition(":")
     if target.pickled:
         return pickle.loads(target.pickled), sys.modules.get(place)
@@ -106,7 +130,7 @@ def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
             raise UsageError(f"{place} has no function {name!r}. {hint(part, names)}".strip())
         found = getattr(found, part)
     if not callable(found):
-        raise UsageError(f"{target.name} is a {type(found).__name__}, not a function")
+        raise UsageError(f"{target.name} is not a function: its type is {type(found).__name__}")
     return found, module
 
 

@@ -101,19 +101,23 @@ class Executor:
         )
 
     def _repeat(self, call: Call) -> Reply:
-        """A result; the same array after a call on other values; and the result anew."""
+        """A result; the same array after a later call; the result anew; and from reused memory."""
         f = self.bind(tuple(v for _, v in call.parameters), False, self.in_place)
+        first, *others = (x.values for x in call.inputs)
 
-        def result(negated: bool) -> Any:
-            first, *others = (x.values for x in call.inputs)
-            values = [-first if negated else first, *others]
-            inputs = [self.adapter.put(x, self.device) for x in values]
+        def result(x: Any) -> Any:
+            inputs = [x, *(self.adapter.put(other, self.device) for other in others)]
             return self.adapter.value(f, inputs, None, [])[0]
 
-        earlier = result(False)
-        at_first = self._read(earlier)
-        result(True)
-        return Reply((at_first, self._read(earlier), self._read(result(False))))
+        earlier = result(self.adapter.put(first, self.device))
+        results = [self._read(earlier)]
+        result(reused := self.adapter.put((first / -2).astype(first.dtype), self.device))
+        results += [self._read(earlier), self._read(result(self.adapter.put(first, self.device)))]
+        if self.framework.mutable:  # as an optimizer's step does
+            result(reused)
+            reused[...] = self.adapter.put(first, self.device)
+            results.append(self._read(result(reused)))
+        return Reply(tuple(results))
 
     def _place(self, operand: Operand) -> Placed:
         if operand.layout == "contiguous":

@@ -10,14 +10,18 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 # Every mode but `repeat` is a function of that name in the adapters that offer it.
-Mode = Literal["value", "eager", "repeat", "reverse", "reverse_with_graph", "forward", "second"]
+Mode = Literal[
+    "value", "eager", "repeat", "reverse", "reverse_with_graph", "interleaved", "forward", "second"
+]
 
 # What an initializer's tensor holds beforehand, and what lies around a view. Every format holds
 # it, no law reaches it, and unlike NaN it shows being scaled.
 FILLER = 12288.0
 PART = 2**20  # the most values that one call of an initializer brings back
 
-Layout = Literal["contiguous", "transposed", "permuted", "strided", "offset", "expanded"]
+Layout = Literal[
+    "contiguous", "transposed", "permuted", "strided", "padded", "offset", "flipped", "expanded"
+]
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,18 @@ class Framework:
     modes: tuple[Mode, ...]
     mutable: bool = True  # it has views, and can work in place
     compiles: bool = False  # each new shape or parameter is expensive
+    flips: bool = False  # its views may have negative strides
     fills: bool = False  # its initializers work in place
 
 
 FRAMEWORKS = {
     framework.name: framework
     for framework in (
-        Framework("numpy", ("value", "repeat")),
+        Framework("numpy", ("value", "repeat"), flips=True),
         Framework(
-            "torch", ("value", "repeat", "reverse", "reverse_with_graph", "second"), fills=True
+            "torch",
+            ("value", "repeat", "reverse", "reverse_with_graph", "interleaved", "second"),
+            fills=True,
         ),
         Framework("paddle", ("value", "repeat", "reverse", "second"), fills=True),
         Framework(

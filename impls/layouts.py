@@ -29,8 +29,15 @@ class Storage:
 
 def lay_out(values: Array, layout: Layout) -> Storage:
     shape, axes = values.shape, list(range(values.ndim))
-    if layout == "expanded" and (values == values.flat[0]).all():  # what sum() sends backward
-        return Storage(values.ravel()[:1].copy(), shape, (0,) * len(shape), 0)
+    if layout == "expanded":  # what a sum sends backward: no memory along an axis of equal values
+        for axis in axes:
+            if (values == (first := values.take([0], axis))).all():
+                values = first
+        dense = lay_out(values, "contiguous")
+        steps = tuple(
+            step * (size > 1) for step, size in zip(dense.strides, values.shape, strict=True)
+        )
+        return Storage(dense.memory, shape, steps, 0)
 
     fastest_first = axes[::-1]
     if layout == "transposed":
@@ -42,8 +49,14 @@ def lay_out(values: Array, layout: Layout) -> Storage:
     strides, extent = [0] * len(shape), 2 if layout == "strided" else 1
     for axis in fastest_first:
         strides[axis] = extent
-        extent = extent * shape[axis] + (layout == "strided")  # so that no reshape is a view
+        extent = extent * shape[axis] + (layout in ("strided", "padded"))  # no reshape is a view
+    if layout == "flipped":
+        memory = np.empty(extent, values.dtype)
+        return _filled(Storage(memory, shape, tuple(-s for s in strides), extent - 1), values)
     memory = np.full(offset + extent, FILLER, values.dtype)
-    storage = Storage(memory, shape, tuple(strides), offset)
-    storage.view(memory)[...] = values
+    return _filled(Storage(memory, shape, tuple(strides), offset), values)
+
+
+def _filled(storage: Storage, values: Array) -> Storage:
+    storage.view(storage.memory)[...] = values
     return storage

@@ -16,7 +16,8 @@ from weightcheck.oracles.formats import Array, Format
 # stepwise: every step rounds to the storage format, and sums run in any order.
 # fused:    steps round to the accumulator, and only the result to the storage format.
 # blocked:  stepwise, but sums run in blocks.
-Model = Literal["stepwise", "fused", "blocked"]
+# rescaled: stepwise, but terms may be scaled by any number, so that no sum is exact.
+Model = Literal["stepwise", "fused", "blocked", "rescaled"]
 
 # A library's root or power is good to 2 ulp = 4u of the accumulator: one rounding and this many u.
 LIBRARY_UNITS = 3
@@ -164,7 +165,7 @@ class Bounded:
         additions = np.maximum(terms - 1, 0)
         if arithmetic.model == "blocked":  # √k blocks of √k terms
             additions = np.minimum(additions, 2 * np.sqrt(terms))
-        if np.any(self.binary):
+        if np.any(self.binary) and arithmetic.model != "rescaled":
             # Partial sums are multiples of the smallest term, so they are exact while they fit.
             smallest = self.size.min(-1, keepdims=True, where=self.size > 0, initial=np.inf)
             fits = mass <= smallest * 2.0**arithmetic.storage.accumulator.precision

@@ -105,6 +105,8 @@ class Normal(Law):
 
     def __str__(self) -> str:
         bounds = f" on [{self.a:.4g}, {self.b:.4g}]" if self.support != (-inf, inf) else ""
+        if bounds and self.a == -self.b and self.mean == 0:
+            bounds = f" cut at {self.b / self.std:.3g}σ"
         return f"N({self.mean:.4g}, {self.std:.4g}²){bounds}"
 
     @property

@@ -1,5 +1,6 @@
 """Results and derivatives against the oracle."""
 
+from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 
@@ -53,6 +54,7 @@ def derivative_names(call: Call) -> list[str]:
     return {
         "reverse": [f"the gradient for {x}" for x in inputs],
         "reverse_with_graph": [f"the gradient for {x} with create_graph=True" for x in inputs],
+        "interleaved": [f"the gradient for {x} alone{DURING[call.mode]}" for x in inputs],
         "forward": ["the forward-mode derivative"],
         "second": [f"the second derivative for {x}" for x in (*inputs, "the cotangent")],
     }.get(call.mode, [])
@@ -64,7 +66,7 @@ def check_form(
     """An array of the right shape, dtype and device. `source` names it in the standalone script."""
     dtype, device = trial.setting.format.name, trial.setting.device
     if got.kind != "array":
-        message = f"{name} is a {got.kind}, not an array of the framework"
+        message = f"{name} is not an array of the framework: its type is {got.kind}"
         raise Violation("type", message, call, f"assert isinstance({source}, ARRAY)")
     if got.shape != shape:
         message = f"{name} has shape {got.shape}, not {shape}"
@@ -109,6 +111,15 @@ ACCURACY = (
     derivative("gradient", "reverse mode is within budget", "reverse"),
     derivative(
         "gradient_with_graph", "so it is with create_graph=True", "reverse_with_graph", "gradient"
+    ),
+    replace(
+        derivative(
+            "gradient_in_a_model",
+            "so it is with frozen inputs, calls in between, and a second backward pass",
+            "interleaved",
+            "gradient",
+        ),
+        every=3,
     ),
     derivative("second_derivative", "the gradient's gradient is too", "second", "gradient"),
 )

@@ -16,6 +16,7 @@ QUANTITY: dict[Mode, Quantity] = {
     "repeat": "value",
     "reverse": "reverse",
     "reverse_with_graph": "reverse",
+    "interleaved": "reverse",
     "forward": "forward",
     "second": "second",
 }

@@ -52,12 +52,16 @@ def _wrote_nothing(trial: Trial, mode: Mode, views: bool) -> None:
 def repeats(trial: Trial) -> Judged:
     trial.presume(has_signature)
     call = trial.call("repeat")
-    first, later, again = (result.values for result in trial.reply("repeat").results)
+    first, *others = (result.values for result in trial.reply("repeat").results)
     if first is None:
         raise NotJudged
-    for other, position, kind, message in (
-        (later, 1, "overwritten", "a later call overwrote an earlier result"),
-        (again, 2, "unsteady", "the same call gave another result"),
+    faults = {
+        "overwritten": "a later call overwrote an earlier result",
+        "unsteady": "the same call gave another result",
+        "stale": "an array that was given new values gave another result than a new array",
+    }
+    for position, (other, (kind, message)) in enumerate(
+        zip(others, faults.items(), strict=False), 1
     ):
         if other is None or not np.array_equal(first, other, equal_nan=True):
             assertion = f"assert np.array_equal(results[0], results[{position}], equal_nan=True)"

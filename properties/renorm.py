@@ -100,12 +100,13 @@ class Renorm(SliceDeclaration):
 
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
         x, p, dim, maxnorm = arguments
+        p, maxnorm = float(p), float(maxnorm)
         if not p > 0:
             raise ValueError(f"p must be positive, not {p}")
         if not maxnorm >= 0:
             raise ValueError(f"maxnorm must not be negative, not {maxnorm}")
         dim = self.checked_dim(index(dim), x)
-        return Case({"x": x}, {"p": float(p), "dim": dim, "maxnorm": float(maxnorm)})
+        return Case({"x": x}, {"p": p, "dim": dim, "maxnorm": maxnorm})
 
     def variants(self, before: Case, after: Case, convention: Convention) -> Iterable[Case]:
         """The same maxnorm, and one that keeps its ratio to the largest norm."""

@@ -23,6 +23,7 @@ DURING: dict[Mode, str] = {
     "repeat": " on a repeated call",
     "reverse": " in reverse mode",
     "reverse_with_graph": " in reverse mode with create_graph=True",
+    "interleaved": " with interleaved calls and backward passes",
     "forward": " in forward mode",
     "second": " when differentiated twice",
 }

@@ -22,7 +22,7 @@ def test_a_closure_is_audited_in_another_process():
     before = set(psutil.Process().children())
     report = weightcheck.audit(with_eps(1e-5), **QUICK)
     finding = report.findings[0]
-    assert not report.ok and "observed" in str(report)
+    assert not report.ok and not report and "observed" in str(report)
     assert finding.explained_by == [{"eps": 1e-5, "eps_mode": "add"}]
     assert (finding.script, finding.command) == (None, None)
     assert weightcheck.audit(with_eps(1e-5), **QUICK, set={"eps": 1e-5}).ok

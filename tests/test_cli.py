@@ -147,6 +147,7 @@ OWN = "--op renorm --framework numpy"
         ("audit --jobs 0", "at least 1"),
         ("audit --timeout 0", "positive"),
         ("audit --device gpu", "cuda:N"),
+        ("audit --json good.py", "Python source"),
         ("audit --json .", "is a folder"),
         ("audit ref-numpy/renorm --op weight_norm", "leave no target"),
         ("audit good.py", "good.py:function"),

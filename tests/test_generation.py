@@ -48,7 +48,9 @@ def test_the_sweep_reaches_the_ends_of_the_range(op, framework):
     }
     assert corners >= {(n, peak) for n in (6, 2**17) for peak in (2**-12, 2**10)}
     layouts = {layout for case, _ in cases for layout in case.layouts.values()}
-    assert layouts == {"transposed", "permuted", "strided", "offset"}
+    assert layouts == {"transposed", "permuted", "strided", "offset", "padded"} | (
+        {"flipped"} if framework == "numpy" else set()
+    )
 
 
 @pytest.mark.parametrize("framework", ["numpy", "jax"])
@@ -73,7 +75,9 @@ def test_the_seed_alone_decides_the_cases():
     assert cases(1) == cases(1) != cases(2)
 
 
-@pytest.mark.parametrize("layout", ["transposed", "permuted", "strided", "offset"])
+@pytest.mark.parametrize(
+    "layout", ["transposed", "permuted", "strided", "padded", "offset", "flipped"]
+)
 def test_a_view_holds_the_values_and_is_no_plain_array(layout):
     values = np.arange(24.0).reshape(2, 3, 4)
     storage = lay_out(values, layout)

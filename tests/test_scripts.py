@@ -29,6 +29,7 @@ REFERENCES = TARGETS.parents[1] / "impls" / "references"
         ("goes_half_way", None, None),
         ("overwrites_its_input", None, None),
         ("reuses_its_buffer", None, None),
+        ("caches_the_norm_by_identity", None, None),
         ("loses_the_sign_of_g", "accuracy", "float16"),
         ("p_is_truncated", "invalid_maxnorm", None),
         ("norm_is_detached", None, "bfloat16"),

@@ -20,7 +20,7 @@ from support import QUICK_RENORM, TARGETS, audit, run_script
         ("exits", "runs", "called sys.exit(0)"),
         ("ends_its_process", "runs", "ended its process with status 0"),
         ("interrupts", "runs", "raised KeyboardInterrupt"),
-        ("returns_none", "signature", "is a NoneType"),
+        ("returns_none", "signature", "its type is NoneType"),
         ("returns_text", "signature", "is str128, not float32"),
         ("returns_a_huge_view", "signature", "has shape (1048576, 1048576)"),
     ],

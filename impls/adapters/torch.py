@@ -75,6 +75,20 @@ def reverse_with_graph(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> An
     return gradients(f, [x.detach().requires_grad_() for x in inputs], cotangent, True)
 
 
+def interleaved(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    """As in a model: some inputs frozen, another call before the backward pass, and that twice."""
+    found = []
+    for k, x in enumerate(inputs):
+        leaves = [other.detach().requires_grad_(j == k) for j, other in enumerate(inputs)]
+        y = f(*leaves)
+        f(*(other / -2 for other in leaves))
+        gradient = torch.zeros_like(x)
+        for _ in range(2 * y.requires_grad):
+            (gradient,) = torch.autograd.grad(y, leaves[k], cotangent, True, materialize_grads=True)
+        found.append(gradient)
+    return [y, *found]
+
+
 def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     leaves = [x.detach().requires_grad_() for x in (*inputs, cotangent)]
     y, *first = gradients(f, leaves[:-1], leaves[-1], True)

@@ -14,7 +14,7 @@ from weightcheck.oracles.laws import Law, Normal, Uniform
 
 BLOCK = 2**18  # values at a time, so that no wide copy of a large array is made
 KEPT = 2**14  # values kept for the shape of the law
-TRUNCATED_STD = Normal(0, 1, -TRUNCATION, TRUNCATION)
+TRUNCATED = Normal(0, 1, -TRUNCATION, TRUNCATION)
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ class Evidence:
     def fits(self) -> dict[str, Law]:
         """For each family that the values may come from, its law that suits them best."""
         found: dict[str, Law] = {}
-        for family, law in self._candidates() if self.variance > 0 else ():
+        for family, law in self.candidates() if self.variance > 0 else ():
             if family not in found and not self.contradiction(law):
                 found[family] = law
         return found
 
-    def _candidates(self) -> Iterator[tuple[str, Law]]:
+    def candidates(self) -> Iterator[tuple[str, Law]]:
         for centre in (0.0, self.mean):
             std = hypot(sqrt(self.variance), self.mean - centre)
             reach = max(self.highest - centre, centre - self.lowest)
@@ -85,7 +85,7 @@ class Evidence:
                 Uniform(-reach, reach) if centre == 0 else Uniform(self.lowest, self.highest),
             )
             yield "normal", Normal(centre, std)
-            for wide in (std / TRUNCATED_STD.moments[1], reach / TRUNCATION):
+            for wide in (std / TRUNCATED.moments[1], reach / TRUNCATION):
                 cut = TRUNCATION * wide
                 yield "truncated normal", Normal(centre, wide, centre - cut, centre + cut)
 

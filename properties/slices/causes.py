@@ -1,20 +1,26 @@
 """What a shrunk case suggests about the fault behind it."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import inf, log2
 
 import numpy as np
 
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.properties.accuracy import is_accurate
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.outcomes import Mismatch, Violation
 from weightcheck.properties.slices.operation import SliceOperation
+from weightcheck.properties.trial import Trial
 
 
-def likely_cause(
-    operation: SliceOperation, case: Case, setting: Setting, violation: Violation
-) -> str:
-    sentences = []
+def likely_cause(operation: SliceOperation, trial: Trial, violation: Violation) -> str:
+    case, setting, sentences = trial.case, trial.setting, []
+    if trial.violation(is_accurate) and trial.holds(partial(is_accurate, model="rescaled")):
+        sentences.append(
+            "These terms sum exactly in any order. A term is lost, or they are first scaled by "
+            "something other than their maximum or a power of two."
+        )
     finite = all(np.isfinite(x.values).all() for x in violation.call.inputs)
     if (
         finite
@@ -38,11 +44,9 @@ def _from_numbers(
         power = p * log2(peak)
         length = operation.slicing(case, setting.convention).length
         if not error < 0.5 and power + log2(length) + 2 > format.max_exponent:
-            return f"An intermediate, such as the sum of |x|^{p:g}, overflows {format.name}."
+            return f"An intermediate may overflow {format.name}, as the sum of |x|^{p:g} would."
         if power < format.min_exponent and not error < format.unit:
-            return (
-                f"An intermediate, such as |x|^{p:g} or 1/‖x‖, leaves the range of {format.name}."
-            )
+            return f"An intermediate may leave the range of {format.name}, as |x|^{p:g} would."
     if not np.isfinite(observed):
         return "An intermediate overflows, or something is divided by zero."
     for narrow in FORMATS.values():

@@ -9,7 +9,7 @@ from weightcheck.properties.operation import Move
 from weightcheck.properties.outcomes import Violation
 from weightcheck.properties.slices import causes, measurements, moves, rivals
 from weightcheck.properties.slices.operation import SliceOperation
-from weightcheck.properties.trial import Bench
+from weightcheck.properties.trial import Bench, Trial
 
 
 class SliceDeclaration(SliceOperation):
@@ -27,7 +27,7 @@ class SliceDeclaration(SliceOperation):
         return rivals.rivals(self, bench)
 
     def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
-        return "" if explained else causes.likely_cause(self, case, bench.setting, violation)
+        return "" if explained else causes.likely_cause(self, Trial(bench, case), violation)
 
     def measure(self, bench: Bench) -> dict[str, Any]:
         return measurements.measure(self, bench)

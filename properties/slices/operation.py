@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from weightcheck.impls.interface import Call, Mode, Operand
+from weightcheck.impls.interface import Call, Layout, Mode, Operand
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
@@ -95,12 +95,19 @@ class SliceOperation(Formula):
         if setting.uses("forward") or setting.uses("second"):
             arrays[f"d{self.inputs[0]}"] = fill_cotangent(rng, recipe, inputs[0])
             arrays |= {f"d{name}": factors(rng, (slicing.count, 1)) for name in self.inputs[1:]}
-        inputs_as, cotangent_as = recipe.layouts
-        layouts = dict.fromkeys(self.inputs, inputs_as) | {"cotangent": cotangent_as}
-        return replace(
-            _assemble(setting, slicing, arrays, parameters),
-            layouts={k: v for k, v in layouts.items() if k in arrays and v != "contiguous"},
-        )
+        case = _assemble(setting, slicing, arrays, parameters)
+        tensor_as, others_as, cotangent_as = recipe.layouts
+        if cotangent_as == "expanded" and "cotangent" in arrays:  # along the first, the last or all
+            axes = ((0,), (-1,), range(len(recipe.shape)))[recipe.seed % 3]
+            cotangent = case.arrays["cotangent"]
+            for axis in axes:
+                cotangent = cotangent.take([-1] * recipe.shape[axis], axis)
+            case = case.with_arrays(cotangent=cotangent)
+        layouts = dict.fromkeys(self.inputs, others_as)
+        layouts |= {self.inputs[0]: tensor_as, "cotangent": cotangent_as}
+        flipped: Layout = "flipped" if setting.framework.flips else "padded"
+        views = {k: flipped if v == "flipped" else v for k, v in layouts.items() if k in arrays}
+        return replace(case, layouts={k: v for k, v in views.items() if v != "contiguous"})
 
     def matrix(self, setting: Setting, inputs: Sequence[ArrayLike], **parameters: Any) -> Case:
         """A case written by hand. Each row of the first input is a slice."""

@@ -15,6 +15,7 @@ LOWEST, HIGHEST = -12, 10  # log₂ of a slice's largest magnitude
 FACTOR = 4  # g and cotangents are zero, or within this many octaves of 1
 
 Shape = tuple[int, ...]
+Layouts = tuple[Layout, Layout, Layout]  # of the tensor, the other inputs, and the cotangent
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Recipe:
     patterns: tuple[str, ...] = ("random",)
     scales: tuple[int, ...] = (0,)
     cotangents: tuple[str, ...] = ("random",)
-    layouts: tuple[Layout, Layout] = ("contiguous", "contiguous")  # inputs, cotangent
+    layouts: Layouts = ("contiguous", "contiguous", "contiguous")
     p: float = 2.0
     limit: int | None = -1  # the scale at which a dense slice meets maxnorm; None for maxnorm 0
     near: bool = False  # move the slices to either side of maxnorm
@@ -119,8 +120,7 @@ COTANGENTS: dict[str, Callable[[Generator, Array], Array]] = {
 
 
 def fill_cotangent(rng: Generator, recipe: Recipe, rows: Array) -> Array:
-    kinds = ("constant",) if recipe.layouts[1] == "expanded" else recipe.cotangents
-    cotangent = np.empty_like(rows)
+    kinds, cotangent = recipe.cotangents, np.empty_like(rows)
     for start, kind in enumerate(kinds[: len(rows)]):
         part = slice(start, None, len(kinds))
         cotangent[part] = COTANGENTS[kind](rng, rows[part])

@@ -21,6 +21,7 @@ T = TypeVar("T")
 DRAWN_SIZE = 2**13  # the sweep has the larger cases
 SCALES = st.integers(0, HIGHEST - LOWEST).map(lambda step: LOWEST + step)
 LAYOUTS = st.sampled_from(get_args(Layout))
+WRITABLE = st.sampled_from([layout for layout in get_args(Layout) if layout != "expanded"])
 
 
 def _some(elements: st.SearchStrategy[T]) -> st.SearchStrategy[tuple[T, ...]]:
@@ -48,7 +49,7 @@ def recipes(
             patterns=draw(_some(st.sampled_from(list(PATTERNS)))),
             scales=draw(_some(SCALES | around_limit)),
             cotangents=draw(_some(st.sampled_from(list(COTANGENTS)))),
-            layouts=(draw(LAYOUTS.filter(lambda layout: layout != "expanded")), draw(LAYOUTS)),
+            layouts=(draw(WRITABLE), draw(WRITABLE), draw(LAYOUTS)),
             near=draw(st.integers(0, 3)) == 3,
             seed=draw(st.integers(0, 2**32 - 1)),
         )

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, cycle, product
 
-from weightcheck.impls.interface import Layout
 from weightcheck.properties.case import Setting
 from weightcheck.properties.slices.recipes import (
     COTANGENTS,
@@ -14,6 +13,7 @@ from weightcheck.properties.slices.recipes import (
     MAX_LENGTH,
     MAX_SIZE,
     PATTERNS,
+    Layouts,
     Recipe,
     Shape,
 )
@@ -33,12 +33,31 @@ AWKWARD = (
     ((1, 2, 1, 3, 2), 3),
 )
 
-VIEWS: tuple[tuple[Layout, Layout], ...] = (
-    ("transposed", "contiguous"),
-    ("strided", "offset"),
-    ("contiguous", "transposed"),
-    ("offset", "strided"),
-    ("permuted", "expanded"),
+VIEWS: tuple[Layouts, ...] = (
+    ("transposed", "contiguous", "contiguous"),
+    ("strided", "strided", "offset"),
+    ("contiguous", "strided", "transposed"),
+    ("offset", "offset", "strided"),
+    ("permuted", "transposed", "expanded"),
+    ("padded", "padded", "contiguous"),
+    ("contiguous", "offset", "padded"),
+    ("flipped", "contiguous", "expanded"),
+)
+
+# Shapes of real layers, which kernels have paths of their own for. The first five cover the most.
+LAYERS: tuple[tuple[Shape, int], ...] = (
+    ((64, 64, 3, 3), 0),
+    ((192, 768), 0),
+    ((96, 96), 1),
+    ((3, 5, 2304), 1),
+    ((6, 7, 9, 10, 11), 2),
+    ((64, 3, 7, 7), 0),
+    ((32, 24, 3, 3), 1),
+    ((96, 12, 32), -1),
+    ((1536, 80), 1),
+    ((10, 1000), 0),
+    ((2, 3072), 0),
+    ((32, 1, 5, 5), 0),
 )
 
 ALL_SCALES = (0, HIGHEST, LOWEST, 5, -4, 8, -8)  # coprime to the patterns and the cotangents
@@ -55,7 +74,13 @@ class Sweep:
         self.next_order = cycle(orders).__next__
 
     def __iter__(self) -> Iterator[Recipe]:
-        parts = (self.geometries(), self.regimes(), self.lengths(), self.counts(), self.extremes())
+        parts: tuple[Iterator[Recipe], ...] = (
+            self.geometries(),
+            self.regimes(),
+            self.lengths(),
+            self.counts(),
+        )
+        parts += (self.layers(), self.extremes())
         return (replace(recipe, seed=seed) for seed, recipe in enumerate(chain(*parts)))
 
     def matrix(self, count: int, length: int, across: bool = False) -> Recipe:
@@ -81,7 +106,7 @@ class Sweep:
         for turn, (shape, dim) in enumerate(geometries):
             for step, (patterns, scales) in enumerate(fillings if self.full else fillings[:2]):
                 p = self.orders[(turn if self.thrifty else turn + step) % len(self.orders)]
-                views = VIEWS[(step + 2 * turn) % len(VIEWS)]
+                views = VIEWS[(step + 3 * turn) % len(VIEWS)]
                 yield Recipe(shape, dim, patterns, scales, layouts=views, p=p)
 
     def regimes(self) -> Iterator[Recipe]:
@@ -98,13 +123,20 @@ class Sweep:
             if self.thrifty and limit in rare and p not in self.orders[: 1 + self.full]:
                 continue
             recipe = replace(mixed, p=p, limit=limit)
+            if limit != 0:
+                recipe = replace(recipe, dim=(mixed.dim or 0) - 2)
             yield recipe
             yield replace(recipe, patterns=no_zeros, near=True)
             yield replace(recipe, patterns=no_zeros, scales=(HIGHEST if limit == 0 else LOWEST,))
         for pattern, scale in product(PATTERNS, (1, LOWEST, HIGHEST) if self.full else (1,)):
-            limit = LOWEST if scale == LOWEST else 0
+            limit, dim = (LOWEST, (mixed.dim or 0) - 2) if scale == LOWEST else (0, mixed.dim)
             yield replace(
-                mixed, patterns=(pattern,), scales=(scale,), p=self.next_order(), limit=limit
+                mixed,
+                dim=dim,
+                patterns=(pattern,),
+                scales=(scale,),
+                p=self.next_order(),
+                limit=limit,
             )
 
     def lengths(self) -> Iterator[Recipe]:
@@ -130,6 +162,16 @@ class Sweep:
         for (count, length, across), views in zip(many if self.full else many[-1:], cycle(VIEWS)):
             recipe = self.matrix(count, length, across)
             yield replace(recipe, scales=(1, 3, 5, 0, 2), layouts=views, p=self.next_order())
+
+    def layers(self) -> Iterator[Recipe]:
+        count = (5 if self.thrifty else None) if self.full else 1
+        for (shape, dim), views in zip(LAYERS[:count], cycle(VIEWS)):
+            yield Recipe(
+                shape, dim, ("random", "exact"), (1, 3, 0), layouts=views, p=self.next_order()
+            )
+        for p in () if self.thrifty else self.orders:
+            long_columns = self.matrix(2, 20011, across=True)
+            yield replace(long_columns, patterns=("exact", "sparse"), scales=(0, HIGHEST), p=p)
 
     def extremes(self) -> Iterator[Recipe]:
         """The longest slices at both ends of the scale, and the largest tensors."""

@@ -87,6 +87,16 @@ def large_tensors_take_a_fast_path(v, g, dim):
     return w.astype(np.float16).astype(v.dtype) if v.size >= 2**20 else w
 
 
+@faulty("weight_norm", elements=2**16)
+def many_long_slices_share_a_block(v, g, dim):
+    return weight_norm(v, g, dim, lambda r: norm(r[:, :512] if len(r) >= 64 else r))
+
+
+@faulty("weight_norm", elements=9)
+def path_for_3x3_drops_a_tap(v, g, dim):
+    return weight_norm(v, g, dim, lambda r: norm(r[:, :-1] if v.shape[2:] == (3, 3) else r))
+
+
 # Magnitudes and patterns
 
 
@@ -173,6 +183,25 @@ def gain_over_norm_overflows(v, g, dim):
 @faulty("weight_norm", "views")
 def assumes_row_major_memory(v, g, dim):
     return weight_norm(v.ravel("K").reshape(v.shape), g, dim)
+
+
+@faulty("weight_norm", "views")
+def unit_stride_means_contiguous(v, g, dim):
+    if (
+        v.strides[-1] == v.itemsize
+        and v.base is not None
+        and v.ndim == 2
+        and v.base.size > v.size + 1
+    ):
+        v = v.base[: v.size].reshape(v.shape)
+    return weight_norm(v, g, dim)
+
+
+@faulty("weight_norm", "views")
+def checks_only_the_strides_of_v(v, g, dim):
+    if v.flags.c_contiguous and g.base is not None and not g.flags.c_contiguous:
+        g = g.base[: g.size].reshape(g.shape)
+    return weight_norm(v, g, dim)
 
 
 @faulty("renorm", "views", elements=2)
@@ -290,6 +319,16 @@ def reuses_its_buffer(v, g, dim):
     out = _buffers.setdefault((v.shape, v.dtype), np.empty(v.shape, v.dtype))
     out[...] = weight_norm(v, g, dim)
     return out
+
+
+_latest = [None, None]
+
+
+@faulty("weight_norm", "repeatable", elements=1)
+def caches_the_norm_by_identity(v, g, dim):
+    if _latest[0] is not v:
+        _latest[:] = v, norm(to_rows(v, dim))
+    return weight_norm(v, g, dim, lambda _: _latest[1])
 
 
 _noise = np.random.default_rng(0)

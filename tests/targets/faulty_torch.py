@@ -16,7 +16,7 @@ def with_backward(change):
         @staticmethod
         def forward(ctx, v, g, dim):
             ctx.save_for_backward(v, g)
-            ctx.dim = dim
+            ctx.dim, WeightNorm.latest = dim, norm(v, dim)
             return g * (v / norm(v, dim))
 
         @staticmethod
@@ -24,7 +24,7 @@ def with_backward(change):
             v, g = ctx.saved_tensors
             n = norm(v, ctx.dim)
             step = {"c": c, "n": n, "g": g, "terms": lambda c, unit: c * unit}
-            step |= change(**step)
+            step |= change(**step, latest=WeightNorm.latest, needs=ctx.needs_input_grad)
             c, n, g = step["c"], step["n"], step["g"]
             dg = step["terms"](c, v / n).sum_to_size(g.shape)
             return g / n * (c - dg * v / n), dg, None
@@ -79,6 +79,15 @@ backward_overwrites_the_cotangent = faulty("weight_norm", "inputs_unchanged", el
 )
 backward_differs_with_a_graph = faulty("weight_norm", "gradient_with_graph", elements=1)(
     with_backward(lambda n, **_: {"n": n.half().to(n.dtype) if torch.is_grad_enabled() else n})
+)
+backward_uses_the_latest_norm = faulty("weight_norm", "gradient_in_a_model", elements=2)(
+    with_backward(lambda latest, **_: {"n": latest})
+)
+backward_needs_a_trainable_g = faulty("weight_norm", "gradient_in_a_model", elements=1)(
+    with_backward(lambda needs, **_: {} if needs[1] else {"terms": lambda c, unit: 0 * c})
+)
+backward_takes_any_broadcast_for_a_scalar = faulty("weight_norm", "views")(
+    with_backward(lambda c, **_: {"c": c if all(c.stride()) else c.flatten()[0].expand_as(c)})
 )
 backward_saves_a_constant_norm = faulty("weight_norm", "second_derivative", elements=1, order=2)(
     with_backward(lambda n, **_: {"n": n.detach()})

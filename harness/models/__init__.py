@@ -1,0 +1,1 @@
+"""`weightcheck model`: how each parameter of a model is initialized."""
