@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import takewhile
 from math import inf
 from typing import Any
 
@@ -50,7 +51,7 @@ class Tally:
         if self.status == "inconclusive" and self.finished:
             return self.obstacle or "too few cases could be judged"
         if self.status == "pass" and self.unsupported:
-            return f"{self.unsupported} cases unsupported: {self.obstacle}"
+            return f"some cases are unsupported: {self.obstacle}"
         return "" if self.failure else self.obstacle
 
 
@@ -60,6 +61,7 @@ class Examination:
         self.tallies: dict[str, Tally] = {}
         self.measured: dict[str, Any] = {}
         self.stopped = False
+        self._failures: list[Tally] = []  # in the order of failing
 
     def audit(self, only: str | None = None) -> None:
         """Check every property that applies, or one property without diagnosis or measurements."""
@@ -90,7 +92,7 @@ class Examination:
             for prop, case in stored:
                 tally = self.tallies[prop.name]
                 if violation := self._check(tally, self._witness(case)):
-                    tally.failure = (case, violation)
+                    self._fail(tally, case, violation)
                 elif not tally.cases and not tally.unsupported:
                     tally.obstacle = "the stored case now fails in another way"
                 tally.finished = bool(tally.cases)
@@ -98,6 +100,10 @@ class Examination:
             self._find_causes()
         except OutOfPatience as stop:
             self._stop(stop)
+
+    def _fail(self, tally: Tally, case: Case, violation: Violation) -> None:
+        tally.failure = (case, violation)
+        self._failures.append(tally)
 
     def _stop(self, stop: OutOfPatience) -> None:
         self.stopped = True
@@ -128,7 +134,7 @@ class Examination:
             for tally in tallies:
                 due = not tally.failure and number % tally.prop.every == 0
                 if due and (violation := self._check(tally, trial)):
-                    tally.failure = (trial.case, violation)
+                    self._fail(tally, trial.case, violation)
                     self._reduce(tally, trial.case, violation)
             self.on_case()
             if all(tally.failure for tally in tallies):
@@ -175,10 +181,10 @@ class Examination:
 
     def _reduce(self, tally: Tally, case: Case, violation: Violation) -> None:
         prop = tally.prop
-        if not prop.shrinks:
+        if not prop.shrinks or (violation.kind == "hung" and prop.severity == "warning"):
             return
         # The same fault has often been shrunk already.
-        if (origin := self._origin(prop, case)) and origin.failure:
+        if (origin := self._origin(tally, case)) and origin.failure:
             known = origin.failure[0]
             if found := Trial(self.bench, known).violation(prop.check):
                 case, violation = known, found
@@ -191,24 +197,37 @@ class Examination:
         exact = case.first.size <= EXACT_UP_TO and operation.is_valid(case, setting)
         return Trial(self.bench, case, exact)
 
-    def _origin(self, prop: Property, case: Case) -> Tally | None:
-        """The failure of an earlier property that this one comes down to."""
-        trial, failed = Trial(self.bench, case), self._failed(prop.follows)
-        same = next((tally for tally in failed if trial.violation(tally.prop.check)), None)
+    def _origin(self, tally: Tally, case: Case) -> Tally | None:
+        """The failure of another property that this one comes down to."""
+        prop, earlier = tally.prop, takewhile(lambda other: other is not tally, self._failures)
+        before = {other.prop.name for other in earlier}
+        failed = [
+            other
+            for other in self._failed(prop.follows)
+            if other.prop.name in before or prop.name not in other.prop.follows
+        ]
+        trial = Trial(self.bench, case)
+        same = next((other for other in failed if trial.violation(other.prop.check)), None)
         return same or (failed[-1] if failed and prop.corollary else None)
 
     def _link(self) -> None:
-        for tally in self.tallies.values():
-            if tally.failure and (origin := self._origin(tally.prop, tally.failure[0])):
-                tally.follows = origin.follows or origin.prop.name
+        origins = {
+            tally.prop.name: origin.prop.name
+            for tally in self._failures
+            if tally.failure and (origin := self._origin(tally, tally.failure[0]))
+        }
+        for name, root in origins.items():
+            while root in origins:
+                root = origins[root]
+            self.tallies[name].follows = root
 
     def _find_causes(self) -> None:
-        for tally in self.tallies.values():
-            if tally.failure and tally.prop.shrinks and not tally.follows and tally.cause is None:
-                explained = bool(tally.explained_by)
-                tally.cause = self.bench.operation.likely_cause(
-                    self.bench, *tally.failure, explained
-                )
+        for tally in sorted(self._failures, key=lambda tally: bool(tally.follows)):
+            if tally.follows:
+                tally.cause = self.tallies[tally.follows].cause
+            elif tally.failure and tally.prop.shrinks and tally.cause is None:
+                operation, explained = self.bench.operation, bool(tally.explained_by)
+                tally.cause = operation.likely_cause(self.bench, *tally.failure, explained)
 
     def _diagnose(self) -> None:
         suspects = [

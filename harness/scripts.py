@@ -63,7 +63,9 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
     call = violation.call
     style = _drawing if call.sampling else _query if call.plain else _arrays
     setup, action = style(unit, violation)
-    action = [f"signal.alarm({ceil(unit.timeout)})"] * (violation.kind == "hung") + action
+    action = [f"signal.alarm({ceil(call.timeout(unit.timeout))})"] * (
+        violation.kind == "hung"
+    ) + action
     if violation.may_raise:
         action = ["try:", _indented(action), "except Exception:", "    pass  # refusing is right"]
         action += ["else:", _indented([violation.assertion])] * bool(violation.assertion)

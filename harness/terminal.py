@@ -182,7 +182,8 @@ def _unchecked(report: Report) -> Iterator[str]:
             reasons[result.target, detail][result.dtype].append(result.property)
     for (target, detail), by_dtype in reasons.items():
         properties = dict.fromkeys(name for names in by_dtype.values() for name in names)
-        which = f" ({', '.join(properties)})" * bool(properties)
+        which = ", ".join(properties) if len(properties) < 6 else f"{len(properties)} properties"
+        which = f" ({which})" * bool(properties)
         yield f"{target} in {', '.join(by_dtype)}{which}: {detail}"
 
 

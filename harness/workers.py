@@ -173,7 +173,7 @@ class Session:
                 self.start()
             except (UsageError, NoDevice) as error:
                 raise OutOfPatience(str(error)) from None
-        reply: Reply = self._ask(call, self.pool.timeout)
+        reply: Reply = self._ask(call, call.timeout(self.pool.timeout))
         return reply
 
     def _ask(self, request: object, timeout: float) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Literal
 
 import numpy as np
@@ -81,6 +82,7 @@ class Sampling:
     seed: int
     draws: int
     recording: bool = False  # autograd is on
+    seconds: float = inf  # a shorter timeout, where a hang is likely and only a warning
     layer: Mapping[str, Any] | None = None  # for a function on layers: see impls/layers
 
 
@@ -100,6 +102,9 @@ class Call:
     twin: bool = False  # call the out-of-place form instead
     sampling: Sampling | None = None
     plain: bool = False  # f returns Python numbers, not an array
+
+    def timeout(self, usual: float) -> float:
+        return min(usual, self.sampling.seconds) if self.sampling else usual
 
     @property
     def operands(self) -> tuple[Operand, ...]:

@@ -63,12 +63,10 @@ class Bands:
         distance = np.where(np.isinf(x), 0, np.abs(x - self.centre))
         return (self._fixed_drift + self._relative_drift * distance) / (1 - self._relative_drift)
 
-    @cached_property
-    def slack(self) -> float:
-        """The root mean square of all drift and rounding, in standard deviations."""
+    def slack(self, spread: float = 2.0) -> float:
+        """The rms of all drift and rounding, in a sample of this rms; both in deviations."""
         mean, std = self.law.moments
-        # Twice the typical distance, since that of a sample varies.
-        distance = 2 * (abs(mean - self.centre) + std)
+        distance = abs(mean - self.centre) + spread * std
         size = abs(self.centre) + distance
         return float(self.drift(np.array(self.centre + distance)) + self.format.unit * size) / std
 
@@ -97,7 +95,7 @@ class Bands:
         """Of n standardized values."""
         z, weights = self._standard_quadrature
         low, high = chernoff(z, weights, self.surprise(2 * tests) / n)
-        slack = self.slack + self.grain * float(np.ptp(z))
+        slack = self.slack(self.rms(n, tests)[1]) + self.grain * float(np.ptp(z))
         return low - slack, high + slack
 
     def rms(self, n: int, tests: int = 1) -> Interval:
@@ -105,7 +103,8 @@ class Bands:
         z, weights = self._standard_quadrature
         low, high = chernoff(z**2, weights, self.surprise(2 * tests) / n)
         grain = 2 * self.grain * float((z**2).max())
-        return sqrt(max(low - grain, 0)) - self.slack, sqrt(high + grain) * (1 + self.slack)
+        low, high = sqrt(max(low - grain, 0)), sqrt(high + grain)
+        return low - self.slack(low), high + self.slack(high)
 
     def detectable_scale_error(self, n: int) -> float:
         """The relative error that takes the rms three of its own deviations out of its band."""

@@ -31,7 +31,8 @@ class Property:
     applies: Callable[[Setting], bool] = lambda _: True
     # Cases of its own. Without them it sees those of the working range.
     cases: Callable[[Setting], Iterable[Case]] | None = None
-    # Where one of these fails on the same input, this property shows the same fault.
+    # Where one of these fails on the same input, this property shows the same fault. Of
+    # two that follow each other, the first to fail stands for both.
     follows: tuple[str, ...] = ()
     corollary: bool = False  # it cannot fail unless one of those does, if on another input
     # It says nothing new once one of these has failed.

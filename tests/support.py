@@ -33,11 +33,14 @@ QUICK_RENORM = [
 
 def marked(kind):
     """(framework, name, function) for each member of the faulty or the correct set."""
-    for framework in FRAMEWORKS:
-        module = importlib.import_module(f"{kind}_{framework}")
-        for name, function in vars(module).items():
+    for part in (*FRAMEWORKS, "initializers"):
+        for name, function in [*vars(importlib.import_module(f"{kind}_{part}")).items()]:
             if hasattr(function, "mark"):
-                yield framework, name, function
+                yield (
+                    function.mark.framework or part.replace("initializers", "numpy"),
+                    name,
+                    function,
+                )
 
 
 def unit_for(op, framework="numpy", dtype="float32", source=None, set=(), **options):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf, prod, sqrt
 
+from weightcheck.oracles.bands import Bands
 from weightcheck.oracles.initializers import MODES, TRUNCATION, fans, gain_of
 from weightcheck.oracles.laws import Law, Normal, Uniform
 from weightcheck.properties.case import Case, Setting
@@ -56,7 +57,8 @@ def _describe(evidence: Evidence, law: Law, case: Case, setting: Setting) -> str
         findings.append(f"it is truncated at {TRUNCATION}σ")
     elif family != expected:
         findings.append(f"it is {family}, not {expected}")
-    if evidence.contradiction(_scaled(fitted, 1 / ratio)):
+    beyond_rounding = abs(ratio - 1) > Bands(law, evidence.format).slack(1)
+    if beyond_rounding and evidence.contradiction(_scaled(fitted, 1 / ratio)):
         suspects = _scale_suspects(case, setting)
         named = (
             words for words, r in suspects if not evidence.contradiction(_scaled(fitted, r / ratio))

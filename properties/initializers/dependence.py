@@ -81,7 +81,7 @@ def _sums_vary(sample: Sample) -> Judged:
     """Values that are centred or stratified after drawing sum to the mean too well."""
     bands, root = sample.bands, sqrt(sample.sums.size)
     # The sum has a log-concave law, whose density is at most one over its deviation.
-    most = min(2 * (CLOSE + root * (bands.slack + 24 * bands.grain)), 1)
+    most = min(2 * (CLOSE + root * (bands.slack() + 24 * bands.grain)), 1)
     high = bands.count(sample.draws, [0, 0, 0], [most] * 3)[1][0] / sample.draws
     return sample.between(
         "the share of draws whose mean is the law's almost exactly",

@@ -14,7 +14,12 @@ from weightcheck.properties.operation import Operation
 
 Shape = tuple[int, ...]
 
-SAMPLING = ("draws", "seed", "recording")  # the parameters of a case that the target is not given
+SAMPLING = (
+    "draws",
+    "seed",
+    "recording",
+    "seconds",
+)  # the parameters of a case that the target is not given
 LAYOUTS: tuple[Layout, ...] = ("transposed", "strided", "offset", "permuted")
 MAX_DRAWS = 2**12
 

@@ -77,7 +77,9 @@ class Sample:
         low, high = np.asarray(band, float).tolist()
         allowed = high - right if observed > right else right - low
         if low <= observed <= high:
-            return self.judged(abs(observed - right) / allowed if allowed > 0 else 0.0)
+            # A share cannot pass 0 or 1, so reaching an end of the band there uses none of it.
+            is_open = allowed <= 0 or ((low < 1e-12 if observed <= right else high == 1) and low >= 0)
+            return self.judged(0.0 if is_open else abs(observed - right) / allowed)
         raise Violation(
             "unlikely",
             f"{name} is off by more than chance and rounding allow",

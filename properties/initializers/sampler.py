@@ -34,7 +34,8 @@ Keywords = Mapping[str, Any]
 
 MEDIUM: tuple[Shape, ...] = ((96, 41), (24, 13, 3, 5), (11, 67, 7))  # for trying each parameter
 LARGE: Shape = (1021, 1027)  # odd, and just within the working range
-PROBE: Shape = (61, 203, 3, 5, 2)  # its fans differ by no ratio that a gain could mimic
+PROBE: Shape = (13, 47, 7, 11, 13)  # its fans differ by no ratio that a gain could mimic
+BEYOND_SECONDS = 15.0
 
 
 def octaves(low: int, high: int) -> st.SearchStrategy[float]:
@@ -62,6 +63,10 @@ class Sampler(Initializer):
     def passed(self, keywords: Keywords, setting: Setting) -> Keywords:
         return keywords
 
+    def affordable(self, case: Case, setting: Setting) -> Case:
+        """With fewer values, where correct code may be slow."""
+        return case
+
     def own_warnings(self) -> Iterable[Property]:
         return ()
 
@@ -72,9 +77,8 @@ class Sampler(Initializer):
     def case(
         self, setting: Setting, shape: Shape, keywords: Keywords | None = None, **how: Any
     ) -> Case:
-        return blank(
-            setting, shape, self.passed({**self.usual, **(keywords or {})}, setting), **how
-        )
+        passed = self.passed({**self.usual, **(keywords or {})}, setting)
+        return self.affordable(blank(setting, shape, passed, **how), setting)
 
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         case, full = partial(self.case, setting), setting.profile.full_sweep
@@ -95,7 +99,7 @@ class Sampler(Initializer):
         return super().is_valid(case, setting) and self.law(case, setting).moments[1] > 0
 
     def checks(self) -> list[tuple[str, str, Check]]:
-        """Each shows the same fault as any before it that fails on the same input."""
+        """One wrong law fails many of these, so the first to fail stands for the others."""
         return [
             ("seed", "a seed reproduces its values, and another does not", dependence.obeys_seed),
             ("written", "every position is drawn", distribution.is_written),
@@ -121,7 +125,10 @@ class Sampler(Initializer):
                 name,
                 meaning,
                 check,
-                follows=names[:position],
+                # Half precision has too few numbers to tell how many bits were drawn.
+                applies=_is_wide if name == "resolution" else lambda _: True,
+                follows=tuple(other for other in names if other != name),
+                corollary=True,
                 every=2 if name == "seed" else 1,
                 conventional=position > 1,
                 decisive=name in ("support", "scale", "shape", "orthogonality"),
@@ -145,7 +152,7 @@ class Sampler(Initializer):
 
     def _beyond(self, setting: Setting) -> Iterator[Case]:
         cases = (self.case(setting, *entry, values=2**16) for entry in self.beyond())
-        return seeded(cases, setting)
+        return seeded((case.with_parameters(seconds=BEYOND_SECONDS) for case in cases), setting)
 
     def moves(self, setting: Setting) -> Sequence[Move]:
         def smaller(case: Case, _: Violation) -> Iterator[Case]:
@@ -156,7 +163,9 @@ class Sampler(Initializer):
             for other in chain([(1,), (2,), (1, 2), (2, 3), (1, 2, 2), (2, 3, 2), (8, 9)], capped):
                 if prod(other) < case.first.size:
                     most = MAX_DRAWS if prod(other) > 2**10 else MAX_DRAWS // 4
-                    fresh = blank(setting, other, case.parameters, values, None, most)
+                    fresh = self.affordable(
+                        blank(setting, other, case.parameters, values, None, most), setting
+                    )
                     yield replace(fresh, layouts=case.layouts).with_parameters(
                         seed=case.parameters["seed"]
                     )
@@ -174,10 +183,14 @@ class Sampler(Initializer):
             return ""
         # The witness is too small to tell much, and its fans may be in the ratio of a gain.
         probe = blank(bench.setting, PROBE[: max(case.first.ndim, 2)], case.parameters, 2**22)
-        trials = (Trial(bench, each) for each in (probe, case))
+        trials = (Trial(bench, each) for each in (self.affordable(probe, bench.setting), case))
         return next(
             filter(None, (causes.explain(t, self.law(t.case, t.setting)) for t in trials)), ""
         )
+
+
+def _is_wide(setting: Setting) -> bool:
+    return setting.format is setting.format.accumulator
 
 
 def _follows_law(trial: Trial) -> Judged:

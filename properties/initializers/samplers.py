@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from hypothesis import strategies as st
 
 from weightcheck.oracles.initializers import MODES, NONLINEARITIES
+from weightcheck.oracles.laws import Normal
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses
 from weightcheck.properties.initializers import distribution
@@ -119,13 +119,21 @@ class TruncNormalOp(Sampler):
 
     def beyond(self) -> Iterable[tuple[Shape, Keywords]]:
         for a, b in ((6.0, 8.0), (-8.0, -6.0), (-32.0, -30.0), (1.0, 1e9)):
-            yield (64,), {"a": a, "b": b}
+            yield (32,), {"a": a, "b": b}
 
-    def case(
-        self, setting: Setting, shape: Shape, keywords: Keywords | None = None, **how: Any
-    ) -> Case:
-        case = super().case(setting, shape, keywords, **how)
-        return case.with_parameters(b=min(case.parameters["b"], setting.format.largest))
+    def affordable(self, case: Case, setting: Setting) -> Case:
+        """Rejection sampling is correct, and slow where a normal or a flat proposal seldom hits."""
+        case = case.with_parameters(b=min(case.parameters["b"], setting.format.largest))
+        law = self.law(case, setting)
+        assert isinstance(law, Normal)
+        hits = min(law.kept, 2.5 * law.moments[1] / (law.b - law.a))
+        if hits > 0.1:
+            return case
+        values = max(int(hits * 2**22), 256)
+        draws = min(case.parameters["draws"], max(int(hits * 2**11), 2))
+        if case.first.size * draws > values:
+            case = case.with_first(case.first.ravel()[: max(values // draws, 1)])
+        return case.with_parameters(draws=draws)
 
 
 class Fanned(Sampler):

@@ -1,0 +1,72 @@
+"""Correct initializers, each with another method or another of the liberties of correct code."""
+
+from math import erf, prod, sqrt
+
+import jax
+import numpy as np
+import torch
+from faulty_initializers import fans, he_std
+from marks import correct
+from scipy import special
+
+
+@correct("uniform")
+def twenty_bits(rng, shape, dtype, a, b):
+    return (a + (b - a) * rng.integers(0, 2**20, shape) / 2**20).astype(dtype)
+
+
+@correct("uniform")
+def affine_map_in_the_dtype(rng, shape, dtype, a, b):
+    a, b = np.array([a, b], dtype)
+    return ((a + b) / 2 + (b - a) / 2 * rng.uniform(-1, 1, shape).astype(dtype)).astype(dtype)
+
+
+@correct("normal")
+def box_muller_in_float32(rng, shape, dtype, mean, std):
+    u, angle = rng.random((2, (prod(shape) + 1) // 2), np.float32)
+    radius, angle = np.sqrt(-2 * np.log(1 - u)), np.float32(2 * np.pi) * angle
+    z = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[: prod(shape)]
+    return (z.reshape(shape).astype(dtype) * dtype.type(std) + dtype.type(mean)).astype(dtype)
+
+
+@correct("kaiming_normal")
+def quantiles_of_23_bits_with_flushed_subnormals(rng, shape, dtype, **keywords):
+    x = special.ndtri((rng.integers(0, 2**23, shape) + 0.5) / 2**23) * he_std(shape, **keywords)
+    return np.where(abs(x) < (2**-14 if dtype == np.float16 else 0), 0, x).astype(dtype)
+
+
+@correct("xavier_uniform", set={"fan_layout": "k_in_out"})
+def kernel_first(rng, shape, dtype, gain):
+    bound = dtype.type(gain) * np.sqrt(dtype.type(6 / sum(fans(shape[::-1]))))
+    return (rng.uniform(-1, 1, shape).astype(dtype) * bound).astype(dtype)
+
+
+@correct("orthogonal")
+def polar_factor(rng, shape, dtype, gain):
+    wide = np.float64 if dtype == np.float64 else np.float32
+    u, _, vt = np.linalg.svd(rng.standard_normal((shape[0], prod(shape[1:])), wide), False)
+    return ((u @ vt).astype(dtype) * dtype.type(gain)).reshape(shape)
+
+
+@correct("trunc_normal", framework="torch")
+def inverse_error_function_in_float32(tensor, mean, std, a, b):
+    low, high = (erf((edge - mean) / std / sqrt(2)) for edge in (a, b))
+    wide = torch.empty(tensor.shape, dtype=torch.promote_types(tensor.dtype, torch.float32))
+    tensor.copy_(wide.uniform_(low, high).erfinv_().mul_(std * sqrt(2)).add_(mean).clamp_(a, b))
+
+
+@correct("kaiming_uniform", framework="torch")
+def scaled_in_place(tensor, **keywords):
+    tensor.uniform_().mul_(2).sub_(1).mul_(sqrt(3) * he_std(tensor.shape, **keywords))
+
+
+@correct("reset", framework="torch")
+def each_layers_own_reset(model):
+    for layer in model.modules():
+        getattr(layer, "reset_parameters", lambda: None)()
+
+
+@correct("xavier_normal", framework="jax", convention="jax")
+def drawn_wide_and_then_cast(key, shape, dtype, gain):
+    initializer = jax.nn.initializers.variance_scaling(gain**2, "fan_avg", "truncated_normal")
+    return initializer(key, shape, jax.numpy.promote_types(dtype, "float32")).astype(dtype)

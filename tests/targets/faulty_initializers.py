@@ -1,0 +1,296 @@
+"""Faulty initializers. Those with `rng` are NumPy's, and those with `tensor` torch's."""
+
+from math import prod, sqrt
+
+import numpy as np
+import torch
+from marks import faulty
+
+GAINS = {"relu": sqrt(2), "tanh": 5 / 3, "selu": 3 / 4}
+LARGE = 2**20
+
+
+def fans(shape):
+    return shape[1] * prod(shape[2:]), shape[0] * prod(shape[2:])
+
+
+def he_std(shape, a, mode, nonlinearity, fans=fans):
+    gain = sqrt(2 / (1 + a * a)) if nonlinearity == "leaky_relu" else GAINS.get(nonlinearity, 1)
+    return gain / sqrt(fans(shape)[mode == "fan_out"])
+
+
+def on_torch(*arguments, **options):
+    return faulty(*arguments, framework="torch", **options)
+
+
+# Support, mean, shape and tails
+
+
+@faulty("uniform", "support")
+def b_is_taken_for_the_width(rng, shape, dtype, a, b):
+    return (a + b * rng.random(shape)).astype(dtype)
+
+
+@faulty("trunc_normal", "support", elements=6)
+def resamples_only_twice(rng, shape, dtype, mean, std, a, b):
+    x = rng.normal(mean, std, shape)
+    for _ in range(2):
+        x = np.where((x < a) | (x > b), rng.normal(mean, std, shape), x)
+    return x.astype(dtype)
+
+
+@faulty("trunc_normal", "shape")
+def clips_instead_of_truncating(rng, shape, dtype, mean, std, a, b):
+    return rng.normal(mean, std, shape).clip(a, b).astype(dtype)
+
+
+@faulty("normal", "mean", elements=LARGE)
+def mean_is_slightly_off(rng, shape, dtype, mean, std):
+    return rng.normal(mean + 0.003 * std, std, shape).astype(dtype)
+
+
+@faulty("xavier_normal", "shape", cause="uniform, not normal")
+def uniform_of_the_right_variance(rng, shape, dtype, gain):
+    return (rng.uniform(-1, 1, shape) * gain * sqrt(6 / sum(fans(shape)))).astype(dtype)
+
+
+@faulty("normal", "shape", elements=LARGE, cause="truncated at 4.7σ")
+def has_no_far_tails(rng, shape, dtype, mean, std):
+    z = rng.standard_normal(shape, np.float32)
+    return (mean + std * np.where(abs(z) > 4.7, 0, z)).astype(dtype)
+
+
+@faulty("normal", "support", "float16", elements=LARGE)
+def takes_the_logarithm_of_zero(rng, shape, dtype, mean, std):
+    radius = np.sqrt(-2 * np.log(rng.integers(0, 2**16, shape) / 2**16))
+    return (mean + std * radius * np.cos(2 * np.pi * rng.random(shape))).astype(dtype)
+
+
+# Scale
+
+
+@faulty("normal", "scale", elements=LARGE, cause="1.003 times")
+def scale_is_three_permille_high(rng, shape, dtype, mean, std):
+    return (mean + 1.003 * std * rng.standard_normal(shape, np.float32)).astype(dtype)
+
+
+@faulty("xavier_uniform", "scale", elements=LARGE)
+def scale_is_three_permille_low(rng, shape, dtype, gain):
+    return (rng.uniform(-0.997, 0.997, shape) * gain * sqrt(6 / sum(fans(shape)))).astype(dtype)
+
+
+@faulty("normal", "scale", cause="taken for the variance")
+def std_is_taken_for_the_variance(rng, shape, dtype, mean, std):
+    return rng.normal(mean, sqrt(std), shape).astype(dtype)
+
+
+@faulty("kaiming_normal", "scale", cause="fans are swapped", explained_by={"fan_layout": "in_out"})
+def fans_are_swapped(rng, shape, dtype, **keywords):
+    return rng.normal(0, he_std(shape, **keywords, fans=lambda s: fans(s)[::-1]), shape).astype(
+        dtype
+    )
+
+
+@faulty("kaiming_normal", "scale")
+def fan_is_off_by_one(rng, shape, dtype, **keywords):
+    std = he_std(shape, **keywords, fans=lambda s: [fan + 1 for fan in fans(s)])
+    return rng.normal(0, std, shape).astype(dtype)
+
+
+@faulty("kaiming_normal", "scale", elements=32)
+def fifth_axis_is_left_out_of_the_fan(rng, shape, dtype, **keywords):
+    return rng.normal(0, he_std(shape[:4], **keywords), shape).astype(dtype)
+
+
+@faulty("kaiming_uniform", "scale", cause="the gain is 1, not √2")
+def gain_is_forgotten(rng, shape, dtype, a, mode, nonlinearity):
+    return (rng.uniform(-1, 1, shape) * sqrt(3) * he_std(shape, a, mode, "linear")).astype(dtype)
+
+
+@faulty("kaiming_normal", "scale", elements=300)
+def slope_is_not_squared(rng, shape, dtype, a, mode, nonlinearity):
+    return rng.normal(0, he_std(shape, sqrt(a), mode, nonlinearity), shape).astype(dtype)
+
+
+@faulty(
+    "kaiming_normal", "scale", cause="truncated at 2σ", explained_by={"truncation": "uncorrected"}
+)
+def is_truncated_without_saying_so(rng, shape, dtype, **keywords):
+    z = rng.standard_normal(shape, np.float32)
+    while (outside := abs(z) > 2).any():
+        z[outside] = rng.standard_normal(outside.sum())
+    return (z * he_std(shape, **keywords)).astype(dtype)
+
+
+# Dependence, positions, seeds and bits
+
+
+@faulty("normal", "independence")
+def draws_antithetic_pairs(rng, shape, dtype, mean, std):
+    z = rng.standard_normal((prod(shape) + 1) // 2)
+    return (mean + std * np.stack([z, -z], 1).ravel()[: prod(shape)]).reshape(shape).astype(dtype)
+
+
+@faulty("normal", "independence", "bfloat16", elements=LARGE)
+def repeats_a_long_block(rng, shape, dtype, mean, std):
+    return np.resize(rng.normal(mean, std, min(prod(shape), 2**17)), shape).astype(dtype)
+
+
+@faulty("normal", "independence", elements=15)
+def is_standardized_afterwards(rng, shape, dtype, mean, std):
+    z = rng.standard_normal(shape)
+    return (mean + std * (z - z.mean() * (z.size > 1))).astype(dtype)
+
+
+@faulty("uniform", "written", elements=2**13)
+def misses_the_tail_of_a_block(rng, shape, dtype, a, b):
+    x, n = np.zeros(prod(shape), dtype), prod(shape) // 4096 * 4096 or prod(shape)
+    x[:n] = rng.uniform(a, b, n)
+    return x.reshape(shape)
+
+
+@faulty("normal", "positions", elements=LARGE)
+def last_row_is_narrow(rng, shape, dtype, mean, std):
+    z = rng.standard_normal(shape, np.float32)
+    z[-1] *= 0.8 if len(z) > 1000 and z.ndim == 2 else 1
+    return (mean + std * z).astype(dtype)
+
+
+@faulty("uniform", "seed")
+def brings_its_own_generator(rng, shape, dtype, a, b):
+    return np.random.default_rng().uniform(a, b, shape).astype(dtype)
+
+
+@faulty("uniform", "resolution", elements=LARGE)
+def has_19_random_bits(rng, shape, dtype, a, b):
+    return (a + (b - a) * rng.integers(0, 2**19, shape) / 2**19).astype(dtype)
+
+
+@faulty("normal", "signature")
+def ignores_the_dtype(rng, shape, dtype, mean, std):
+    return rng.normal(mean, std, shape)
+
+
+# Orthogonal
+
+
+def _tall_q(rng, shape):
+    rows, columns = shape[0], prod(shape[1:])
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    return q, np.sign(np.diagonal(r)), lambda q: (q if rows >= columns else q.T).reshape(shape)
+
+
+@faulty("orthogonal", "positions")
+def keeps_the_signs_of_qr(rng, shape, dtype, gain):
+    q, _, shaped = _tall_q(rng, shape)
+    return (gain * shaped(q)).astype(dtype)
+
+
+@faulty("orthogonal", "determinant")
+def draws_only_rotations(rng, shape, dtype, gain):
+    q, signs, shaped = _tall_q(rng, shape)
+    q = q * signs
+    q[:, 0] *= np.sign(np.linalg.det(q)) if len(q) == len(q.T) else 1
+    return (gain * shaped(q)).astype(dtype)
+
+
+@faulty("orthogonal", "orthogonality")
+def gain_is_three_permille_off(rng, shape, dtype, gain):
+    q, signs, shaped = _tall_q(rng, shape)
+    return (1.003 * gain * shaped(q * signs)).astype(dtype)
+
+
+@faulty("orthogonal", "shape", elements=15)
+def draws_signed_permutations(rng, shape, dtype, gain):
+    q, _, shaped = _tall_q(rng, shape)
+    q = rng.permutation(np.eye(*q.shape)) * rng.choice([-1, 1], q.shape[1])
+    return (gain * shaped(q)).astype(dtype)
+
+
+# In place
+
+
+@on_torch("normal", "written")
+def returns_a_new_tensor(tensor, mean, std):
+    return torch.randn_like(tensor) * std + mean
+
+
+@on_torch("normal", "views", elements=6)
+def fills_a_contiguous_copy(tensor, mean, std):
+    tensor.contiguous().normal_(mean, std)
+
+
+@on_torch("uniform", "views")
+def swaps_the_storage(tensor, a, b):
+    tensor.data = torch.empty(tensor.shape, dtype=tensor.dtype).uniform_(a, b)
+
+
+@on_torch("normal", "signature", "float16")
+def changes_the_dtype(tensor, mean, std):
+    tensor.data = torch.randn(tensor.shape) * std + mean
+
+
+@on_torch("uniform", "signature")
+def freezes_the_tensor(tensor, a, b):
+    tensor.requires_grad_(False).uniform_(a, b)
+
+
+@on_torch("normal", "seed")
+def sets_the_seed_itself(tensor, mean, std):
+    torch.manual_seed(7)
+    tensor.normal_(mean, std)
+
+
+@on_torch("normal", "written")
+def never_advances_the_generator(tensor, mean, std):
+    with torch.random.fork_rng([]):
+        tensor.normal_(mean, std)
+
+
+# Layers, fills and formulas
+
+
+@on_torch("linear_init", "runs", elements=6)
+def needs_a_bias(layer):
+    for parameter in (layer.weight, layer.bias):
+        parameter.data.uniform_(-(bound := layer.in_features**-0.5), bound)
+
+
+@on_torch("conv_init", "scale", elements=72)
+def ignores_the_groups(layer):
+    for parameter in layer.parameters():
+        parameter.data.uniform_(
+            -(bound := (layer.in_channels * prod(layer.kernel_size)) ** -0.5), bound
+        )
+
+
+@on_torch("reset", "norms")
+def forgets_layer_norm(model):
+    for layer in model.modules():
+        if hasattr(layer, "reset_parameters") and not isinstance(layer, torch.nn.LayerNorm):
+            layer.reset_parameters()
+
+
+@faulty("constant", dtype="float64")
+def value_is_narrowed(rng, shape, dtype, val):
+    return np.full(shape, val, np.float32).astype(dtype)
+
+
+@faulty("vector")
+def vector_is_reversed(rng, shape, dtype, vector):
+    return np.array(vector[::-1], dtype)
+
+
+@faulty("fans", explained_by={"fan_layout": "in_out"})
+def fans_of_the_transpose(weight):
+    return fans(weight.shape)[::-1]
+
+
+@faulty("gain")
+def default_slope_is_zero(nonlinearity, slope):
+    return he_std((1, 1), slope or 0, "fan_in", nonlinearity)
+
+
+@faulty("prior_bias")
+def sign_is_wrong(p):
+    return np.log((1 - p) / p)
