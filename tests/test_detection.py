@@ -1,6 +1,7 @@
 """Every faulty implementation fails, every correct one passes, and the references pass strictly."""
 
 from dataclasses import replace
+from itertools import cycle
 from zlib import crc32
 
 import pytest
@@ -12,6 +13,7 @@ from weightcheck.loading import load
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.properties.case import Profile
 
+NORMS = ("weight_norm", "renorm")
 SWEEP_ONLY = Profile("sweep", full_sweep=True, draws=0)
 
 
@@ -35,7 +37,10 @@ def correct_units():
     """Two dtypes each, in turn. benchmarks/detection.py runs all four on the standard profile."""
     for turn, (framework, name, function) in enumerate(marked("correct")):
         wide, narrow = ("float32", "float64")[turn % 2], ("float16", "bfloat16")[turn // 2 % 2]
-        runs = [(wide, "standard" if framework == "numpy" else "quick"), (narrow, "quick")]
+        runs = [
+            (wide, "standard" if framework == "numpy" and turn % 3 == 0 else "quick"),
+            (narrow, "quick"),
+        ]
         for dtype, profile in runs[turn % 2 :][:1] if framework == "jax" else runs:
             id = f"{framework}-{name}-{dtype}"
             yield pytest.param(framework, function, dtype, profile, id=id)
@@ -53,16 +58,19 @@ def test_correct_code_has_no_error(framework, function, dtype, profile, request)
     }
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [
-        (name, dtype)
-        for name, target in BUILT_IN.items()
-        if name.startswith("ref-")
-        for dtype in FORMATS
-        if target.framework != "jax" or dtype == ("bfloat16", "float64")[target.op == "renorm"]
-    ],
-)
+def references():
+    """Norms in every dtype, and initializers in one each. JAX compiles slowly, so it gets fewer."""
+    on_jax = {"weight_norm": "bfloat16", "renorm": "float64", "trunc_normal": "float32"}
+    on_jax |= {"kaiming_uniform": "float16", "reset": "bfloat16", "vector": "float64"}
+    targets = (target for name, target in BUILT_IN.items() if name.startswith("ref-"))
+    for target, turn in zip(targets, cycle(FORMATS)):
+        dtypes = list(FORMATS) if target.op in NORMS and not target.in_place else [turn]
+        if target.framework == "jax":
+            dtypes = [on_jax[target.op]] if target.op in on_jax else []
+        yield from ((target.name, dtype) for dtype in dtypes)
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(references()))
 def test_a_reference_passes_every_property_over_the_whole_dtype(name, dtype):
     target = BUILT_IN[name]
     order = {"numpy": 0, "torch": 2, "jax": 1}[target.framework]
@@ -75,10 +83,12 @@ def test_a_reference_passes_every_property_over_the_whole_dtype(name, dtype):
             twin=target.twin and load(target.twin),
             in_place=target.in_place,
             order=order,
+            convention=target.convention,
             profile="quick",
         )
     )
     assert set(statuses(examination).values()) == {"pass"}
-    span = examination.measured["range"]["value"]
-    assert span["low"] == FORMATS[dtype].smallest_normal
-    assert span["high"] > FORMATS[dtype].largest / 2
+    if target.op in NORMS:
+        span = examination.measured["range"]["value"]
+        assert span["low"] == FORMATS[dtype].smallest_normal
+        assert span["high"] > FORMATS[dtype].largest / 2

@@ -17,7 +17,8 @@ CLOSE = 0.02  # of its own deviation: a draw's sum that is as good as zero
 def obeys_seed(trial: Trial) -> Judged:
     can_be_read(trial)
     sample, seed = sample_of(trial), trial.case.parameters["seed"]
-    draws = min(sample.draws, 32, max(1, PART // trial.case.first.size))
+    draws = min(sample.draws, max(1, 64 // trial.case.first.size) if sample.independent else 32)
+    draws = min(draws, max(1, PART // trial.case.first.size))
     few = trial.case.with_parameters(draws=draws)
     first, again, other = (
         next(parts(trial.on(few.with_parameters(seed=s)))) for s in (seed, seed, seed + draws)

@@ -77,8 +77,10 @@ class Sample:
         low, high = np.asarray(band, float).tolist()
         allowed = high - right if observed > right else right - low
         if low <= observed <= high:
-            # A share cannot pass 0 or 1, so reaching an end of the band there uses none of it.
-            is_open = allowed <= 0 or ((low < 1e-12 if observed <= right else high == 1) and low >= 0)
+            # A share cannot pass 0 or 1, so a band that reaches there is open on that side.
+            is_open = allowed <= 0 or (
+                (low < 1e-12 if observed <= right else high == 1) and low >= 0
+            )
             return self.judged(0.0 if is_open else abs(observed - right) / allowed)
         raise Violation(
             "unlikely",

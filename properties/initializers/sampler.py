@@ -129,7 +129,6 @@ class Sampler(Initializer):
                 applies=_is_wide if name == "resolution" else lambda _: True,
                 follows=tuple(other for other in names if other != name),
                 corollary=True,
-                every=2 if name == "seed" else 1,
                 conventional=position > 1,
                 decisive=name in ("support", "scale", "shape", "orthogonality"),
             )
