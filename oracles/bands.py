@@ -61,7 +61,8 @@ class Bands:
     def drift(self, x: Array) -> Array:
         """How far a value that ends at x may have come, before its last rounding."""
         distance = np.where(np.isinf(x), 0, np.abs(x - self.centre))
-        return (self._fixed_drift + self._relative_drift * distance) / (1 - self._relative_drift)
+        drift = self._fixed_drift + self._relative_drift * distance
+        return np.asarray(drift / (1 - self._relative_drift), float)
 
     def slack(self, spread: float = 2.0) -> float:
         """The rms of all drift and rounding, in a sample of this rms; both in deviations."""

@@ -154,7 +154,7 @@ class Normal(Law):
         return np.where(alpha > 0, ndtr(-alpha) - ndtr(-beta), ndtr(beta) - ndtr(alpha))
 
     def _mass(self, low: Array, high: Array) -> Array:
-        return self._untruncated(low, high) / self.kept
+        return np.asarray(self._untruncated(low, high) / self.kept, float)
 
     def _nodes(self, t: Array) -> tuple[Array, Array]:
         x = np.interp(t, (0, 1), self.reach)

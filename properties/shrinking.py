@@ -89,7 +89,7 @@ def _oddness(name: str, value: Any) -> float:
         return 5
     if isinstance(value, int):
         return abs(value) + 5 * (value < 0)
-    return clutter(np.array(value), FLOAT64) + (value != 1)
+    return clutter(np.array(value), FLOAT64) + bool(value != 1)
 
 
 def _contents(case: Case) -> Hashable:

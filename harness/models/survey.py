@@ -5,7 +5,7 @@ import inspect
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from hashlib import sha256
 from importlib import import_module
 from math import lgamma
@@ -47,7 +47,7 @@ def survey(factory: Callable[..., Any], seed: int, seeds: int | None) -> Survey:
     # A first build loads whatever the factory imports, so that all of it can be seeded.
     framework, weights = _weights(factory, seed)
     layout = [
-        (_without_values(weight), 0 if weight.values is None else weight.values.size)
+        (replace(weight, values=None), 0 if weight.values is None else weight.values.size)
         for weight in weights
     ]
     total = sum(size for _, size in layout)
@@ -104,10 +104,6 @@ def _untied(weights: Iterator[Weight]) -> Iterator[Weight]:
         if usable and weight.identity not in seen:
             seen.add(weight.identity)
             yield weight
-
-
-def _without_values(weight: Weight) -> Weight:
-    return Weight(**{**vars(weight), "values": None})
 
 
 def _glimpse(weight: Weight, kept: int) -> Glimpse:

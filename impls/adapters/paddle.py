@@ -13,8 +13,8 @@ ARRAY = paddle.Tensor
 def prepare(device: str) -> str:
     index = int(device.partition(":")[2] or 0)
     if device != "cpu" and index >= (count := paddle.device.cuda.device_count()):
-        raise LookupError(f"Paddle {paddle.__version__} sees {count} GPUs")
-    paddle.set_device(device.replace("cuda", "gpu"))
+        raise LookupError(f"Paddle sees {count} GPUs")
+    paddle.device.set_device(device.replace("cuda", "gpu"))
     return describe(put(np.ones(1, np.float32), device))[1]
 
 

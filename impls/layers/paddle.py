@@ -32,7 +32,7 @@ def on_layer(function: Any, layer: Any) -> Any:
         for parameter in module.parameters():
             filled = paddle.to_tensor(np.full(parameter.shape, blank), place=tensor.place)
             filled._share_underline_tensor_to(parameter)
-        with paddle.enable_grad():  # type: ignore[no-untyped-call]
+        with paddle.enable_grad():
             function(nn.Sequential(nn.ReLU(), nn.Sequential(module)) if layer["nested"] else module)
         values = getattr(module, layer["part"]).numpy().reshape(tensor.shape)
         paddle.to_tensor(values, place=tensor.place)._share_underline_tensor_to(tensor)

@@ -30,7 +30,7 @@ def on_layer(function: Any, layer: Any) -> Any:
     def f(tensor: Any) -> None:
         for parameter in module.to(tensor).parameters():
             parameter.data.fill_(tensor.flatten()[0].item())
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             function(nn.Sequential(nn.ReLU(), nn.Sequential(module)) if layer["nested"] else module)
         tensor.data = getattr(module, layer["part"]).data.reshape(tensor.shape).clone()
 

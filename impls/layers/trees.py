@@ -47,7 +47,8 @@ def weights(tree: Mapping[Any, Any], path: tuple[str, ...] = ()) -> Iterator[Wei
 
 def _layer(arrays: Mapping[Any, Any], key: Any, path: tuple[str, ...]) -> dict[str, Any]:
     def shape_of(name: str) -> tuple[int, ...]:
-        return tuple(np.shape(getattr(arrays.get(name), "value", arrays.get(name))))
+        array = arrays.get(name)
+        return tuple(getattr(getattr(array, "value", array), "shape", ()))
 
     role, owner = "bias" if key == "bias" else "weight", path[-1] if path else ""
     if key in ("kernel", "bias") and len(shape_of("kernel")) >= 2:

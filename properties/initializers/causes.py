@@ -84,7 +84,7 @@ def _scale_suspects(case: Case, setting: Setting) -> Iterator[tuple[str, float]]
         yield "the variance is taken for std", parameters["std"]
     if "mode" in parameters:
         right = float(gain_of(parameters["nonlinearity"], parameters["a"]))
-    elif not (right := parameters.get("gain")):
+    elif not (right := parameters.get("gain", 0.0)):
         return
 
     def fan(in_and_out: tuple[int, int]) -> int:
