@@ -62,7 +62,7 @@ class Bands:
         """How far a value that ends at x may have come, before its last rounding."""
         distance = np.where(np.isinf(x), 0, np.abs(x - self.centre))
         drift = self._fixed_drift + self._relative_drift * distance
-        return np.asarray(drift / (1 - self._relative_drift), float)
+        return np.asarray(drift / (1 - self._relative_drift))
 
     def slack(self, spread: float = 2.0) -> float:
         """The rms of all drift and rounding, in a sample of this rms; both in deviations."""
@@ -87,7 +87,7 @@ class Bands:
     def standardize(self, x: Array) -> Array:
         """In standard deviations from the mean. An outlier is for the tails to answer for."""
         mean, std = self.law.moments
-        z = np.clip(x, *self.law.reach, dtype=np.float64)
+        z: Array = np.clip(x, *self.law.reach, dtype=np.float64)
         z -= mean
         z /= std
         return z

@@ -151,10 +151,11 @@ class Normal(Law):
         from scipy.special import ndtr  # slow to import
 
         alpha, beta = (low - self.mean) / self.std, (high - self.mean) / self.std
-        return np.where(alpha > 0, ndtr(-alpha) - ndtr(-beta), ndtr(beta) - ndtr(alpha))
+        mass: Array = np.where(alpha > 0, ndtr(-alpha) - ndtr(-beta), ndtr(beta) - ndtr(alpha))
+        return mass
 
     def _mass(self, low: Array, high: Array) -> Array:
-        return np.asarray(self._untruncated(low, high) / self.kept, float)
+        return np.asarray(self._untruncated(low, high) / self.kept)
 
     def _nodes(self, t: Array) -> tuple[Array, Array]:
         x = np.interp(t, (0, 1), self.reach)

@@ -9,7 +9,7 @@ import numpy as np
 
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.laws import Normal
-from weightcheck.properties.initializers.sample import Sample, sample_of
+from weightcheck.properties.initializers.sample import Sample, band_used, sample_of
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.trial import Trial
 
@@ -105,7 +105,8 @@ def has_shape(trial: Trial, far: bool = False) -> Judged:
     shares = (below[i] + n - below[j]) / n
     least, most = bands.chance_outside(grid[i], grid[j], 0 if far else bands.grain)
     low, high = (edge / n for edge in bands.count(n, least, most))
-    k = int(np.argmax(np.maximum(low - shares, shares - high) / (high - low)))
+    right = np.clip(law.mass(-inf, grid[i]) + law.mass(grid[j], inf), least, most)
+    k = int(np.argmax(band_used(shares, right, low, high)))
     a, b = float(grid[i[k]]), float(grid[j[k]])
     words = " or ".join([f"up to {a:.4g}"] * (a > -inf) + [f"above {b:.4g}"] * (b < inf))
     x = (
@@ -114,10 +115,9 @@ def has_shape(trial: Trial, far: bool = False) -> Judged:
         else "x.reshape(len(x), -1)[range(len(x)), np.arange(len(x)) % x[0].size]"
     )
     tests = [f"({x} <= {a!r})"] * (a > -inf) + [f"({x} > {b!r})"] * (b < inf)
-    right = float(np.clip(law.mass(-inf, a) + law.mass(b, inf), least[k], most[k]))
     band = (low[k], high[k])
     source = f"np.mean({' | '.join(tests)})"
-    return sample.between(f"the share of values {words}", float(shares[k]), right, band, source)
+    return sample.between(f"the share of values {words}", float(shares[k]), right[k], band, source)
 
 
 def is_even(trial: Trial) -> Judged:

@@ -55,8 +55,10 @@ class Initializer(Operation):
     def cases(self, setting: Setting) -> Iterator[Case]:
         return seeded(self.unseeded(setting), setting)
 
-    def shapes(self) -> Iterator[tuple[Shape, Layout]]:
+    def shapes(self, setting: Setting) -> Iterator[tuple[Shape, Layout]]:
         shapes = MATRICES + VECTORS if self.min_rank == 1 else MATRICES
+        if setting.framework.compiles:  # each shape is a compilation, and has no views to try
+            shapes = MATRICES[:5] + VECTORS[1:] if self.min_rank == 1 else MATRICES[:8]
         return zip(shapes, cycle(LAYOUTS))
 
     def is_valid(self, case: Case, setting: Setting) -> bool:

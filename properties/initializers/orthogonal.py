@@ -34,7 +34,7 @@ class Orthogonal(Sampler):
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         full = setting.profile.full_sweep
         case = partial(self.case, setting, values=2**18, most_draws=1024 if full else 256)
-        yield from (case(shape, layout=layout) for shape, layout in self.shapes())
+        yield from (case(shape, layout=layout) for shape, layout in self.shapes(setting))
         yield from (
             case(shape, most_draws=4096 if full else 512) for shape in ((2, 2), (3, 3), (2, 3))
         )
@@ -43,7 +43,8 @@ class Orthogonal(Sampler):
             yield from (case(shape) for shape in ((129, 255), (255, 129), (512, 512), (2**14, 3)))
         strategy = st.tuples(shapes(2, 2**10), self.strategy, st.sampled_from(LAYOUTS))
         for shape, keywords, layout in islice(
-            examples(strategy, setting.seed), setting.profile.draws // 8
+            examples(strategy, setting.seed),
+            setting.profile.draws // (16 if setting.framework.compiles else 8),
         ):
             if max(matrix_shape(shape, setting.convention)) > 1:
                 yield case(shape, keywords, layout=layout, most_draws=128)

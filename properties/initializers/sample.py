@@ -1,7 +1,7 @@
 """What is kept of a case's draws. It is gathered a part at a time, so memory stays small."""
 
 from math import inf
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,11 +77,7 @@ class Sample:
         low, high = np.asarray(band, float).tolist()
         allowed = high - right if observed > right else right - low
         if low <= observed <= high:
-            # A share cannot pass 0 or 1, so a band that reaches there is open on that side.
-            is_open = allowed <= 0 or (
-                (low < 1e-12 if observed <= right else high == 1) and low >= 0
-            )
-            return self.judged(0.0 if is_open else abs(observed - right) / allowed)
+            return self.judged(float(band_used(observed, right, low, high)))
         raise Violation(
             "unlikely",
             f"{name} is off by more than chance and rounding allow",
@@ -93,6 +89,17 @@ class Sample:
 
     def judged(self, budget_used: float = 0.0) -> Judged:
         return Judged(True, budget_used, self.draws * self.sums.size)
+
+
+def band_used(observed: Any, right: Any, low: Any, high: Any) -> Array:
+    """The share of the way from the right value to the band's end: above 1 is outside."""
+    with np.errstate(all="ignore"):
+        used = (observed - right) / (np.where(observed > right, high, low) - right)
+    # A frequency cannot pass 0 or 1, so a band that reaches there is open on that side.
+    is_open = (
+        np.where(observed > right, high == 1, low == 0) & (low <= observed) & (observed <= high)
+    )
+    return np.where(is_open | (observed == right), 0, np.abs(used))
 
 
 def thresholds(bands: Bands) -> Array:

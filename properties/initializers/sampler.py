@@ -82,16 +82,21 @@ class Sampler(Initializer):
 
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         case, full = partial(self.case, setting), setting.profile.full_sweep
-        for shape, layout in self.shapes():
+        compiles = setting.framework.compiles
+        for shape, layout in self.shapes(setting):
             for keywords in self.on_every_shape():
                 yield case(
-                    shape, keywords, values=2**16, layout=layout, most_draws=512 if full else 128
+                    shape,
+                    keywords,
+                    values=2**16,
+                    layout=layout,
+                    most_draws=512 if full and not compiles else 128,
                 )
-        for keywords, shape in zip(self.variants(), cycle(MEDIUM)):
+        for keywords, shape in zip(self.variants(), cycle(MEDIUM[1:2] if compiles else MEDIUM)):
             yield case(shape, keywords, values=2**18 if full else 2**15)
         yield case(LARGE, values=self.large_values + 2**20 if full else 2**22)
         strategy = st.tuples(shapes(self.min_rank, 2**12), self.strategy, st.sampled_from(LAYOUTS))
-        count = setting.profile.draws // (8 if setting.framework.compiles else 4)
+        count = setting.profile.draws // (16 if compiles else 4)
         for shape, keywords, layout in islice(examples(strategy, setting.seed), count):
             yield case(shape, keywords, values=2**16, layout=layout, most_draws=128)
 
