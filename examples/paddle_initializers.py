@@ -26,7 +26,7 @@ FUNCTIONS = {op: f"{op}_" for op in IN_PLACE} | {
 
 
 def audit(path, op, **options):
-    loaded = {}  # filled in the worker
+    loaded = {}  # filled in the worker, where Paddle runs
 
     def function(*arguments, **keywords):
         if not loaded:

@@ -62,15 +62,15 @@ def case_from_data(data: dict[str, Any]) -> Case:
 def to_json(report: Any) -> str:
     """Of an audit's report or a model's."""
     data = {"format": FORMAT, "verdict": report.verdict, **asdict(report)}
-    return json.dumps(_strict(data), indent=1, allow_nan=False) + "\n"
+    return json.dumps(strict_data(data), indent=1, allow_nan=False) + "\n"
 
 
-def _strict(data: Any) -> Any:
+def strict_data(data: Any) -> Any:
     """JSON has no infinity or NaN, so they become "inf", "-inf" and "nan"."""
     if isinstance(data, dict):
-        return {key: _strict(value) for key, value in data.items()}
+        return {key: strict_data(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return list(map(_strict, data))
+        return list(map(strict_data, data))
     return str(data) if isinstance(data, float) and not isfinite(data) else data
 
 

@@ -94,6 +94,10 @@ class Renorm(SliceDeclaration):
     def passed_parameters(self, case: Case, setting: Setting) -> dict[str, Any]:
         return {name: case.parameters[name] for name in ("p", "dim", "maxnorm")}
 
+    def is_valid(self, case: Case, setting: Setting) -> bool:
+        p, maxnorm = case.parameters["p"], case.parameters["maxnorm"]
+        return p > 0 and maxnorm >= 0 and super().is_valid(case, setting)
+
     def in_range(self, case: Case, setting: Setting) -> bool:
         tiny = 0 < case.parameters["maxnorm"] < 2.0 ** (LOWEST - 1)
         return not tiny and super().in_range(case, setting)

@@ -74,7 +74,7 @@ def _weights(factory: Callable[..., Any], seed: int) -> tuple[str, Iterator[Weig
     random.seed(seed)
     np.random.seed(seed % 2**32)
     for library in loaded().values():
-        library.seed(seed % 2**32)
+        library.reseed(seed % 2**32)
     model = factory(**_seed_argument(factory, seed % 2**32))
     for name, library in loaded().items():
         if library.is_model(model):
@@ -91,8 +91,10 @@ def _seed_argument(factory: Callable[..., Any], seed: int) -> dict[str, Any]:
             return {name: seed}
         if name == "rngs":
             return {name: import_module("flax.nnx").Rngs(seed)}
-        if name in ("key", "rng") and "jax" in sys.modules:
-            return {name: sys.modules["jax"].random.key(seed)}
+        if name == "key" or (name == "rng" and "jax" in sys.modules):
+            return {name: import_module("jax").random.key(seed)}
+        if name == "rng":
+            return {name: np.random.default_rng(seed)}
     return {}
 
 

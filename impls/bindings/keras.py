@@ -17,7 +17,7 @@ def library() -> Any:
     return keras.initializers
 
 
-def sample(name: str, key: Any, shape: Any, dtype: Any, *arguments: Any) -> Any:
+def seeded_call(name: str, key: Any, shape: Any, dtype: Any, *arguments: Any) -> Any:
     seed = int(jax.random.key_data(key).tolist()[-1])
     return getattr(library(), name)(*arguments, seed=seed)(shape, dtype.name)
 
@@ -35,11 +35,11 @@ def constant(key: Any, shape: Any, dtype: Any, val: float) -> Any:
 
 
 def uniform(key: Any, shape: Any, dtype: Any, a: float, b: float) -> Any:
-    return sample("RandomUniform", key, shape, dtype, a, b)
+    return seeded_call("RandomUniform", key, shape, dtype, a, b)
 
 
 def normal(key: Any, shape: Any, dtype: Any, mean: float, std: float) -> Any:
-    return sample("RandomNormal", key, shape, dtype, mean, std)
+    return seeded_call("RandomNormal", key, shape, dtype, mean, std)
 
 
 def trunc_normal(
@@ -47,27 +47,29 @@ def trunc_normal(
 ) -> Any:
     if (a, b) != (-2, 2):
         raise NotImplementedError("it truncates only at 2σ")
-    return sample("TruncatedNormal", key, shape, dtype, mean, std)
+    return seeded_call("TruncatedNormal", key, shape, dtype, mean, std)
 
 
 def xavier_uniform(key: Any, shape: Any, dtype: Any, gain: float) -> Any:
-    return sample("VarianceScaling", key, shape, dtype, gain**2, "fan_avg", "uniform")
+    return seeded_call("VarianceScaling", key, shape, dtype, gain**2, "fan_avg", "uniform")
 
 
 def xavier_normal(key: Any, shape: Any, dtype: Any, gain: float) -> Any:
-    return sample("VarianceScaling", key, shape, dtype, gain**2, "fan_avg", "truncated_normal")
+    return seeded_call("VarianceScaling", key, shape, dtype, gain**2, "fan_avg", "truncated_normal")
 
 
 def kaiming_uniform(
     key: Any, shape: Any, dtype: Any, a: float, mode: str, nonlinearity: str
 ) -> Any:
-    return sample("VarianceScaling", key, shape, dtype, he_scale(nonlinearity, a), mode, "uniform")
+    return seeded_call(
+        "VarianceScaling", key, shape, dtype, he_scale(nonlinearity, a), mode, "uniform"
+    )
 
 
 def kaiming_normal(key: Any, shape: Any, dtype: Any, a: float, mode: str, nonlinearity: str) -> Any:
     scale = he_scale(nonlinearity, a)
-    return sample("VarianceScaling", key, shape, dtype, scale, mode, "truncated_normal")
+    return seeded_call("VarianceScaling", key, shape, dtype, scale, mode, "truncated_normal")
 
 
 def orthogonal(key: Any, shape: Any, dtype: Any, gain: float) -> Any:
-    return sample("Orthogonal", key, shape, dtype, gain)
+    return seeded_call("Orthogonal", key, shape, dtype, gain)

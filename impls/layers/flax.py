@@ -17,7 +17,7 @@ def is_model(model: Any) -> bool:
     return isinstance(first, nnx.Module | linen.Module)
 
 
-def seed(number: int) -> None:
+def reseed(number: int) -> None:
     global _seed
     _seed = number
 

@@ -22,7 +22,7 @@ def is_model(model: Any) -> bool:
     return isinstance(model, keras.Layer)
 
 
-def seed(number: int) -> None:
+def reseed(number: int) -> None:
     keras.backend.clear_session(free_memory=False)  # so that layers get the same names again
     keras.utils.set_random_seed(number)
 

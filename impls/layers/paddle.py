@@ -44,7 +44,7 @@ def is_model(model: Any) -> bool:
     return isinstance(model, nn.Layer)
 
 
-def seed(number: int) -> None:
+def reseed(number: int) -> None:
     paddle.seed(number)
 
 

@@ -41,7 +41,7 @@ def is_model(model: Any) -> bool:
     return isinstance(model, nn.Module)
 
 
-def seed(number: int) -> None:
+def reseed(number: int) -> None:
     torch.manual_seed(number)
     # Makes torch.empty give NaN, so that memory which nothing writes to shows.
     torch.use_deterministic_algorithms(True, warn_only=True)

@@ -53,7 +53,7 @@ class Fill(Initializer):
         return blank(setting, shape, keywords, **how)
 
     def unseeded(self, setting: Setting) -> Iterator[Case]:
-        for (shape, layout), value in zip(self.shapes(setting), cycle(VALUES)):
+        for (shape, layout), value in zip(self.shapes(), cycle(VALUES)):
             yield self.case(setting, shape, value, layout=layout)
         if self.name != "vector":
             yield self.case(setting, (1021, 1027))

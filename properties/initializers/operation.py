@@ -55,9 +55,9 @@ class Initializer(Operation):
     def cases(self, setting: Setting) -> Iterator[Case]:
         return seeded(self.unseeded(setting), setting)
 
-    def shapes(self, setting: Setting) -> Iterator[tuple[Shape, Layout]]:
+    def shapes(self, few: bool = False) -> Iterator[tuple[Shape, Layout]]:
         shapes = MATRICES + VECTORS if self.min_rank == 1 else MATRICES
-        if setting.framework.compiles:  # each shape is a compilation, and has no views to try
+        if few:  # where each shape costs a compilation, and there are no views to try
             shapes = MATRICES[:5] + VECTORS[1:] if self.min_rank == 1 else MATRICES[:8]
         return zip(shapes, cycle(LAYOUTS))
 

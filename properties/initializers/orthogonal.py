@@ -34,7 +34,9 @@ class Orthogonal(Sampler):
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         full = setting.profile.full_sweep
         case = partial(self.case, setting, values=2**18, most_draws=1024 if full else 256)
-        yield from (case(shape, layout=layout) for shape, layout in self.shapes(setting))
+        yield from (
+            case(shape, layout=layout) for shape, layout in self.shapes(setting.framework.compiles)
+        )
         yield from (
             case(shape, most_draws=4096 if full else 512) for shape in ((2, 2), (3, 3), (2, 3))
         )

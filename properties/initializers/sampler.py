@@ -83,7 +83,7 @@ class Sampler(Initializer):
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         case, full = partial(self.case, setting), setting.profile.full_sweep
         compiles = setting.framework.compiles
-        for shape, layout in self.shapes(setting):
+        for shape, layout in self.shapes(few=compiles):
             for keywords in self.on_every_shape():
                 yield case(
                     shape,
@@ -101,7 +101,10 @@ class Sampler(Initializer):
             yield case(shape, keywords, values=2**16, layout=layout, most_draws=128)
 
     def is_valid(self, case: Case, setting: Setting) -> bool:
-        return super().is_valid(case, setting) and self.law(case, setting).moments[1] > 0
+        try:
+            return super().is_valid(case, setting) and self.law(case, setting).moments[1] > 0
+        except (KeyError, ValueError):  # the oracle knows no such mode or nonlinearity
+            return False
 
     def checks(self) -> list[tuple[str, str, Check]]:
         """One wrong law fails many of these, so the first to fail stands for the others."""
