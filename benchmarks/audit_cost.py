@@ -31,7 +31,7 @@ def main():
     print("| target | seconds | × import | MB |\n|---|---|---|---|")
     for framework in ("numpy", "torch", "jax"):
         importing, _ = min(cost("-c", f"import {framework}") for _ in range(3))
-        for op in sys.argv[1:] or ("weight_norm", "renorm"):
+        for op in sys.argv[1:] or ("weight_norm", "renorm", "kaiming_normal"):
             target = f"ref-{framework}/{op}"
             seconds, memory = cost("-m", "weightcheck", "audit", target, "--dtype", "float32")
             print(f"| `{target}` | {seconds:.1f} | {seconds / importing:.0f} | {memory:.0f} |")

@@ -197,6 +197,7 @@ def _conclude(report: R, show: Callable[[R, Console], None], json: Path | None) 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
+    sys.setswitchinterval(2e-4)  # a worker that has answered should not wait long for the oracle
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from threading import Lock
@@ -22,6 +22,14 @@ LOAD_TIMEOUT = 120.0  # seconds at least, since a framework's import is not the 
 PATIENCE = {"hung": 2, "crashed": 8}  # for each target and dtype
 POLL = 0.1  # seconds
 
+QUICK = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin would starve the oracle
+    # glibc keeps freed memory for the next case, which spares the page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
+FRUGAL = {"MALLOC_MMAP_THRESHOLD_": str(2**18)}  # it gives each freed array back at once
+
 BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[3:]; arguments = map(int, sys.argv[1:3]); del sys.argv[1:];"
     "from weightcheck.worker import serve; serve(*arguments)"
@@ -34,7 +42,7 @@ class Interrupted(OutOfPatience):
 
 
 class Worker:
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, environment: Mapping[str, str] = QUICK) -> None:
         self.kind = kind
         ours, theirs = socket.socketpair()
         with theirs:
@@ -46,8 +54,7 @@ class Worker:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,  # so that all it spawns can be ended with it
-                # Idle threads that spin would starve the oracle.
-                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
+                env={**environment, **os.environ},
             )
         self.connection = Connection(ours.detach())
 

@@ -47,6 +47,7 @@ class WeightNorm(SliceDeclaration):
                 follows=("accuracy", "gradient") if order else ("accuracy",),
                 corollary=True,
                 order=order,
+                every=3 if check == self.ignores_scale else 1,  # it needs a second call
             )
 
         return slice_properties(

@@ -7,7 +7,7 @@ from weightcheck.models.survey import Survey
 from weightcheck.options import check_timeout
 from weightcheck.oracles.schemes import DEFAULTS
 from weightcheck.worker import SurveyRequest
-from weightcheck.workers import Worker
+from weightcheck.workers import FRUGAL, Worker
 
 MOST_SEEDS = 4096
 
@@ -37,7 +37,7 @@ def examine(
 
 
 def _survey(request: SurveyRequest, timeout: float) -> Survey:
-    worker = Worker(request.source)
+    worker = Worker(request.source, FRUGAL)
     try:
         survey: Survey = worker.ask(request, timeout)
     except Trouble as trouble:
