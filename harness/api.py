@@ -79,7 +79,9 @@ def _wrap(function: Callable[..., Any], options: Options) -> Target:
             found: object = reduce(getattr, path.split("."), module)
             if module and importable and found is function:
                 source = f"{module.__name__}:{path}"
-    target = own_target(source or f"{module.__name__ if module else ''}:{name}", source, options)
+    target = own_target(
+        source or (f"{module.__name__}:{name}" if module else name), source, options
+    )
     by_value = module is not None and not importable
     try:
         if by_value:

@@ -28,7 +28,7 @@ QUICK = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
-FRUGAL = {"MALLOC_MMAP_THRESHOLD_": str(2**18)}  # it gives each freed array back at once
+FRUGAL = {"MALLOC_MMAP_THRESHOLD_": str(2**22)}  # it gives each large array back at once
 
 BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[3:]; arguments = map(int, sys.argv[1:3]); del sys.argv[1:];"

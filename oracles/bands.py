@@ -139,6 +139,8 @@ class Bands:
         else:
             size, least = np.abs(x - self.centre) + abs(self.centre), max(FINE, 8 * self.grain)
         step = 2 * format.ulp(size)  # two roundings may merge a few numbers into one
+        if (width := law.support[1] - law.support[0]) < inf:  # a flat proposal over all of it
+            step = np.maximum(step, width * 2.0**-UNIFORM_BITS / 2)
         flushed = law.mass(-format.smallest_normal, format.smallest_normal)
         return min(max(least, float(law.mass(x - step, x + step).max())) + float(flushed), 1)
 

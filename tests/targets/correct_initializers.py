@@ -55,6 +55,18 @@ def inverse_error_function_in_float32(tensor, mean, std, a, b):
     tensor.copy_(wide.uniform_(low, high).erfinv_().mul_(std * sqrt(2)).add_(mean).clamp_(a, b))
 
 
+@correct("trunc_normal")
+def flat_proposal_in_float32(rng, shape, dtype, mean, std, a, b):
+    if b - a > 1e4 * std:
+        raise NotImplementedError("it would take too long")
+    kept, nearest = np.empty(0), (np.clip(mean, a, b) - mean) / std
+    while kept.size < prod(shape):
+        x = a + (b - a) * rng.random(max(prod(shape), 2**12), np.float32).astype(float)
+        density = np.exp((nearest**2 - ((x - mean) / std) ** 2) / 2)
+        kept = np.concatenate([kept, x[rng.random(x.size) < density]])
+    return kept[: prod(shape)].reshape(shape).astype(dtype)
+
+
 @correct("kaiming_uniform", framework="torch")
 def scaled_in_place(tensor, **keywords):
     tensor.uniform_().mul_(2).sub_(1).mul_(sqrt(3) * he_std(tensor.shape, **keywords))
