@@ -20,8 +20,9 @@ def find_device(device: str) -> Any:
 def prepare(device: str) -> str:
     jax.clear_caches()  # type: ignore[no-untyped-call]
     # Source locations change no result, and slow each compilation.
-    jax.config.update("jax_traceback_in_locations_limit", 0)
-    jax.config.update("jax_include_full_tracebacks_in_locations", False)
+    config: Any = jax.config
+    config.update("jax_traceback_in_locations_limit", 0)
+    config.update("jax_include_full_tracebacks_in_locations", False)
     try:
         x = put(np.ones(1, np.float32), device)
     except (RuntimeError, IndexError) as error:
