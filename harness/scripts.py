@@ -11,7 +11,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from math import ceil
 
-from weightcheck.impls.interface import FILLER, PART, Call, Target
+from weightcheck.impls.interface import FILLER, Call, Target, draws_per_part
 from weightcheck.impls.layers import module_for
 from weightcheck.impls.layouts import lay_out
 from weightcheck.literals import literal
@@ -177,7 +177,7 @@ def _drawing(unit: Unit, violation: Violation) -> Steps:
     setup.append(
         DRAW.format(
             f=f"on_layer(function, {sampling.layer!r})" if sampling.layer else f,
-            step=max(1, PART // max(blank.values.size, 1)),
+            step=draws_per_part(blank.values),
             recording=sampling.recording,
             fresh=_indented([_indented(fresh)]),
         )

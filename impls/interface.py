@@ -159,6 +159,10 @@ class Trouble(Exception):
         self.detail = detail
 
 
+def draws_per_part(blank: Array) -> int:
+    return max(1, PART // max(blank.size, 1))
+
+
 def same_bits(a: Array, b: Array) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False

@@ -12,7 +12,14 @@ from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.accuracy import has_signature, matches_oracle, runs
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation, within
+from weightcheck.properties.outcomes import (
+    Judged,
+    NotJudged,
+    Unsupported,
+    Violation,
+    prefixed,
+    within,
+)
 from weightcheck.properties.trial import DURING, Trial
 
 # Checks that need further calls or oracle values stop at this many elements.
@@ -75,10 +82,8 @@ def handles_views(trial: Trial) -> Judged:
     judged = Judged(informative=False)
     for mode in modes_that_are_right(trial):
         if any(x.layout != "contiguous" for x in trial.call(mode, views=True).operands):
-            try:
+            with prefixed("on a view"):
                 judged |= matches_oracle(trial, mode, views=True)
-            except Violation as violation:
-                raise replace(violation, message=f"on a view, {violation.message}") from None
             if not trial.reply(mode).changed:
                 _wrote_nothing(trial, mode, views=True)
     return judged

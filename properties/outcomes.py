@@ -1,7 +1,8 @@
 """What a check can come to: judged, violated, or not judged."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
 
@@ -63,6 +64,15 @@ class Unsupported(Exception):
 
 class OutOfPatience(Exception):
     """The target has hung or crashed too often to be called again."""
+
+
+@contextmanager
+def prefixed(circumstance: str) -> Iterator[None]:
+    """Any violation inside says under which circumstance it arose."""
+    try:
+        yield
+    except Violation as violation:
+        raise replace(violation, message=f"{circumstance}, {violation.message}") from None
 
 
 def within(call: Call, name: str, observed: Array, expected: Expected, source: str) -> Judged:

@@ -5,8 +5,8 @@ from math import inf, log, sqrt
 
 import numpy as np
 
-from weightcheck.impls.interface import PART
-from weightcheck.properties.initializers.drawing import can_be_read, parts
+from weightcheck.impls.interface import PART, draws_per_part
+from weightcheck.properties.initializers.drawing import parts
 from weightcheck.properties.initializers.sample import Sample, sample_of
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.trial import Trial
@@ -15,10 +15,9 @@ CLOSE = 0.02  # of its own deviation: a draw's sum that is as good as zero
 
 
 def obeys_seed(trial: Trial) -> Judged:
-    can_be_read(trial)
     sample, seed = sample_of(trial), trial.case.parameters["seed"]
     draws = min(sample.draws, max(1, 64 // trial.case.first.size) if sample.independent else 32)
-    draws = min(draws, max(1, PART // trial.case.first.size))
+    draws = min(draws, draws_per_part(trial.case.first))
     few = trial.case.with_parameters(draws=draws)
     first, again, other = (
         next(parts(trial.on(few.with_parameters(seed=s)))) for s in (seed, seed, seed + draws)

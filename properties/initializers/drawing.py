@@ -1,25 +1,24 @@
 """Draws a case's tensors from the target, a part at a time, and checks what needs no law."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from weightcheck.impls.interface import PART, Reply
+from weightcheck.impls.interface import Reply, draws_per_part
 from weightcheck.oracles.formats import Array
 from weightcheck.properties.accuracy import check_form
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import survives
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import Judged, NotJudged, Violation
+from weightcheck.properties.outcomes import Judged, NotJudged, Violation, prefixed
 from weightcheck.properties.trial import Check, Trial
 
 
 def parts(trial: Trial, views: bool = False) -> Iterator[Array]:
     """Stacks of draws, in the accumulator's dtype. Each part has its own seed."""
     draws, seed = trial.case.parameters["draws"], trial.case.parameters["seed"]
-    step = max(1, PART // trial.case.first.size)
+    step = draws_per_part(trial.case.first)
     for start in range(0, draws, step):
         part = trial.case.with_parameters(seed=seed + start, draws=min(step, draws - start))
         reply = _reply(trial if step >= draws else trial.on(part), views)
@@ -36,7 +35,7 @@ def _reply(trial: Trial, views: bool) -> Reply:
 
 
 def first_part(trial: Trial) -> Trial:
-    draws = max(1, PART // trial.case.first.size)
+    draws = draws_per_part(trial.case.first)
     if trial.case.parameters["draws"] <= draws:
         return trial
     return trial.once(_smaller, draws)
@@ -72,19 +71,14 @@ def handles_views(checks: Iterable[Callable[..., Judged]], trial: Trial) -> Judg
     judged = Judged(informative=False)
     for check in checks:
         trial.presume(check)
-        try:
+        with prefixed("on a view"):
             judged |= check(trial, views=True)
-        except Violation as violation:
-            raise replace(violation, message=f"on a view, {violation.message}") from None
     return judged
 
 
 def _takes_parameters(trial: Trial) -> Judged:
-    try:
+    with prefixed("on a tensor that requires a gradient, outside no_grad"):
         return runs(trial)
-    except Violation as violation:
-        message = f"on a tensor that requires a gradient, outside no_grad, {violation.message}"
-        raise replace(violation, message=message) from None
 
 
 def _survives_empty(trial: Trial) -> Judged:
@@ -100,7 +94,7 @@ def basics(*view_checks: Check) -> list[Property]:
             "views",
             "a view is written through, and nothing around it",
             partial(handles_views, view_checks),
-            applies=lambda setting: setting.framework.fills and bool(view_checks),
+            applies=lambda setting: setting.framework.fills,
         ),
     ]
 

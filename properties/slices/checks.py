@@ -18,7 +18,7 @@ from weightcheck.properties.conduct import (
     survives_empty,
 )
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import Judged, NotJudged, Violation
+from weightcheck.properties.outcomes import Judged, NotJudged, Violation, prefixed
 from weightcheck.properties.slices.operation import SliceOperation
 from weightcheck.properties.slices.ranges import range_properties
 from weightcheck.properties.slices.sweep import Sweep
@@ -84,12 +84,9 @@ def slices_are_independent(operation: SliceOperation, trial: Trial) -> Judged:
     rows[slicing.count // 2, [0, -1]] = np.nan
     poisoned = trial.on(trial.case.with_first(np.ascontiguousarray(slicing.restore(rows))))
     modes = modes_that_are_right(trial)
-    try:
+    with prefixed("with a NaN in another slice"):
         runs(poisoned)
         return reduce(or_, (matches_oracle(poisoned, mode) for mode in modes))
-    except Violation as violation:
-        message = f"with a NaN in another slice, {violation.message}"
-        raise replace(violation, message=message) from None
 
 
 def _sums_in_blocks(trial: Trial) -> Judged:
