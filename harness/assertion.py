@@ -1,13 +1,14 @@
 """`weightcheck.assert_accurate`."""
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from weightcheck.errors import UsageError, one_of
-from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.options import declare
 from weightcheck.oracles.formats import FORMATS, Array
@@ -24,8 +25,9 @@ def assert_accurate(
     *arguments: Any,
     convention: str = "textbook",
     set: Mapping[str, Any] | None = None,
+    **keywords: Any,
 ) -> None:
-    """Assert that result = op(*arguments), with each element within its derived error budget.
+    """Assert that result = op(*arguments, **keywords), each element within its error budget.
 
     Arrays may be of any framework. Raises AssertionError if the result is wrong, or if
     none of it can be judged, and UsageError if the arguments are not those of the operation.
@@ -34,49 +36,79 @@ def assert_accurate(
     operation = OPERATIONS[one_of("operation", op, OPERATIONS)]
     if not isinstance(operation, Formula):
         raise UsageError(f"one result of {op} cannot be judged; use weightcheck.audit")
-    if len(arguments) != operation.signature.count(",") + 1:
-        raise UsageError(f"{op} is {operation.signature}, but got {len(arguments)} arguments")
-    count = len(operation.inputs)
-    inputs = [_read(x, name) for x, name in zip(arguments, operation.inputs, strict=False)]
-    first, format = inputs[0], FORMATS[inputs[0].dtype.name]
+    values = _arguments(operation, arguments, keywords)
+    format = FORMATS[one_of("dtype", _first_array(values[0]).dtype.name, FORMATS)]
     setting = Setting(FRAMEWORKS["numpy"], format, declare(convention, op, set or {}))
     try:
-        case = operation.parse([*inputs, *arguments[count:]], setting)
+        case = operation.parse(values, setting)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{op}: {error}") from None
 
     try:
-        observed = _read(result, "the result")
-    except UsageError as error:
+        observed = operation.unpack(_read_all(result, "the result"), case)
+    except (TypeError, UsageError) as error:
         raise AssertionError(f"{op}: {error}") from None
-    if (observed.shape, observed.dtype) != (first.shape, first.dtype):
-        got, wanted = (f"{x.dtype.name} of shape {x.shape}" for x in (observed, first))
-        raise AssertionError(f"{op}: the result is {got}, not {wanted}")
-    if first.size == 0:
+    if case.first.size == 0:
         return
 
-    (expected,) = operation.expect(case, setting, "value", "stepwise", exact=False)
+    expected = operation.expect(case, setting, "value", "stepwise", exact=False)
     call = operation.call(case, setting, "value")
     try:
-        within(call, "the result", observed, expected, "")
+        for (name, array), right in zip(observed.items(), expected, strict=False):
+            within(call, name, array, right, "")
     except Violation as violation:
         assert violation.mismatch
         with np.errstate(all="ignore"):
             lines = mismatch_lines(mismatch_data(violation.mismatch, format))
         details = "".join(f"\n  {k:9} {text}" for k, text in [("input", call_text(call)), *lines])
         raise AssertionError(f"{op} in {format.name}: {violation.message}{details}") from None
-    if np.isinf(expected.budget).all():
+    if np.isinf(expected[0].budget).all():
         raise AssertionError(f"{op}: nothing was checked, as the exact result is nowhere finite")
 
 
-def _read(array: Any, name: str) -> Array:
+def _arguments(operation: Formula, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    """In the order of the signature, with NumPy arrays in place of the caller's."""
+    before, _, after = operation.signature.partition("*")
+    positional, by_keyword = re.findall(r"\w+", before)[1:], re.findall(r"\w+", after)
+    if len(arguments) != len(positional):
+        count = len(arguments)
+        raise UsageError(f"{operation.name} is {operation.signature}, but got {count} arguments")
+    for name in keywords:
+        one_of("keyword", name, [*by_keyword, "convention", "set"])
+
+    def read(name: str, value: Any) -> Any:
+        if name in operation.nested:
+            return _read_all(list(value) if isinstance(value, Iterator) else value, name)
+        return _read(value, name) if name in operation.inputs else value
+
+    return [*map(read, positional, arguments), *map(keywords.get, by_keyword)]
+
+
+def _first_array(value: Any) -> Array:
+    if isinstance(value, list) and value:
+        return _first_array(value[0])
+    if not isinstance(value, np.ndarray):
+        raise UsageError("the first argument holds no array")
+    return value
+
+
+def _read_all(tree: Any, name: str) -> Any:
+    """Sequences become lists, and what is no array stays as it is."""
+    if isinstance(tree, list | tuple):
+        return [_read_all(part, name) for part in tree]
+    return _read(tree, name, ("bool", *FORMATS)) if _adapter_of(tree) else tree
+
+
+def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
+    if not (adapter := _adapter_of(array)):
+        raise UsageError(f"{name} is not an array: its type is {type(array).__name__}")
+    if (dtype := adapter.describe(array)[0]) not in dtypes:
+        raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
+    return adapter.read(array)
+
+
+def _adapter_of(array: Any) -> Adapter | None:
     if isinstance(array, np.generic):
-        array = np.asarray(array)
-    for framework in FRAMEWORKS:
-        if framework in sys.modules and isinstance(
-            array, (adapter := adapter_for(framework)).ARRAY
-        ):
-            if (dtype := adapter.describe(array)[0]) not in FORMATS:
-                raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
-            return adapter.read(array)
-    raise UsageError(f"{name} is not an array: its type is {type(array).__name__}")
+        return adapter_for("numpy")
+    adapters = (adapter_for(framework) for framework in FRAMEWORKS if framework in sys.modules)
+    return next((adapter for adapter in adapters if isinstance(array, adapter.ARRAY)), None)

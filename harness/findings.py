@@ -22,7 +22,7 @@ def results(unit: Unit, examination: Examination) -> Iterator[Result]:
             **unit.label,
             property=name,
             status=tally.status,
-            executed="cpu" if examination.bench.setting.device == "cpu" else "gpu",
+            executed=examination.bench.setting.executed,
             cases=tally.cases,
             informative=tally.informative,
             unsupported=tally.unsupported,

@@ -48,11 +48,13 @@ def _statements(module: str) -> list[Statement]:
             statements += _needed([str(node.module)], names)
             continue
         if isinstance(node, ast.Import | ast.ImportFrom):
-            defines = {alias.asname or alias.name for alias in node.names}
-        elif isinstance(node, ast.FunctionDef):
+            defines = {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             defines, first = {node.name}, min([first, *(d.lineno for d in node.decorator_list)])
         elif isinstance(node, ast.Assign):
             defines = set(_names(node.targets[0]))
+        elif isinstance(node, ast.AnnAssign):
+            defines = set(_names(node.target))
         else:
             continue
         text = "\n".join(lines[first - 1 : node.end_lineno])

@@ -48,6 +48,9 @@ class Finding:
     command: str | None
     script: str | None = field(repr=False)
     case: dict[str, Any] = field(repr=False)
+    corner: str = ""  # what sets its input apart, where one property has several faults
+    known: bool = False  # a baseline accepts it
+    reason: str = ""  # why, in the baseline's words
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,9 @@ class Report:
     disagreements: list[dict[str, Any]] = field(default_factory=list)
     interrupted: bool = False
     complete: bool = True  # false if a replay could not reach one of its targets
+    command: str = ""  # that made this report
+    fixed: list[dict[str, Any]] = field(default_factory=list)  # a baseline's findings that are gone
+    notes: list[str] = field(default_factory=list)  # on what the run left out
 
     @property
     def verdict(self) -> Verdict:

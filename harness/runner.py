@@ -97,6 +97,7 @@ class Runner:
         with np.errstate(all="ignore"):
             for o in outcomes:
                 if o.examination and o.loaded:
+                    report.environment |= o.loaded.environment
                     report.results += findings.results(o.unit, o.examination)
                     report.findings += findings.findings(o.unit, o.examination, o.loaded)
         return report
@@ -108,8 +109,14 @@ class Runner:
             self.pool.session(unit.target, unit.setting.device) as session,
             np.errstate(all="ignore"),
         ):
-            setting = replace(unit.setting, device=session.loaded.device)
-            yield Bench(unit.operation, setting, session.run), session.loaded
+            loaded = session.loaded
+            setting = replace(
+                unit.setting,
+                device=loaded.device,
+                keywords=loaded.keywords,
+                executed=loaded.executed,
+            )
+            yield Bench(unit.operation, setting, session.run), loaded
 
     def _load_only(self, unit: Unit) -> None:
         with suppress(NoDevice, Interrupted), self._bench(unit):

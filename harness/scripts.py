@@ -4,6 +4,7 @@ A violation's assertion may use each operand by its name as a NumPy array, `plac
 the framework), `memory`, `gaps_<name>` and `filler` for views, `inputs`, `parameters`, `f`,
 `twin`, `results`, `device`, `wide`, and whatever the adapter and script_helpers.py define.
 For an initializer it has `x` (the draws), `sample(seed)`, and the last `result`.
+For a scenario it has `facts`.
 """
 
 import re
@@ -62,7 +63,7 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
     unsafe = violation.kind in ("exited", "crashed", "hung")
     call = violation.call
     style = _drawing if call.sampling else _query if call.plain else _arrays
-    setup, action = style(unit, violation)
+    setup, action = (_scenario if call.scenario else style)(unit, violation)
     action = [f"signal.alarm({ceil(call.timeout(unit.timeout))})"] * (
         violation.kind == "hung"
     ) + action
@@ -89,9 +90,10 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
         for m in (f"impls.adapters.{target.framework}", "loading", "script_helpers")
     ]
     modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)
-    if target.source.startswith("weightcheck."):
-        modules.append(target.source.rpartition(":")[0])
+    ours = [s for s in (call.glue, call.scenario, target.source, target.twin) if s]
+    modules += [source.rpartition(":")[0] for source in ours if source.startswith("weightcheck.")]
     imports, definitions = quote(modules, "\n".join([*helpers, program]))
+    imports += ["from functools import partial"] * bool(call.glue)
     imports += ["import signal"] * (violation.kind == "hung")
     imports += ['import ml_dtypes  # teaches NumPy the name "bfloat16"'] * (dtype == "bfloat16")
     # As a comment, so that nothing a target says can become code.
@@ -99,7 +101,12 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
     title = "".join(c if c.isprintable() else "?" for c in title)
     head = [f"# {line}" for line in textwrap.wrap(title, 98)]
     head.append("# This script exits non-zero while the fault lasts.")
-    return "\n\n\n".join(["\n".join([*head, *imports]), *definitions, *helpers, program]) + "\n"
+    return (
+        "\n\n\n".join(
+            ["\n".join([*head, *dict.fromkeys(imports)]), *definitions, *helpers, program]
+        )
+        + "\n"
+    )
 
 
 def _indented(lines: Iterable[str]) -> str:
@@ -110,13 +117,20 @@ def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[s
     assert target.source
     if loaded.script_path:
         yield f"sys.path[:0] = {list(loaded.script_path)!r}"
-    if target.source.startswith("weightcheck."):  # a binding, which is quoted
-        yield f"function = {target.source.rpartition(':')[2]}"
-    else:
-        yield f"function = load({absolute(target.source)!r})"
-    if "twin(" in violation.assertion:
-        yield f"twin = load({target.twin!r})"
+    glue = violation.call.glue
+    twin = target.twin if "twin(" in violation.assertion else None
+    for name, source in (("function", target.source), ("twin", twin)):
+        if source and glue:
+            yield f"{name} = partial({_found(glue)}, {_found(source)}, KIT)"
+        elif source:
+            yield f"{name} = {_found(source)}"
     yield f"device = {loaded.device!r}"
+
+
+def _found(source: str) -> str:
+    """Our own bindings, glue and scenarios are quoted. All else is loaded."""
+    ours = source.startswith("weightcheck.")
+    return source.rpartition(":")[2] if ours else f"load({absolute(source)!r})"
 
 
 def _positional(call: Call) -> str:
@@ -140,7 +154,16 @@ def _arrays(unit: Unit, violation: Violation) -> Steps:
         return setup, [*action, *(step.format(first=first) for step in steps)]
     cotangent = f"placed[{call.cotangent.name!r}]" if call.cotangent else None
     tangents = ", ".join(f"placed[{x.name!r}]" for x in call.tangents)
-    return setup, [*action, f"results = {call.mode}(f, inputs, {cotangent}, [{tangents}])"]
+    results = "(results,)" if call.several else "results"
+    return setup, [*action, f"{results} = {call.mode}(f, inputs, {cotangent}, [{tangents}])"]
+
+
+def _scenario(unit: Unit, violation: Violation) -> Steps:
+    call = violation.call
+    assert call.scenario
+    setup = [*(f"{x.name} = {literal(x.values)}" for x in call.inputs), _positional(call)]
+    arrays = "".join(f"{x.name}.copy(), " for x in call.inputs)
+    return setup, [f"facts = {_found(call.scenario)}(function, device, {arrays}*parameters)"]
 
 
 def _query(unit: Unit, violation: Violation) -> Steps:

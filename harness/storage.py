@@ -4,7 +4,7 @@ import base64
 import json
 import os
 import zlib
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from math import isfinite, prod
 from pathlib import Path
 from typing import Any, get_args
@@ -97,7 +97,11 @@ def read_report(path: Path) -> Report:
 
 
 def _record(record: Any, entry: dict[str, Any]) -> Any:
-    return record(**{name: entry[name] for name in record.__dataclass_fields__})
+    """A field with a default may be absent, as it is from the files of earlier releases."""
+    required = {f.name for f in fields(record) if f.default is f.default_factory is MISSING}
+    return record(
+        **{f.name: entry[f.name] for f in fields(record) if f.name in {*entry, *required}}
+    )
 
 
 def damaged(path: Path, error: Exception) -> UsageError:

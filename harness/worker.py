@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -30,6 +30,9 @@ class Loaded:
     device: str  # as the framework names it
     # What a script adds to sys.path to import the target. None if it would need weightcheck.
     script_path: tuple[str, ...] | None
+    keywords: frozenset[str] = frozenset()
+    executed: str = "cpu"
+    environment: dict[str, Any] = field(default_factory=dict)  # for the report
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,9 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded]:
         raise
     except BaseException as error:
         raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
-    return Executor(target.framework, device, function, target.in_place, twin), Loaded(
-        device, _path(module)
-    )
+    executor = Executor(target.framework, device, function, target.in_place, twin)
+    executed = "cpu" if device == "cpu" else "gpu"
+    return executor, Loaded(device, _path(module), executor.keywords, executed)
 
 
 def _survey(request: SurveyRequest) -> object:

@@ -1,9 +1,11 @@
 """Carries out calls on one target, and turns what it gives back into plain data."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
+from pkgutil import resolve_name
 from typing import Any
 
 from weightcheck.impls import drawing
@@ -47,7 +49,15 @@ class Executor:
         self.device = device
         self.function, self.in_place, self.twin = function, in_place, twin
         # Compilers recognize a function by its identity.
-        self.bind = lru_cache(maxsize=1024)(self._bind)
+        self._bound = lru_cache(maxsize=1024)(self._bind)
+
+    @property
+    def keywords(self) -> frozenset[str]:
+        """The parameters that the function's signature names."""
+        try:
+            return frozenset(inspect.signature(self.function).parameters)
+        except (TypeError, ValueError):  # compiled code may have no signature
+            return frozenset()
 
     def run(self, call: Call) -> Reply:
         """Raises Trouble for whatever the target raises."""
@@ -55,6 +65,11 @@ class Executor:
             if call.plain:
                 return drawing.query(self.adapter, self.device, self.function, call)
             with self.adapter.precision(call.inputs[0].values.dtype.name):
+                if call.scenario:
+                    arguments = [x.values.copy() for x in call.inputs]
+                    arguments += [value for _, value in call.parameters]
+                    scenario = resolve_name(call.scenario)
+                    return Reply((), facts=scenario(self.function, self.device, *arguments))
                 if call.sampling:
                     place = (self.adapter, self.framework, self.device)
                     return drawing.draw(*place, self.function, self._read, call)
@@ -68,8 +83,16 @@ class Executor:
                 raise Trouble("unsupported", summarize(error)) from None
             raise Trouble("raised", f"raised {summarize(error)}") from None
 
-    def _bind(self, parameters: tuple[Any, ...], twin: bool, on_copy: bool) -> Callable[..., Any]:
+    def bind(self, call: Call, on_copy: bool) -> Callable[..., Any]:
+        """The target as a function of the call's arrays alone."""
+        return self._bound(tuple(v for _, v in call.parameters), call.glue, call.twin, on_copy)
+
+    def _bind(
+        self, parameters: tuple[Any, ...], glue: str | None, twin: bool, on_copy: bool
+    ) -> Callable[..., Any]:
         function = self.twin if twin and self.twin else self.function
+        if glue:
+            function = partial(resolve_name(glue), function, self.adapter.KIT)
 
         def f(first: Any, *others: Any) -> Any:
             if not on_copy:
@@ -87,13 +110,14 @@ class Executor:
         in_place = self.in_place and not call.twin
         # Autograd forbids writing to a leaf, so derivatives of in-place code work on a copy.
         writes = in_place and call.mode == "value"
-        f = self.bind(tuple(v for _, v in call.parameters), call.twin, in_place and not writes)
         results = getattr(self.adapter, call.mode)(
-            f,
+            self.bind(call, in_place and not writes),
             inputs,
             arrays[call.cotangent.name] if call.cotangent else None,
             [arrays[t.name] for t in call.tangents],
         )
+        if call.several:
+            (results,) = results
         return Reply(
             tuple(map(self._read, [inputs[0], *results] if writes else results)),
             tuple(p.operand.name for p in placed[1 if writes else 0 :] if self._changed(p)),
@@ -102,7 +126,7 @@ class Executor:
 
     def _repeat(self, call: Call) -> Reply:
         """A result; the same array after a later call; the result anew; and from reused memory."""
-        f = self.bind(tuple(v for _, v in call.parameters), False, self.in_place)
+        f = self.bind(call, self.in_place)
         first, *others = (x.values for x in call.inputs)
 
         def result(x: Any) -> Any:

@@ -1,7 +1,7 @@
 """The target interface: what is asked of a function under test, and what comes back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal
 
@@ -91,7 +91,8 @@ class Call:
     """f(*inputs, *parameters), or a derivative of it.
 
     With `sampling`, f is an initializer: its one input is the blank tensor, and its parameters go
-    by keyword.
+    by keyword. `glue` and `scenario` name a function of impls/glue or impls/scenarios, as
+    "module:function", which calls f in our place.
     """
 
     mode: Mode
@@ -102,6 +103,9 @@ class Call:
     twin: bool = False  # call the out-of-place form instead
     sampling: Sampling | None = None
     plain: bool = False  # f returns Python numbers, not an array
+    glue: str | None = None
+    several: bool = False  # the glue returns a list of results, which has no derivatives
+    scenario: str | None = None
 
     def timeout(self, usual: float) -> float:
         return min(usual, self.sampling.seconds) if self.sampling else usual
@@ -129,6 +133,7 @@ class Reply:
     results: tuple[Returned, ...]
     changed: tuple[str, ...] = ()  # operands that were written to
     overrun: tuple[str, ...] = ()  # views whose surrounding memory was written to
+    facts: Mapping[str, Any] = field(default_factory=dict)  # what a scenario saw
 
 
 @dataclass(frozen=True)

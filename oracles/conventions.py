@@ -21,6 +21,10 @@ class Convention:
     truncation: str = "none"
     bounds: str = "absolute"
     matrix_rows: str = "first"
+    running_variance: str = "unbiased"
+    momentum_weights: str = "old"
+    eps_position: str = "inside"
+    matmul: str = "exact"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,10 @@ KEYS = {
     ),
     "bounds": Key("the unit of a truncated normal's a and b", ("absolute", "sigmas")),
     "matrix_rows": Key("the axes that an orthogonal matrix's rows run over", ("first", "leading")),
+    "running_variance": Key("the batch variance that is kept", ("unbiased", "biased")),
+    "momentum_weights": Key("the value that momentum multiplies", ("old", "new")),
+    "eps_position": Key("batch norm divides by √(var+eps), or by √var+eps", ("inside", "outside")),
+    "matmul": Key("whether float32 products take their factors as TF32", ("exact", "tf32")),
 }
 
 _JAX = {
@@ -57,12 +65,27 @@ _JAX = {
     "matrix_rows": "leading",
 }
 
+_BIASED = {"running_variance": "biased"}
+
+# The operations that take their keys from another entry, where they have none of their own.
+FAMILY = {
+    "resnet_unit": "batch_norm",
+    "resnet_layer": "batch_norm",
+    "weight_norm_layer": "weight_norm",
+    "constrain_l2_norm": "renorm",
+    "max_norm_model": "renorm",
+    "max_norm_module": "renorm",
+    "embedding_max_norm": "renorm",
+}
+
 # Name → operation, or "initializers" for all of those → the keys that differ from the textbook.
 NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "textbook": {},
     "torch": {
         "weight_norm": {"whole_tensor": "minus_one"},
         "renorm": {"eps": 1e-7, "min_rank": 2},
+        "clip_global_norm": {"eps": 1e-6},
+        "batch_norm": {"momentum_weights": "new"},
     },
     "paddle": {
         "weight_norm": {
@@ -73,16 +96,19 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
             "gain_shape": "flat",
         },
         "initializers": {"fan_layout": "mixed"},
+        "batch_norm": _BIASED,
     },
     "jax": {"initializers": _JAX},
     "flax": {
         "weight_norm": {"eps": 1e-12, "eps_mode": "sqrt", "gain_shape": "flat"},
         "initializers": _JAX,
+        "batch_norm": _BIASED,
     },
     "equinox": {},
     "keras": {
         "renorm": {"eps": 1e-7, "axis": "reduced", "rescale": "always"},
         "initializers": _JAX,
+        "batch_norm": _BIASED,
     },
     "optax": {},
     "brainstorm": {"renorm": {"min_rank": 2}},
@@ -91,5 +117,6 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
 
 def named(name: str, op: str, keys: Collection[str] = KEYS) -> Convention:
     """The convention for an operation to which only these keys apply."""
-    settings = NAMED[name].get("initializers", {}) | NAMED[name].get(op, {})
+    by_op = NAMED[name]
+    settings = by_op.get("initializers", {}) | by_op.get(op, by_op.get(FAMILY.get(op, op), {}))
     return Convention(**{key: value for key, value in settings.items() if key in keys})

@@ -33,6 +33,7 @@ class Question:
     parameters: Mapping[str, Any]
     cotangent: Array | None = None
     tangents: Sequence[Array] = ()
+    on_gpu: bool = False
 
     def block(self, rows: slice) -> "Question":
         return Question(
@@ -41,6 +42,7 @@ class Question:
             self.parameters,
             None if self.cotangent is None else self.cotangent[rows],
             [t[rows] for t in self.tangents],
+            self.on_gpu,
         )
 
 

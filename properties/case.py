@@ -73,6 +73,9 @@ class Setting:
     profile: Profile = PROFILES["standard"]
     seed: int = 0
     alpha: float = ALPHA  # the false-alarm rate of one statistical test
+    keywords: frozenset[str] = frozenset()  # the parameters that the target's signature names
+    executed: str = "cpu"  # or "gpu", or "interpreted" for a kernel without its device
+    charts: bool = False  # also measure what a report plots
 
     def uses(self, mode: Mode) -> bool:
         return mode in self.framework.modes and ORDER[QUANTITY[mode]] <= self.order

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from weightcheck.impls.interface import Call, Mode
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.conventions import KEYS, Convention
+from weightcheck.oracles.formats import Array
 from weightcheck.oracles.oracle import Expected, Quantity
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.outcomes import Judged, Violation
@@ -108,6 +111,7 @@ class Formula(Operation):
     """An operation on arrays that has one right result, so that targets can be compared."""
 
     inputs: tuple[str, ...]
+    nested: tuple[str, ...] = ()  # arguments that are sequences of arrays, or may be None
 
     @abstractmethod
     def expect(
@@ -117,8 +121,25 @@ class Formula(Operation):
 
     @abstractmethod
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
-        """The inverse of `call`. Raises ValueError for arguments that are not valid."""
+        """The inverse of `call`, from the arguments in the order of the signature.
+
+        A keyword that was left out is None. Raises ValueError for arguments that are not valid.
+        """
+
+    def unpack(self, result: Any, case: Case) -> dict[str, Array]:
+        """A caller's result by name, in the order of `expect`. Raises TypeError if malformed."""
+        return {"the result": like(case.first, result, "the result")}
 
     @abstractmethod
     def shared_cases(self, setting: Setting) -> Iterable[Case]:
         """A few small cases on which targets are compared with each other."""
+
+
+def like(model: Array, array: Any, name: str) -> Array:
+    """The array, if it has the model's shape and dtype."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"{name} is not an array: its type is {type(array).__name__}")
+    if (array.shape, array.dtype) != (model.shape, model.dtype):
+        got, wanted = (f"{x.dtype.name} of shape {x.shape}" for x in (array, model))
+        raise TypeError(f"{name} is {got}, not {wanted}")
+    return array

@@ -31,16 +31,13 @@ QUICK_RENORM = [
 ]
 
 
-def marked(kind):
+def marked(kind, *parts):
     """(framework, name, function) for each member of the faulty or the correct set."""
-    for part in (*FRAMEWORKS, "initializers"):
+    for part in parts or (*FRAMEWORKS, "initializers"):
         for name, function in [*vars(importlib.import_module(f"{kind}_{part}")).items()]:
             if hasattr(function, "mark"):
-                yield (
-                    function.mark.framework or part.replace("initializers", "numpy"),
-                    name,
-                    function,
-                )
+                framework = function.mark.framework or (part if part in FRAMEWORKS else "numpy")
+                yield framework, name, function
 
 
 def unit_for(op, framework="numpy", dtype="float32", source=None, set=(), **options):
@@ -54,7 +51,8 @@ def bench_for(function, op, framework="numpy", dtype="float32", twin=None, **opt
     unit = unit_for(op, framework, dtype, **options)
     adapter = adapter_for(framework)
     executor = Executor(framework, adapter.prepare("cpu"), function, unit.target.in_place, twin)
-    return Bench(unit.operation, replace(unit.setting, has_twin=bool(twin)), executor.run)
+    setting = replace(unit.setting, has_twin=bool(twin), keywords=executor.keywords)
+    return Bench(unit.operation, setting, executor.run)
 
 
 def examine(bench):

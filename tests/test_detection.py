@@ -8,7 +8,7 @@ import pytest
 from support import bench_for, examine, marked, statuses
 
 from weightcheck.examination import Examination
-from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.catalog import BUILT_IN, initializers, norms
 from weightcheck.loading import load
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.properties.case import Profile
@@ -62,7 +62,7 @@ def references():
     """Norms in every dtype, and initializers in one each. JAX compiles slowly, so it gets fewer."""
     on_jax = {"weight_norm": "bfloat16", "renorm": "float64", "trunc_normal": "float32"}
     on_jax |= {"kaiming_uniform": "float16", "reset": "bfloat16", "vector": "float64"}
-    targets = (target for name, target in BUILT_IN.items() if name.startswith("ref-"))
+    targets = (t for t in (*norms.TARGETS, *initializers.TARGETS) if t.name.startswith("ref-"))
     for target, turn in zip(targets, cycle(FORMATS)):
         dtypes = list(FORMATS) if target.op in NORMS and not target.in_place else [turn]
         if target.framework == "jax":

@@ -8,7 +8,7 @@ from support import bench_for, examine, statuses
 
 from weightcheck.examination import Examination
 from weightcheck.properties.operation import Formula
-from weightcheck.properties.registry import OPERATIONS
+from weightcheck.properties.registry import INITIALIZERS, NORMS, OPERATIONS
 from weightcheck.storage import case_from_data, case_to_data, strict_data
 
 
@@ -23,7 +23,8 @@ def careless(op):
     return lambda rng, shape, dtype, **_: np.full(shape, 99, dtype)
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+# Operations with glue or state are replayed in their own test files.
+@pytest.mark.parametrize("op", [op.name for op in (*NORMS, *INITIALIZERS)])
 def test_stored_cases_fail_again(op):
     bench = bench_for(careless(op), op, dtype="bfloat16", profile="quick")
     failed = {name: tally for name, tally in examine(bench).tallies.items() if tally.failure}

@@ -13,6 +13,7 @@ from weightcheck.impls.interface import Array
 
 class Adapter(Protocol):
     ARRAY: type
+    KIT: Any  # what glue may use: see impls/glue
 
     def prepare(self, device: str) -> str:
         """Start up, and return the device's full name. Raises LookupError if it is absent."""

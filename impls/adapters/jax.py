@@ -4,12 +4,19 @@ import re
 from contextlib import nullcontext
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
 
 ARRAY = jax.Array
+KIT = SimpleNamespace(
+    array=ARRAY,
+    frozen=jax.lax.stop_gradient,
+    join=jax.numpy.concatenate,
+    permute=jax.numpy.transpose,
+)
 
 
 def find_device(device: str) -> Any:

@@ -1,11 +1,13 @@
 """The NumPy adapter."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 ARRAY = np.ndarray
+KIT = SimpleNamespace(array=ARRAY, frozen=np.asarray, join=np.concatenate, permute=np.transpose)
 
 
 def prepare(device: str) -> str:

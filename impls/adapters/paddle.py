@@ -2,12 +2,16 @@
 
 import re
 from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import paddle
 
 ARRAY = paddle.Tensor
+KIT = SimpleNamespace(
+    array=ARRAY, frozen=lambda x: x.detach(), join=paddle.concat, permute=paddle.transpose
+)
 
 
 def prepare(device: str) -> str:

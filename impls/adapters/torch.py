@@ -2,12 +2,14 @@
 
 import re
 from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 ARRAY = torch.Tensor
+KIT = SimpleNamespace(array=ARRAY, frozen=torch.detach, join=torch.cat, permute=torch.permute)
 
 
 def prepare(device: str) -> str:

@@ -187,6 +187,7 @@ class SliceOperation(Formula):
             self.oracle_parameters(case, setting),
             None if what == "value" else rows("cotangent"),
             [rows(f"d{name}") for name in self.inputs if what in ("forward", "second")],
+            on_gpu=setting.executed == "gpu",
         )
         answers = (self.oracle.confirmed if exact else self.oracle.fast)(question, what, model)
         likes = {"reverse": self.inputs, "second": (*self.inputs, first)}.get(what, (first,))

@@ -1,0 +1,1 @@
+"""`weightcheck checkpoint`."""

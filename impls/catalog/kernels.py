@@ -1,0 +1,5 @@
+"""GPU kernels and compiled code."""
+
+from weightcheck.impls.interface import Target
+
+TARGETS: tuple[Target, ...] = ()

@@ -1,0 +1,5 @@
+"""Constraints and value modifiers."""
+
+from weightcheck.impls.interface import Target
+
+TARGETS: tuple[Target, ...] = ()

@@ -1,0 +1,1 @@
+"""Reference kernels for GPUs, in Triton and Pallas."""

@@ -1,0 +1,1 @@
+"""Constraints and value modifiers."""

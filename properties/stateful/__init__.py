@@ -1,0 +1,1 @@
+"""Layers, whole-model rules and freezing."""

@@ -1,0 +1,1 @@
+"""Batch norm, the ResNet unit and folding."""
