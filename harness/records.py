@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from weightcheck.properties.operation import Severity
-
 FORMAT = 1
 
+Severity = Literal["error", "warning"]
 Status = Literal["pass", "fail", "warn", "unsupported", "inconclusive"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -47,7 +46,7 @@ class Finding:
     same_fault_as: str | None  # the id of a finding that this one follows from
     command: str | None
     script: str | None = field(repr=False)
-    case: dict[str, Any] = field(repr=False)
+    case: dict[str, Any] = field(repr=False)  # empty if it compares the run with a baseline
     corner: str = ""  # what sets its input apart, where one property has several faults
     known: bool = False  # a baseline accepts it
     reason: str = ""  # why, in the baseline's words
@@ -65,6 +64,16 @@ class Summary:
     measured: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Shard:
+    """One part of a run."""
+
+    number: int  # from 1
+    count: int
+    plan: str  # a hash of the whole run, which its shards share
+    positions: list[int]  # of this part's summaries in the whole
+
+
 @dataclass(repr=False)
 class Report:
     seed: int
@@ -79,16 +88,23 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     disagreements: list[dict[str, Any]] = field(default_factory=list)
     interrupted: bool = False
-    complete: bool = True  # false if a replay could not reach one of its targets
+    complete: bool = True  # false if a shard is missing, or a replay could not reach a finding
     command: str = ""  # that made this report
     fixed: list[dict[str, Any]] = field(default_factory=list)  # a baseline's findings that are gone
     notes: list[str] = field(default_factory=list)  # on what the run left out
+    baseline: str | None = None  # the file that the run was compared with
+    shard: Shard | None = None
+
+    @property
+    def failing(self) -> list[Finding]:
+        """The findings that fail the run."""
+        return [f for f in self.findings if not f.known and (f.severity == "error" or self.strict)]
 
     @property
     def verdict(self) -> Verdict:
-        if any(finding.severity == "error" or self.strict for finding in self.findings):
+        if self.failing:
             return "fail"
-        checked = any(summary.status in ("pass", "warn") for summary in self.summaries)
+        checked = any(summary.status in ("pass", "warn", "fail") for summary in self.summaries)
         return "pass" if checked and self.complete and not self.interrupted else "inconclusive"
 
     @property
