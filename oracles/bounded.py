@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from weightcheck.oracles.formats import Array, Format
+from weightcheck.oracles import gpu
+from weightcheck.oracles.formats import FLOAT32, Array, Format
 
 # stepwise: every step rounds to the storage format, and sums run in any order.
 # fused:    steps round to the accumulator, and only the result to the storage format.
@@ -30,6 +31,7 @@ class Arithmetic:
     storage: Format
     model: Model
     carrier: type[np.floating[Any]]  # the type that the oracle computes in
+    on_gpu: bool = False  # root, division and power are approximate, and subnormals are flushed
 
     @cached_property
     def own(self) -> float:
@@ -51,6 +53,22 @@ class Arithmetic:
     def underflow(self) -> Any:
         """Half the spacing of the subnormals."""
         return self.carrier(self.working.smallest_normal) * self.working.unit
+
+    @cached_property
+    def in_float32_on_gpu(self) -> bool:
+        """A GPU's float64 divides exactly, and keeps its subnormals."""
+        return self.on_gpu and self.storage.accumulator is FLOAT32
+
+    @cached_property
+    def division(self) -> float:
+        """In steps. Two, since code may multiply by the reciprocal."""
+        excess = (gpu.QUOTIENT - 2) * self.addition / self.step
+        return 2 + excess if self.in_float32_on_gpu else 2
+
+    @cached_property
+    def unscaled_powers(self) -> float:
+        """The steps, for each unit of |ln peak|, of a norm whose terms are not scaled first."""
+        return 1 + self.on_gpu * 2 * gpu.LOGARITHM * self.addition / self.step
 
     def given(self, values: Array, may_sum_exactly: bool = False) -> "Bounded":
         """An input. It is exact, but a subnormal may be read as zero."""
@@ -91,14 +109,20 @@ class Bounded:
         self, value: Array, error: Array, relative: Any, binary: Array | bool = False
     ) -> "Bounded":
         error = error + relative * (np.abs(value) + error)
+        return self._result(value, error, binary)
+
+    def _result(self, value: Array, error: Array, binary: Array | bool) -> "Bounded":
+        if self.arithmetic.in_float32_on_gpu:  # any step may flush a subnormal to zero
+            size = np.abs(value)
+            error = np.where(size - error < FLOAT32.smallest_normal, np.maximum(error, size), error)
         return Bounded(value, error, self.arithmetic, binary)
 
-    def _scaled(self, value: Array, error: Array, steps: int, binary: Array | bool) -> "Bounded":
+    def _scaled(self, value: Array, error: Array, steps: float, binary: Array | bool) -> "Bounded":
         """A product or quotient. Unlike a sum, it loses bits when it lands among the subnormals."""
         reach = np.abs(value) + error
         error += np.minimum(reach, steps * self.arithmetic.underflow)
         error += steps * self.arithmetic.step * reach
-        return Bounded(value, error, self.arithmetic, binary)
+        return self._result(value, error, binary)
 
     def __add__(self, other: "Bounded") -> "Bounded":
         return self._rounded(
@@ -112,8 +136,7 @@ class Bounded:
     def __truediv__(self, other: "Bounded") -> "Bounded":
         value = self.value / other.value
         error = (self.error + np.abs(value) * other.error) / np.maximum(other.size - other.error, 0)
-        # Two roundings, since code may multiply by the reciprocal.
-        return self._scaled(value, error, 2, self.binary & other.binary)
+        return self._scaled(value, error, self.arithmetic.division, self.binary & other.binary)
 
     def signed(self, signs: Array) -> "Bounded":
         """Times −1, 0 or 1, which is exact."""
@@ -143,7 +166,12 @@ class Bounded:
             error += np.minimum(value + error, arithmetic.underflow)
 
         relative: Any = arithmetic.step
-        if p != 2:
+        by_logarithm = arithmetic.on_gpu and p not in (2, Fraction(1, 2), Fraction(-1, 2))
+        if by_logarithm:
+            relative += (gpu.power_units(size, exponent) - 1) * arithmetic.addition
+        elif p != 2 and arithmetic.on_gpu:
+            relative += (gpu.ROOT - 1) * arithmetic.addition
+        elif p != 2:
             relative += LIBRARY_UNITS * arithmetic.addition
         if p not in (2, Fraction(1, 2)):  # x·x·x and x·√x round twice
             relative += arithmetic.step
@@ -151,7 +179,7 @@ class Bounded:
             relative += arithmetic.step * np.abs(exponent * np.log(np.where(size > 0, size, 1)))
 
         # Only whole powers stay binary: code that rescales by 2 takes 4^1.5 to an irrational.
-        binary = self.binary if p.denominator == 1 else False
+        binary = self.binary if p.denominator == 1 and not by_logarithm else False
         return self._rounded(
             np.copysign(value, self.value) if odd else value, error, relative, binary
         )

@@ -76,6 +76,12 @@ class Setting:
     keywords: frozenset[str] = frozenset()  # the parameters that the target's signature names
     executed: str = "cpu"  # or "gpu", or "interpreted" for a kernel without its device
     charts: bool = False  # also measure what a report plots
+    compiled: bool = False  # each new rank, dim or layout costs seconds of compilation
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether budgets allow a GPU's arithmetic. An interpreted kernel is written for it."""
+        return self.executed != "cpu"
 
     def uses(self, mode: Mode) -> bool:
         return mode in self.framework.modes and ORDER[QUANTITY[mode]] <= self.order
