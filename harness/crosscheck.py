@@ -35,10 +35,9 @@ class Answer:
 
     @property
     def verdict(self) -> str:
-        budget = self.expected.budget
-        if not ((np.abs(self.observed - self.expected.value) <= budget) | np.isinf(budget)).all():
+        if not self.expected.admits(self.observed).all():
             return "wrong"
-        return "open" if np.isinf(budget).any() else "right"
+        return "open" if np.isinf(self.expected.budget).any() else "right"
 
 
 def questions(examined: Sequence[tuple[Unit, Examination]]) -> list[Question]:

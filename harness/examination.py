@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from math import inf
@@ -131,6 +132,9 @@ class Examination:
 
     def _walk(self, tallies: Sequence[Tally], cases: Iterable[Case]) -> None:
         for number, trial in enumerate(self._one_ahead(tallies, iter(cases))):
+            if self._shares_compilation(tallies):
+                with suppress(Unsupported):
+                    trial.answer("reverse")
             for tally in tallies:
                 due = not tally.failure and number % tally.prop.every == 0
                 if due and (violation := self._check(tally, trial)):
@@ -142,6 +146,12 @@ class Examination:
         for tally in tallies:
             tally.finished = True
 
+    def _shares_compilation(self, tallies: Sequence[Tally]) -> bool:
+        """What is compiled for the gradient also gives the value, so the gradient goes first."""
+        return self.bench.setting.framework.compiles and any(
+            t.prop.against == "reverse" and t.cases and not t.failure for t in tallies
+        )
+
     def _one_ahead(self, tallies: Sequence[Tally], cases: Iterator[Case]) -> Iterator[Trial]:
         """The oracle works on the next case while the target works on this one."""
 
@@ -149,9 +159,8 @@ class Examination:
             if (case := next(cases, None)) is None:
                 return None
             trial = Trial(self.bench, case)
-            for tally in tallies:
-                if tally.prop.against and tally.cases and not tally.failure:
-                    trial.expected(tally.prop.against)
+            live = (tally.prop for tally in tallies if tally.cases and not tally.failure)
+            trial.foresee({prop.against for prop in live if prop.against})
             return trial
 
         with ThreadPoolExecutor(1) as thread:

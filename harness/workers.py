@@ -1,6 +1,7 @@
 """The parent's side of the workers: it starts them, notices death or a hang, and ends them."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -57,13 +58,15 @@ class Worker:
                 env={**environment, **os.environ},
             )
         self.connection = Connection(ours.detach())
+        self.answers = select.poll()  # the connection's own poll builds a selector on each call
+        self.answers.register(self.connection, select.POLLIN)
 
     def ask(self, request: object, timeout: float) -> Any:
         """Raises what the worker sends back as an exception, or Trouble if it sends nothing."""
         deadline = time.monotonic() + timeout
         try:
             self.connection.send(request)
-            while not self.connection.poll(POLL):
+            while not self.answers.poll(1000 * POLL):
                 if self.process.poll() is not None:  # a child of the target may hold the socket
                     raise EOFError
                 if time.monotonic() > deadline:

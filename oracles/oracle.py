@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 from typing import Any, Literal
 
 import mpmath
@@ -53,6 +55,12 @@ class Expected:
     value: Array
     budget: Array
 
+    def admits(self, observed: Array) -> Array:
+        """Which elements are within budget, or not judged."""
+        with np.errstate(all="ignore"):
+            error = np.abs(observed.astype(self.value.dtype) - self.value)
+        return np.asarray((error <= self.budget) | np.isinf(self.budget))
+
 
 @dataclass(frozen=True)
 class Oracle:
@@ -61,6 +69,10 @@ class Oracle:
 
     def fast(self, question: Question, what: Quantity, model: Model = "stepwise") -> list[Expected]:
         """Values and budgets, by running the formula on bounded numbers."""
+        return self.with_value(question, what, model)[what != "value" :]
+
+    def with_value(self, question: Question, what: Quantity, model: Model) -> list[Expected]:
+        """The value, then any derivatives, from one run of the formula."""
         count, length = question.inputs[0].shape
         extended = question.storage is FLOAT64 and count * length <= EXTENDED_UP_TO
         arithmetic = Arithmetic(question.storage, model, np.longdouble if extended else np.float64)
@@ -70,6 +82,8 @@ class Oracle:
                 self._bound(question.block(slice(top, top + height)), what, arithmetic)
                 for top in range(0, count, height)
             ]
+        if len(blocks) == 1:
+            return blocks[0]
         return [
             Expected(np.vstack([b.value for b in parts]), np.vstack([b.budget for b in parts]))
             for parts in zip(*blocks, strict=True)
@@ -78,7 +92,7 @@ class Oracle:
     def _bound(self, question: Question, what: Quantity, arithmetic: Arithmetic) -> list[Expected]:
         inputs = [Traced(arithmetic.given(x, may_sum_exactly=True)) for x in question.inputs]
         y, smoothness = self.formula(*inputs, **question.parameters)
-        results = [y]
+        results = []
         if what != "value":
             assert question.cotangent is not None
             cotangent = Traced(arithmetic.given(question.cotangent))
@@ -88,9 +102,11 @@ class Oracle:
                 tangents = [Traced(arithmetic.given(t)) for t in question.tangents]
                 wanted = [cotangent] if what == "forward" else [*inputs, cotangent]
                 results = pull_back(results, tangents, wanted)
-        finite = [np.isfinite(x.value).all(-1, keepdims=True) for x in inputs]
-        defined = np.logical_and.reduce(finite) & (smoothness >= ORDER[what])
-        return [_stored(result.bounded, defined) for result in results]
+        finite = reduce(and_, (np.isfinite(x.value).all(-1, keepdims=True) for x in inputs))
+        return [
+            _stored(y.bounded, finite & (smoothness >= 0)),
+            *(_stored(result.bounded, finite & (smoothness >= ORDER[what])) for result in results),
+        ]
 
     def confirmed(self, question: Question, what: Quantity, model: Model) -> list[Expected]:
         """The fast tier's budgets around mpmath's values."""

@@ -1,9 +1,8 @@
 """How a tensor falls into slices, and back."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from math import prod
-
-import numpy as np
 
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
@@ -15,6 +14,7 @@ class Slicing:
     reduced: tuple[int, ...]  # the axes that a norm runs over
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def of(shape: tuple[int, ...], dim: int | None, convention: Convention) -> "Slicing":
         axes = range(len(shape))
         if dim is None:
@@ -23,24 +23,24 @@ class Slicing:
             return Slicing(shape, (axes[dim],))
         return Slicing(shape, tuple(axis for axis in axes if axis != axes[dim]))
 
-    @property
+    @cached_property
     def kept(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(len(self.shape)) if axis not in self.reduced)
 
-    @property
+    @cached_property
     def count(self) -> int:
         return prod(self.shape[axis] for axis in self.kept)
 
-    @property
+    @cached_property
     def length(self) -> int:
         return prod(self.shape[axis] for axis in self.reduced)
 
-    @property
+    @cached_property
     def keepdims(self) -> tuple[int, ...]:
         """The shape of one number per slice."""
         return tuple(1 if axis in self.reduced else size for axis, size in enumerate(self.shape))
 
-    @property
+    @cached_property
     def flat(self) -> tuple[int, ...]:
         """The same without the reduced axes."""
         return tuple(self.shape[axis] for axis in self.kept) or (1,)
@@ -53,4 +53,6 @@ class Slicing:
         """The inverse of `rows`."""
         order = self.kept + self.reduced
         shape = self.shape if rows.shape[1] == self.length else self.keepdims
-        return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+        return rows.reshape([shape[axis] for axis in order]).transpose(
+            [order.index(axis) for axis in range(len(order))]
+        )

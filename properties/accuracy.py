@@ -19,6 +19,10 @@ def runs(trial: Trial) -> Judged:
 
 
 def has_signature(trial: Trial) -> Judged:
+    return trial.once(_has_signature)
+
+
+def _has_signature(trial: Trial) -> Judged:
     trial.presume(runs)
     call, result = trial.call(), trial.reply().results[0]
     check_form(trial, call, "the result", result, trial.case.first.shape, "results[0]")
@@ -26,12 +30,20 @@ def has_signature(trial: Trial) -> Judged:
 
 
 def is_accurate(trial: Trial, model: Model = "stepwise") -> Judged:
+    return trial.once(_is_accurate, model)
+
+
+def _is_accurate(trial: Trial, model: Model) -> Judged:
     observed, (expected,) = trial.result(), trial.expected("value", model)
     return within(trial.call(), "the result", observed, expected, "wide(results[0])")
 
 
 def matches_oracle(trial: Trial, mode: Mode, views: bool = False) -> Judged:
     """All that a call gives back is right: any derivatives, and the result beside them."""
+    return trial.once(_matches_oracle, mode, views)
+
+
+def _matches_oracle(trial: Trial, mode: Mode, views: bool) -> Judged:
     trial.presume(has_signature)
     results, call = trial.reply(mode, views).results, trial.call(mode, views)
     expected = trial.expected()

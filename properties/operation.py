@@ -119,6 +119,12 @@ class Formula(Operation):
     ) -> list[Expected]:
         """Right values and budgets, shaped as the target returns them. Exact ones are mpmath's."""
 
+    def expect_with_value(
+        self, case: Case, setting: Setting, what: Quantity
+    ) -> dict[Quantity, list[Expected]]:
+        """`expect` on the fast tier, and the value too if it comes for free."""
+        return {what: self.expect(case, setting, what, "stepwise", exact=False)}
+
     @abstractmethod
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
         """The inverse of `call`, from the arguments in the order of the signature.

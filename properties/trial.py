@@ -1,6 +1,6 @@
 """One case on one target. Checks share its calls and its oracle values."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
@@ -9,7 +9,7 @@ import numpy as np
 from weightcheck.impls.interface import Call, Mode, Reply, Trouble
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected, Quantity
+from weightcheck.oracles.oracle import ORDER, Expected, Quantity
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Formula, Operation
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
@@ -42,6 +42,7 @@ class Trial:
     def __init__(self, bench: Bench, case: Case, exact: bool = False) -> None:
         self.bench, self.case, self.exact = bench, case, exact
         self.operation, self.setting = bench.operation, bench.setting
+        self._calls: dict[tuple[Mode, bool, bool], Call] = {}
         self._answers: dict[tuple[Mode, bool, bool], Reply | Trouble] = {}
         self._expected: dict[tuple[Quantity, Model], list[Expected]] = {}
         self._done: dict[Hashable, object] = {}
@@ -50,7 +51,10 @@ class Trial:
         return Trial(self.bench, case, self.exact)
 
     def call(self, mode: Mode = "value", views: bool = False, twin: bool = False) -> Call:
-        return replace(self.operation.call(self.case, self.setting, mode, views), twin=twin)
+        if (key := (mode, views, twin)) not in self._calls:
+            call = self.operation.call(self.case, self.setting, mode, views)
+            self._calls[key] = replace(call, twin=True) if twin else call
+        return self._calls[key]
 
     def answer(
         self, mode: Mode = "value", views: bool = False, twin: bool = False
@@ -93,6 +97,18 @@ class Trial:
             found = self.operation.expect(self.case, self.setting, what, model, self.exact)
             self._expected[what, model] = found
         return self._expected[what, model]
+
+    def foresee(self, quantities: Collection[Quantity]) -> None:
+        """Work out these ahead of the checks, derivatives first, as they may bring the value."""
+        for what in sorted(quantities, key=lambda what: -ORDER[what]):
+            if isinstance(self.operation, Formula) and (what, "stepwise") not in self._expected:
+                found = self.operation.expect_with_value(self.case, self.setting, what)
+                for known, expected in found.items():
+                    self.assume(known, expected)
+
+    def assume(self, what: Quantity, expected: list[Expected]) -> None:
+        """Take these as the oracle's values, where they follow from those of another case."""
+        self._expected[what, "stepwise"] = expected
 
     def once(self, work: Callable[..., T], *arguments: Hashable) -> T:
         """work(trial, *arguments), done once for all checks. So is any violation that it meets."""

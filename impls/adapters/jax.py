@@ -17,6 +17,8 @@ KIT = SimpleNamespace(
     join=jax.numpy.concatenate,
     permute=jax.numpy.transpose,
 )
+# What `together` is compiled for: a function and the types of its inputs → the cotangent's type.
+DIFFERENTIATED: dict[Any, Any] = {}
 
 
 def find_device(device: str) -> Any:
@@ -26,6 +28,7 @@ def find_device(device: str) -> Any:
 
 def prepare(device: str) -> str:
     jax.clear_caches()  # type: ignore[no-untyped-call]
+    DIFFERENTIATED.clear()
     # Source locations change no result, and slow each compilation.
     config: Any = jax.config
     config.update("jax_traceback_in_locations_limit", 0)
@@ -66,14 +69,29 @@ def eager(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+def alone(f: Any, inputs: Any) -> Any:
     return [f(*inputs)]
 
 
 @partial(jax.jit, static_argnums=0)
-def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+def together(f: Any, inputs: Any, cotangent: Any) -> Any:
+    """The plain call and reverse mode, which compile as quickly as the second alone."""
     y, pull_back = jax.vjp(f, *inputs)
-    return [y, *pull_back(cotangent)]
+    return [f(*inputs)], [y, *pull_back(cotangent)]
+
+
+def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    if like := DIFFERENTIATED.get((f, *map(jax.typeof, inputs))):
+        return together(
+            f, inputs, jax.device_put(np.zeros(like.shape, like.dtype), inputs[0].device)
+        )[0]
+    return alone(f, inputs)
+
+
+def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    results = together(f, inputs, cotangent)[1]
+    DIFFERENTIATED[f, *map(jax.typeof, inputs)] = jax.typeof(cotangent)
+    return results
 
 
 @partial(jax.jit, static_argnums=0)

@@ -8,8 +8,9 @@ from operator import or_
 
 import numpy as np
 
+from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.accuracy import ACCURACY, derivative, is_accurate, matches_oracle, runs
-from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.case import QUANTITY, Case, Setting
 from weightcheck.properties.conduct import (
     CONDUCT,
     MODEST,
@@ -84,6 +85,15 @@ def slices_are_independent(operation: SliceOperation, trial: Trial) -> Judged:
     rows[slicing.count // 2, [0, -1]] = np.nan
     poisoned = trial.on(trial.case.with_first(np.ascontiguousarray(slicing.restore(rows))))
     modes = modes_that_are_right(trial)
+
+    def others_only(right: Expected) -> Expected:
+        shape = slicing.shape if right.value.size == rows.size else slicing.keepdims
+        hit = np.isnan(slicing.rows(poisoned.case.first)).any(1, keepdims=True)
+        hit = np.broadcast_to(slicing.restore(hit), shape).reshape(right.value.shape)
+        return Expected(np.where(hit, 0, right.value), np.where(hit, np.inf, right.budget))
+
+    for what in map(QUANTITY.__getitem__, modes):
+        poisoned.assume(what, list(map(others_only, trial.expected(what))))
     with prefixed("with a NaN in another slice"):
         runs(poisoned)
         return reduce(or_, (matches_oracle(poisoned, mode) for mode in modes))

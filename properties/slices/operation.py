@@ -176,12 +176,27 @@ class SliceOperation(Formula):
     def expect(
         self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
     ) -> list[Expected]:
-        slicing, first = self.slicing(case, setting.convention), self.inputs[0]
+        tier = self.oracle.confirmed if exact else self.oracle.fast
+        return self._shaped(
+            case, setting, what, tier(self.question(case, setting, what), what, model)
+        )
+
+    def expect_with_value(
+        self, case: Case, setting: Setting, what: Quantity
+    ) -> dict[Quantity, list[Expected]]:
+        value, *others = self.oracle.with_value(
+            self.question(case, setting, what), what, "stepwise"
+        )
+        found: dict[Quantity, list[Expected]] = {what: others, "value": [value]}
+        return {what: self._shaped(case, setting, what, rows) for what, rows in found.items()}
+
+    def question(self, case: Case, setting: Setting, what: Quantity) -> Question:
+        slicing = self.slicing(case, setting.convention)
 
         def rows(name: str) -> Array:
             return slicing.rows(case.arrays[name])
 
-        question = Question(
+        return Question(
             setting.format,
             [rows(name) for name in self.inputs],
             self.oracle_parameters(case, setting),
@@ -189,7 +204,11 @@ class SliceOperation(Formula):
             [rows(f"d{name}") for name in self.inputs if what in ("forward", "second")],
             on_gpu=setting.executed == "gpu",
         )
-        answers = (self.oracle.confirmed if exact else self.oracle.fast)(question, what, model)
+
+    def _shaped(
+        self, case: Case, setting: Setting, what: Quantity, answers: Sequence[Expected]
+    ) -> list[Expected]:
+        slicing, first = self.slicing(case, setting.convention), self.inputs[0]
         likes = {"reverse": self.inputs, "second": (*self.inputs, first)}.get(what, (first,))
         shapes = [self.passed_shape(case, setting, like) for like in likes]
         return [

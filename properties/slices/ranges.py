@@ -137,7 +137,6 @@ def _rungs_right(operation: SliceOperation, trial: Trial, mode: Mode) -> tuple[A
     slicing = operation.slicing(trial.case, trial.setting.convention)
     observed = trial.result(mode, position=int(mode != "value"))
     expected = trial.expected(QUANTITY[mode])[0]
-    error = np.abs(observed.astype(expected.value.dtype) - expected.value)
-    right = (error <= expected.budget) | np.isinf(expected.budget)
+    right = expected.admits(observed)
     informative = np.abs(expected.value) > expected.budget
     return np.asarray(slicing.rows(right).all(1)), np.asarray(slicing.rows(informative).any(1))
