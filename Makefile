@@ -3,13 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test lint setup benchmark
+.PHONY: run test test-gpu lint setup benchmark
 
 run: $(READY)
 	$(BIN)/weightcheck audit torch/renorm ref-numpy/renorm --dtype float32 --order 0 --json build/report.json
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+test-gpu: $(READY)
+	WEIGHTCHECK_TEST_DEVICE=cuda $(BIN)/pytest -q tests/test_kernels.py
+	$(BIN)/weightcheck audit 'ref-triton/*' 'ref-pallas/*' 'ref-torch/*' 'ref-jax/*' 'compiled/*' \
+		--device cuda --json reports/gpu.json --markdown reports/gpu.md
 
 # mypy and the import rules need the folders under their import names.
 lint: $(READY)

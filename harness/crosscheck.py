@@ -47,7 +47,7 @@ def questions(examined: Sequence[tuple[Unit, Examination]]) -> list[Question]:
     shared = first.operation.shared_cases(first.setting)
     asked: list[Question] = [(case, mode) for case in shared for mode in ("value", "reverse")]
     for _, examination in examined:
-        for tally in examination.tallies.values():
+        for tally in examination.failures:
             if tally.failure and not tally.follows:
                 case, violation = tally.failure
                 if violation.mismatch and case.first.size <= SHOWN and not case.layouts:

@@ -3,57 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import takewhile
-from math import inf
+from functools import partial
 from typing import Any
 
 from weightcheck.properties.case import Case
 from weightcheck.properties.diagnosis import diagnose
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import NotJudged, OutOfPatience, Unsupported, Violation
+from weightcheck.properties.outcomes import OutOfPatience, Unsupported, Violation
 from weightcheck.properties.shrinking import shrink
 from weightcheck.properties.trial import Bench, Trial
-from weightcheck.records import Status
+from weightcheck.tally import Tally
 
 ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
 EXACT_UP_TO = 16  # elements, up to which mpmath itself confirms a witness
-
-
-@dataclass
-class Tally:
-    """How one property has fared so far."""
-
-    prop: Property
-    needed: int
-    cases: int = 0
-    informative: int = 0
-    unsupported: int = 0
-    budget_used: float = 0.0
-    samples: int = 0
-    scale_error: float = inf
-    finished: bool = False
-    obstacle: str = ""
-    failure: tuple[Case, Violation] | None = None
-    follows: str | None = None  # the failed property that this failure comes down to
-    cause: str | None = None
-    explained_by: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def status(self) -> Status:
-        if self.failure:
-            return "fail" if self.prop.severity == "error" else "warn"
-        if self.finished and self.informative >= self.needed:
-            return "pass"
-        return "unsupported" if self.unsupported and not self.informative else "inconclusive"
-
-    @property
-    def detail(self) -> str:
-        if self.status == "inconclusive" and self.finished:
-            return self.obstacle or "too few cases could be judged"
-        if self.status == "pass" and self.unsupported:
-            return f"some cases are unsupported: {self.obstacle}"
-        return "" if self.failure else self.obstacle
 
 
 class Examination:
@@ -62,7 +24,7 @@ class Examination:
         self.tallies: dict[str, Tally] = {}
         self.measured: dict[str, Any] = {}
         self.stopped = False
-        self._failures: list[Tally] = []  # in the order of failing
+        self.failures: list[Tally] = []  # in the order of failing
 
     def audit(self, only: str | None = None) -> None:
         """Check every property that applies, or one property without diagnosis or measurements."""
@@ -77,8 +39,8 @@ class Examination:
                 return
             self._walk([t for t in tallies if not t.prop.cases], operation.cases(setting))
             self._own_cases("error")
-            self._link()
             self._diagnose()
+            self._link()
             self._find_causes()
             if self._ran():
                 self.measured = operation.measure(self.bench)
@@ -92,7 +54,8 @@ class Examination:
         try:
             for prop, case in stored:
                 tally = self.tallies[prop.name]
-                if violation := self._check(tally, self._witness(case)):
+                tally = Tally(prop, needed=0) if tally.failure else tally
+                if violation := tally.check(self._witness(case)):
                     self._fail(tally, case, violation)
                 elif not tally.cases and not tally.unsupported:
                     tally.obstacle = "the stored case now fails in another way"
@@ -103,8 +66,8 @@ class Examination:
             self._stop(stop)
 
     def _fail(self, tally: Tally, case: Case, violation: Violation) -> None:
-        tally.failure = (case, violation)
-        self._failures.append(tally)
+        tally.failure, tally.corners = (case, violation), self._corners(tally.prop, case)
+        self.failures.append(tally)
 
     def _stop(self, stop: OutOfPatience) -> None:
         self.stopped = True
@@ -128,18 +91,21 @@ class Examination:
                     tally.unsupported, tally.obstacle = min(first.unsupported, 1), first.obstacle
 
     def _failed(self, names: Iterable[str]) -> list[Tally]:
-        return [t for name in names if (t := self.tallies.get(name)) and t.failure]
+        return [tally for name in names for tally in self.failures if tally.prop.name == name]
 
-    def _walk(self, tallies: Sequence[Tally], cases: Iterable[Case]) -> None:
+    def _walk(self, tallies: list[Tally], cases: Iterable[Case]) -> None:
         for number, trial in enumerate(self._one_ahead(tallies, iter(cases))):
             if self._shares_compilation(tallies):
                 with suppress(Unsupported):
                     trial.answer("reverse")
-            for tally in tallies:
+            for tally in tallies[:]:
                 due = not tally.failure and number % tally.prop.every == 0
-                if due and (violation := self._check(tally, trial)):
+                if due and self._admits(tally, trial.case) and (violation := tally.check(trial)):
                     self._fail(tally, trial.case, violation)
                     self._reduce(tally, trial.case, violation)
+                    if tally.corners and violation.mismatch:  # it must not hide a fault elsewhere
+                        rest = Tally(tally.prop, 0, avoided=tally.avoided | tally.corners)
+                        tallies.insert(tallies.index(tally) + 1, rest)
             self.on_case()
             if all(tally.failure for tally in tallies):
                 break
@@ -169,25 +135,6 @@ class Examination:
                 upcoming = thread.submit(prepare)
                 yield trial
 
-    def _check(self, tally: Tally, trial: Trial) -> Violation | None:
-        try:
-            judged = tally.prop.check(trial)
-        except Violation as violation:
-            tally.cases += 1
-            return violation.with_traceback(None)
-        except Unsupported as reason:
-            tally.unsupported += 1
-            tally.obstacle = tally.obstacle or str(reason)
-        except NotJudged:
-            pass
-        else:
-            tally.cases += 1
-            tally.informative += judged.informative
-            tally.budget_used = max(tally.budget_used, judged.budget_used)
-            tally.samples += judged.samples
-            tally.scale_error = min(tally.scale_error, judged.scale_error)
-        return None
-
     def _reduce(self, tally: Tally, case: Case, violation: Violation) -> None:
         prop = tally.prop
         if not prop.shrinks or (violation.kind == "hung" and prop.severity == "warning"):
@@ -195,11 +142,21 @@ class Examination:
         # The same fault has often been shrunk already.
         if (origin := self._origin(tally, case)) and origin.failure:
             known = origin.failure[0]
-            if found := Trial(self.bench, known).violation(prop.check):
+            if self._admits(tally, known) and (
+                found := Trial(self.bench, known).violation(prop.check)
+            ):
                 case, violation = known, found
-        tally.failure = case, violation = shrink(self.bench, prop, case, violation)
+        case, violation = shrink(self.bench, prop, case, violation, partial(self._admits, tally))
         if violation.mismatch:
-            tally.failure = (case, self._witness(case).violation(prop.check) or violation)
+            violation = self._witness(case).violation(prop.check) or violation
+        tally.failure, tally.corners = (case, violation), self._corners(prop, case)
+
+    def _corners(self, prop: Property, case: Case) -> frozenset[str]:
+        corners = self.bench.operation.corners(case, self.bench.setting) if prop.against else ()
+        return frozenset(corners)
+
+    def _admits(self, tally: Tally, case: Case) -> bool:
+        return not (tally.avoided and tally.avoided & self._corners(tally.prop, case))
 
     def _witness(self, case: Case) -> Trial:
         operation, setting = self.bench.operation, self.bench.setting
@@ -208,32 +165,34 @@ class Examination:
 
     def _origin(self, tally: Tally, case: Case) -> Tally | None:
         """The failure of another property that this one comes down to."""
-        prop, earlier = tally.prop, takewhile(lambda other: other is not tally, self._failures)
-        before = {other.prop.name for other in earlier}
+        prop, earlier = tally.prop, self.failures[: self.failures.index(tally)]
         failed = [
             other
             for other in self._failed(prop.follows)
-            if other.prop.name in before or prop.name not in other.prop.follows
+            if other in earlier or prop.name not in other.prop.follows
         ]
         trial = Trial(self.bench, case)
-        same = next((other for other in failed if trial.violation(other.prop.check)), None)
-        return same or (failed[-1] if failed and prop.corollary else None)
+        same = [other for other in failed if trial.violation(other.prop.check)]
+        if not same:
+            return failed[-1] if failed and prop.corollary else None
+        corners = frozenset(self.bench.operation.corners(case, self.bench.setting))
+        return next((other for other in same if other.corners <= corners), same[0])
 
     def _link(self) -> None:
         origins = {
-            tally.prop.name: origin.prop.name
-            for tally in self._failures
+            tally: origin
+            for tally in self.failures
             if tally.failure and (origin := self._origin(tally, tally.failure[0]))
         }
-        for name, root in origins.items():
+        for tally, root in origins.items():
             while root in origins:
                 root = origins[root]
-            self.tallies[name].follows = root
+            tally.follows = root
 
     def _find_causes(self) -> None:
-        for tally in sorted(self._failures, key=lambda tally: bool(tally.follows)):
+        for tally in sorted(self.failures, key=lambda tally: bool(tally.follows)):
             if tally.follows:
-                tally.cause = self.tallies[tally.follows].cause
+                tally.cause = tally.follows.cause
             elif tally.failure and tally.prop.shrinks and tally.cause is None:
                 operation, explained = self.bench.operation, bool(tally.explained_by)
                 tally.cause = operation.likely_cause(self.bench, *tally.failure, explained)
@@ -248,3 +207,9 @@ class Examination:
         ]
         for name, explanations in diagnose(self.bench, suspects).items():
             self.tallies[name].explained_by = explanations
+        # A convention explains all of a property's failures, so they are one.
+        self.failures = [
+            tally
+            for tally in self.failures
+            if not (tally.avoided and self.tallies[tally.prop.name].explained_by)
+        ]

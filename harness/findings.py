@@ -5,13 +5,14 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
-from weightcheck.examination import Examination, Tally
+from weightcheck.examination import Examination
 from weightcheck.oracles.conventions import NAMED
 from weightcheck.plan import Unit
 from weightcheck.properties.numbers import significant
 from weightcheck.records import Finding, Result, Status, Summary
 from weightcheck.scripts import standalone_script
 from weightcheck.storage import case_to_data
+from weightcheck.tally import Tally
 from weightcheck.wording import call_text, mismatch_data, number
 from weightcheck.worker import Loaded
 
@@ -54,13 +55,13 @@ def summary(unit: Unit, examination: Examination) -> Summary:
 
 
 def findings(unit: Unit, examination: Examination, loaded: Loaded) -> Iterator[Finding]:
-    for name, tally in examination.tallies.items():
-        if not tally.failure:
-            continue
-        case, violation = tally.failure
+    order = list(examination.tallies)
+    for tally in sorted(examination.failures, key=lambda tally: order.index(tally.prop.name)):
+        assert tally.failure
+        name, (case, violation) = tally.prop.name, tally.failure
         mismatch, format = violation.mismatch, unit.setting.format
         yield Finding(
-            id=identity(unit, name),
+            id=_id(unit, tally),
             **unit.label,
             property=name,
             severity=tally.prop.severity,
@@ -70,17 +71,26 @@ def findings(unit: Unit, examination: Examination, loaded: Loaded) -> Iterator[F
             mismatch=mismatch_data(mismatch, format) if mismatch else None,
             explained_by=tally.explained_by,
             cause=_cause(unit, tally),
-            same_fault_as=identity(unit, tally.follows) if tally.follows else None,
+            same_fault_as=_id(unit, tally.follows) if tally.follows else None,
             command=unit.command(),
             script=standalone_script(unit, loaded, name, violation),
             case=case_to_data(case),
+            corner=_corner(tally),
         )
 
 
-def identity(unit: Unit, prop: str) -> str:
+def identity(unit: Unit, prop: str, corner: str = "") -> str:
     """It leaves out the message and the input, which change with wording and seed."""
-    words = "\0".join([*unit.label.values(), prop])
+    words = "\0".join([*unit.label.values(), prop, *[corner] * bool(corner)])
     return sha256(words.encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+def _id(unit: Unit, tally: Tally) -> str:
+    return identity(unit, tally.prop.name, _corner(tally))
+
+
+def _corner(tally: Tally) -> str:
+    return ", ".join(sorted(tally.corners))
 
 
 def _cause(unit: Unit, tally: Tally) -> str:

@@ -14,6 +14,7 @@ class Convention:
     whole_eps_mode: str = "same"
     whole_tensor: str = "none"
     gain_shape: str = "keepdims"
+    initial_gain: str = "norm"
     axis: str = "kept"
     min_rank: int = 1
     rescale: str = "above"
@@ -39,6 +40,7 @@ KEYS = {
     "whole_eps_mode": Key("eps_mode for a whole tensor", ("same", "add", "sqrt", "max")),
     "whole_tensor": Key("the dim that means the whole tensor", ("none", "minus_one")),
     "gain_shape": Key("whether g keeps the reduced axes", ("keepdims", "flat")),
+    "initial_gain": Key("what wrapping sets g to: ‖w‖, √(‖w‖²+eps) or 1", ("norm", "sqrt", "ones")),
     "axis": Key("whether dim indexes the slices or runs along them", ("kept", "reduced")),
     "min_rank": Key("the lowest rank that is passed", (1, 2)),
     "rescale": Key("scale only slices above maxnorm, or all of them", ("above", "always")),
@@ -94,13 +96,19 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
             "whole_eps_mode": "add",
             "whole_tensor": "minus_one",
             "gain_shape": "flat",
+            "initial_gain": "sqrt",
         },
         "initializers": {"fan_layout": "mixed"},
         "batch_norm": _BIASED,
     },
     "jax": {"initializers": _JAX},
     "flax": {
-        "weight_norm": {"eps": 1e-12, "eps_mode": "sqrt", "gain_shape": "flat"},
+        "weight_norm": {
+            "eps": 1e-12,
+            "eps_mode": "sqrt",
+            "gain_shape": "flat",
+            "initial_gain": "ones",
+        },
         "initializers": _JAX,
         "batch_norm": _BIASED,
     },

@@ -86,6 +86,17 @@ class Operation(ABC):
         """The ways to shrink a failing case, boldest first."""
         return ()
 
+    def corners(self, case: Case, setting: Setting) -> Iterable[str]:
+        """The special regions that the case lies in, where code tends to have faults of its own.
+
+        After a failure that shrinks into some, a property with `against` goes on outside them.
+        """
+        return ()
+
+    def complexity(self, case: Case, setting: Setting) -> tuple[float, ...] | None:
+        """What shrinking lowers, most important first, if not the size and clutter of the arrays."""
+        return None
+
     def effort(self, case: Case) -> float:
         """What trying the case costs, in calls on tiny arrays."""
         return 1 + case.first.size / 2**13

@@ -1,6 +1,6 @@
 """Greedy shrinking of a failing case, toward the smallest shape and the simplest values."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from math import isfinite
 from typing import Any
@@ -23,16 +23,25 @@ USUAL = {"p": 2, "mode": "fan_in"}  # parameters whose plainest value is not the
 
 
 def shrink(
-    bench: Bench, prop: Property, case: Case, violation: Violation
+    bench: Bench,
+    prop: Property,
+    case: Case,
+    violation: Violation,
+    wanted: Callable[[Case], bool] = lambda _: True,
 ) -> tuple[Case, Violation]:
     operation, setting = bench.operation, bench.setting
     # An error must stay in the working range, or it would become a mere warning.
     admits = operation.in_range if prop.severity == "error" else operation.is_valid
     effort, tried, compiled = float(EFFORT[prop.severity]), set(), set()
 
+    def measure(case: Case) -> tuple[float, ...]:
+        return operation.complexity(case, setting) or complexity(case, setting.format)
+
     def improve(candidate: Case, bar: tuple[float, ...]) -> Violation | None:
         nonlocal effort
-        if not admits(candidate, setting) or complexity(candidate, setting.format) >= bar:
+        if not admits(candidate, setting) or measure(candidate) >= bar:
+            return None
+        if not wanted(candidate):
             return None
         signature = repr((candidate.first.shape, candidate.parameters))
         if (key := (signature, _contents(candidate))) in tried:
@@ -48,7 +57,7 @@ def shrink(
     moves, idle, turn = operation.moves(setting), 0, 0
     with suppress(OutOfPatience):
         while idle < len(moves):
-            bar = complexity(case, setting.format)
+            bar = measure(case)
             for candidate in moves[turn](case, violation):
                 if effort <= 0:
                     return case, violation

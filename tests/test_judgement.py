@@ -82,7 +82,9 @@ def test_a_looser_budget_is_no_explanation():
 
 def test_one_fault_is_linked_across_the_properties_it_breaks():
     tallies = quick(lambda v, g, dim: g * v, "weight_norm").tallies
-    assert {name: t.follows for name, t in tallies.items() if t.status == "fail"} == {
+    assert {
+        name: t.follows and t.follows.prop.name for name, t in tallies.items() if t.status == "fail"
+    } == {
         "accuracy": None,
         "norm": "accuracy",
         "scale_invariance": "accuracy",
@@ -180,3 +182,12 @@ def test_faults_in_torch_are_found(function, op, dtype, prop):
     examination = Examination(bench_for(function, op, "torch", dtype, convention="torch", order=2))
     examination.audit(only=prop)
     assert examination.tallies[prop].failure[0].first.size <= 2
+
+
+def test_a_fault_in_a_corner_does_not_hide_one_outside_it():
+    def renorm(x, p, dim, maxnorm):
+        y = reference.renorm(x, p if p == 2 else 7, dim, maxnorm)
+        return np.where(np.abs(x) > 500, x, y)
+
+    failures = [t for t in quick(renorm, "renorm").failures if t.prop.name == "accuracy"]
+    assert sorted(sorted(t.corners) for t in failures) == [["large values"], ["p≠2"]]

@@ -22,6 +22,13 @@ def prepare(device: str) -> str:
     return describe(put(np.ones(1, np.float32), device))[1]
 
 
+def gpu_facts(device: str) -> tuple[str, int, str]:
+    gpu: Any = paddle.device.cuda.get_device_properties(device.replace("cuda", "gpu"))
+    core: Any = paddle.base.core  # only GPU builds have these switches
+    tf32 = f"matmul {core.get_cublas_switch()}, convolution {core.get_cudnn_switch()}"
+    return gpu.name, gpu.total_memory, tf32
+
+
 def precision(dtype: str) -> Any:
     return nullcontext()
 
@@ -41,6 +48,8 @@ def copy(array: Any) -> Any:
 
 
 def read(array: Any) -> Any:
+    if array.place.is_gpu_place():  # the target may have used another stream
+        paddle.device.synchronize()
     if array.dtype == paddle.bfloat16:
         from ml_dtypes import bfloat16  # slow to import
 

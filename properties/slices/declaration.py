@@ -1,7 +1,9 @@
 """A slice operation, equipped with shrinking, diagnosis and measurements."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from weightcheck.oracles.conventions import Convention
 from weightcheck.properties.case import Case, Setting
@@ -11,6 +13,8 @@ from weightcheck.properties.slices import causes, measurements, moves, rivals
 from weightcheck.properties.slices.operation import SliceOperation
 from weightcheck.properties.trial import Bench, Trial
 
+ORDINARY = 32  # within this factor of 1, no format's squares or cubes overflow or underflow
+
 
 class SliceDeclaration(SliceOperation):
     def shared_cases(self, setting: Setting) -> Iterable[Case]:
@@ -19,6 +23,21 @@ class SliceDeclaration(SliceOperation):
         yield self.scaled_to(setting, [[0, 0]], 1.0)
         for p in self.orders[1:]:
             yield self.scaled_to(setting, [[3, -4]], 0.1, p)
+
+    def corners(self, case: Case, setting: Setting) -> Iterator[str]:
+        slicing = self.slicing(case, setting.convention)
+        size = np.abs(case.first.astype(np.float64))
+        peak, norm = size.max(slicing.reduced), np.sqrt((size * size).sum(slicing.reduced))
+        corners = {
+            "a zero slice": (peak == 0).any(),
+            "small values": ((peak > 0) & (peak < 1 / ORDINARY)).any(),
+            "large values": (norm > ORDINARY).any(),
+            "long slices": slicing.length > ORDINARY,
+            "many slices": slicing.count > 4 * ORDINARY,
+            "p≠2": case.parameters.get("p", 2) != 2,
+            "maxnorm=0": case.parameters.get("maxnorm") == 0,
+        }
+        return (name for name, inside in corners.items() if inside)
 
     def moves(self, setting: Setting) -> Sequence[Move]:
         return moves.moves(self, setting)

@@ -21,7 +21,7 @@ RUNG = np.array([1.0, -1.3, 1.7])
 BANDS = 4  # on each side of 1; a band of rungs is one call, with one g or maxnorm
 
 
-def _bands(format: Format, upward: bool) -> list[Array]:
+def bands(format: Format, upward: bool) -> list[Array]:
     """Exponents, outward from 0."""
     end = format.max_exponent + 1 if upward else format.min_exponent - 1
     return np.array_split(np.arange(0, end) if upward else np.arange(-1, end, -1), BANDS)
@@ -31,7 +31,7 @@ def _rungs(exponents: Array) -> Array:
     return np.asarray(np.ldexp(RUNG, exponents[:, None]))
 
 
-def _band(operation: SliceOperation, setting: Setting, exponents: Array) -> Case:
+def band_case(operation: SliceOperation, setting: Setting, exponents: Array) -> Case:
     """Scaled to a norm just below that of its lowest rung, as far as the results stay normal."""
     lowest = max(exponents.min(), setting.format.min_exponent + 3)
     return operation.scaled_to(setting, _rungs(exponents), float(np.ldexp(0.7, lowest)))
@@ -39,12 +39,11 @@ def _band(operation: SliceOperation, setting: Setting, exponents: Array) -> Case
 
 def _ladder(operation: SliceOperation, setting: Setting, upward: bool) -> Iterator[Case]:
     format = setting.format
-    bands = _bands(format, upward)
-    whole_ladder = _rungs(np.concatenate(bands))
+    whole_ladder = _rungs(np.concatenate(bands(format, upward)))
     length = 1.0 if upward else 8 * format.smallest_normal
     for p in operation.orders if setting.profile.full_sweep else operation.orders[:1]:
         yield operation.scaled_to(setting, whole_ladder, length, p)
-    yield from (_band(operation, setting, band) for band in bands)
+    yield from (band_case(operation, setting, band) for band in bands(format, upward))
     if upward:  # a norm that the format cannot hold, and a slice that spans most of it
         rows = [[format.largest] * 3, [format.largest, 1, -(format.largest**0.5)]]
         yield operation.scaled_to(setting, rows, 1.0)
@@ -57,8 +56,8 @@ def _still_accurate(trial: Trial) -> Judged:
 
 def range_properties(operation: SliceOperation) -> list[Property]:
     def both_ways(setting: Setting) -> Iterator[Case]:
-        bands = chain(_bands(setting.format, True), _bands(setting.format, False))
-        return (_band(operation, setting, band) for band in bands)
+        both = chain(bands(setting.format, True), bands(setting.format, False))
+        return (band_case(operation, setting, band) for band in both)
 
     def gradient(trial: Trial) -> Judged:
         wrong = ~_rungs_right(operation, trial, "value")[0]
@@ -121,8 +120,8 @@ def _climb(
     operation: SliceOperation, bench: Bench, mode: Mode, upward: bool
 ) -> Iterator[tuple[int, bool, bool]]:
     """Each rung's exponent, whether it is right, and whether that says anything."""
-    for band in _bands(bench.setting.format, upward):
-        trial = Trial(bench, _band(operation, bench.setting, band))
+    for band in bands(bench.setting.format, upward):
+        trial = Trial(bench, band_case(operation, bench.setting, band))
         try:
             right, informative = _rungs_right(operation, trial, mode)
         except (NotJudged, Unsupported):

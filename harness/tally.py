@@ -1,0 +1,68 @@
+"""How one property has fared."""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+from weightcheck.properties.case import Case
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import NotJudged, Unsupported, Violation
+from weightcheck.properties.trial import Trial
+from weightcheck.records import Status
+
+
+@dataclass(eq=False)
+class Tally:
+    """It ends with its first failure. Another tally may go on, outside the corners of that."""
+
+    prop: Property
+    needed: int
+    cases: int = 0
+    informative: int = 0
+    unsupported: int = 0
+    budget_used: float = 0.0
+    samples: int = 0
+    scale_error: float = inf
+    finished: bool = False
+    obstacle: str = ""
+    failure: tuple[Case, Violation] | None = None
+    corners: frozenset[str] = frozenset()  # of the failure
+    avoided: frozenset[str] = frozenset()  # the corners of this property's earlier failures
+    follows: "Tally | None" = None  # the failure that this one comes down to
+    cause: str | None = None
+    explained_by: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def status(self) -> Status:
+        if self.failure:
+            return "fail" if self.prop.severity == "error" else "warn"
+        if self.finished and self.informative >= self.needed:
+            return "pass"
+        return "unsupported" if self.unsupported and not self.informative else "inconclusive"
+
+    @property
+    def detail(self) -> str:
+        if self.status == "inconclusive" and self.finished:
+            return self.obstacle or "too few cases could be judged"
+        if self.status == "pass" and self.unsupported:
+            return f"some cases are unsupported: {self.obstacle}"
+        return "" if self.failure else self.obstacle
+
+    def check(self, trial: Trial) -> Violation | None:
+        try:
+            judged = self.prop.check(trial)
+        except Violation as violation:
+            self.cases += 1
+            return violation.with_traceback(None)
+        except Unsupported as reason:
+            self.unsupported += 1
+            self.obstacle = self.obstacle or str(reason)
+        except NotJudged:
+            pass
+        else:
+            self.cases += 1
+            self.informative += judged.informative
+            self.budget_used = max(self.budget_used, judged.budget_used)
+            self.samples += judged.samples
+            self.scale_error = min(self.scale_error, judged.scale_error)
+        return None
