@@ -7,7 +7,7 @@ from typing import Any
 
 from weightcheck.oracles.conventions import Convention
 from weightcheck.records import Report, Result, Summary
-from weightcheck.render.faults import Fault, by_width, unique
+from weightcheck.render.faults import Fault, by_width, library, library_order, unique
 from weightcheck.wording import nested, number
 
 
@@ -40,7 +40,7 @@ def rows(report: Report) -> list[Row]:
         row.summaries[s.dtype], row.results[s.dtype] = s, []
     for result in report.results:
         found[result.target, result.op].results[result.dtype].append(result)
-    return list(found.values())
+    return sorted(found.values(), key=lambda row: library_order(library(row.name)))
 
 
 def dtypes(report: Report) -> list[str]:
@@ -72,18 +72,21 @@ def conclusion(report: Report, faults: Sequence[Fault]) -> str:
 def about(report: Report) -> list[tuple[str, str]]:
     """How to make the same report again."""
     facts = {"command": report.command, "seed": report.seed, "profile": report.profile}
-    facts |= {"device": report.device, **report.environment}
+    facts |= {"device": report.device, "baseline": report.baseline or ""}
+    if shard := report.shard:
+        facts["shard"] = f"{shard.number}/{shard.count}"
+    facts |= report.environment
     return [(name, str(value)) for name, value in facts.items() if value != ""]
 
 
 def fixed(report: Report) -> Iterator[str]:
     for entry in report.fixed:
-        yield " ".join(str(entry[key]) for key in ("target", "dtype", "property") if key in entry)
+        yield f"{entry['target']} in {entry['dtype']}, {entry['property']}: {entry['message']}"
 
 
 def measured(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
-    if span := summary.measured.get("range", {}).get("value"):
-        yield f"right from {span['low']:.2g} to {span['high']:.2g}"
+    if safe := summary.measured.get("range", {}).get("value"):
+        yield f"right from {span(safe)}"
     if arithmetic := summary.measured.get("arithmetic"):
         yield arithmetic
     most = max(results, key=lambda result: result.samples, default=None)
@@ -91,6 +94,30 @@ def measured(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
         yield f"{most.samples:,} values"
         if most.detectable_scale_error and summary.status != "fail":
             yield f"would see a scale {100 * most.detectable_scale_error:.2g}% off"
+
+
+def outcomes(results: Sequence[Result]) -> list[tuple[str, str]]:
+    """The properties of one target in one dtype, by status."""
+    by_status = defaultdict(list)
+    for r in results:
+        used = f", {r.budget_used:.0%} of the budget" * (r.budget_used >= 0.005)
+        how = f" ({r.cases:,}{used})" if r.status == "pass" else f" ({r.detail})" * bool(r.detail)
+        by_status[r.status].append(r.property + how)
+    labels = {"pass": "pass (cases)"}
+    return [(labels.get(status, status), ", ".join(names)) for status, names in by_status.items()]
+
+
+def ranges(targets: Iterable[Row]) -> list[tuple[Row, dict[str, dict[str, Any]]]]:
+    """The targets that have range maps, with those by dtype and then by quantity."""
+    found = (
+        (row, {dtype: s.measured.get("range", {}) for dtype, s in row.summaries.items()})
+        for row in targets
+    )
+    return [(row, maps) for row, maps in found if any(maps.values())]
+
+
+def span(safe: dict[str, Any] | None) -> str:
+    return f"{safe['low']:.2g} to {safe['high']:.2g}" if safe else "not even at 1"
 
 
 @dataclass(frozen=True)
@@ -179,7 +206,7 @@ def unchecked(report: Report) -> list[Gap]:
     ]
 
 
-def conventions(report: Report) -> dict[tuple[str, str], list[dict[str, Any]]]:
+def conventions(report: Report) -> dict[tuple[str, str], list[str]]:
     """The targets under each convention's name and the keys that differ from the textbook."""
     textbook, found = Convention(), defaultdict(list)
     for target in report.targets:
@@ -188,5 +215,5 @@ def conventions(report: Report) -> dict[tuple[str, str], list[dict[str, Any]]]:
             for key, value in target["keys"].items()
             if value != getattr(textbook, key, None)
         )
-        found[target["convention"] if keys else "textbook", keys].append(target)
+        found[target["convention"] if keys else "textbook", keys].append(target["name"])
     return dict(sorted(found.items(), key=lambda entry: (not entry[0][1], entry[0])))

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from weightcheck.records import Finding
 from weightcheck.wording import mismatch_lines, number
@@ -15,6 +16,7 @@ LAW = {"written", "support", "mean", "scale", "shape", "positions", "resolution"
 
 VAGUE = re.compile(r"is (outside its error budget|not finite|off by more than chance.*)$")
 NUMBER = re.compile(r"b?float\d+|-?\d[\d.,]*(e[-+]?\d+)?")
+OPENING = re.compile(r"^(the|an?|on|in|at|with|without|given|every|after|when|right|it|its|some) ")
 TRAITS = re.compile(r"\s*The simplest failing case found has .*?\.(?=\s|$)")
 
 
@@ -75,6 +77,22 @@ def library(target: str) -> str:
     return target.rpartition(":")[0] or target.partition("/")[0]
 
 
+def library_order(name: str) -> tuple[int, bool, str]:
+    """The frameworks first, and our references last."""
+    return (*FIRST_LIBRARIES, name).index(name), name.startswith("ref-"), name
+
+
+def release(target: str, environment: Mapping[str, Any]) -> str:
+    """The version of the target's library, where the report has it."""
+    name = library(target).partition(".")[0]
+    return f"{name} {environment[name]}" if name in environment else ""
+
+
+def sentence(words: str) -> str:
+    """With a capital, unless it begins with a name from the code."""
+    return OPENING.sub(lambda word: word[0].capitalize(), words)
+
+
 def headline(finding: Finding) -> str:
     """The message, with the two numbers in place of "outside its error budget"."""
     message = finding.message
@@ -125,7 +143,7 @@ def causes(faults: Sequence[Fault]) -> list[Cause]:
     def place(cause: Cause) -> tuple[object, ...]:
         tier, name = _tier(cause.lead), library(cause.lead.target)
         turns[tier, name] += 1
-        return tier, turns[tier, name], (*FIRST_LIBRARIES, name).index(name)
+        return tier, turns[tier, name], library_order(name)
 
     return sorted(sorted(found, key=lambda cause: _weight(cause.faults[0])), key=place)
 

@@ -17,9 +17,10 @@ def render(report: Report) -> str:
     findings: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for finding in report.findings:
         findings[finding.target, finding.op].append(finding)
+    failing = {finding.id for finding in report.failing}
     for row in digest.rows(report):
         suite = _child(root, "testsuite", name=row.name)
-        suite.extend(_tests(row, findings[row.name, row.op], report.strict))
+        suite.extend(_tests(row, findings[row.name, row.op], failing))
     _add_run(root, report)
     for element in (root, *root):
         element.set("tests", str(len(element.findall(".//testcase"))))
@@ -29,7 +30,7 @@ def render(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _tests(row: Row, findings: Sequence[Finding], strict: bool) -> Iterator[Element]:
+def _tests(row: Row, findings: Sequence[Finding], failing: set[str]) -> Iterator[Element]:
     for dtype, summary in row.summaries.items():
         own = [finding for finding in findings if finding.dtype == dtype]
         outcomes = {r.property: (r.status, r.detail) for r in row.results[dtype]}
@@ -39,18 +40,18 @@ def _tests(row: Row, findings: Sequence[Finding], strict: bool) -> Iterator[Elem
                 "testcase", classname=printable(row.name), name=printable(f"{name}[{dtype}]")
             )
             if found := [finding for finding in own if finding.property == name]:
-                _add_findings(test, found, strict)
+                _add_findings(test, found, failing)
             elif (status := outcomes[name][0]) != "pass":
                 tag = "failure" if status == "fail" else "skipped"
                 _child(test, tag, message=f"{status}: {outcomes[name][1]}")
             yield test
 
 
-def _add_findings(test: Element, findings: Sequence[Finding], strict: bool) -> None:
+def _add_findings(test: Element, findings: Sequence[Finding], failing: set[str]) -> None:
     """As under pytest, an accepted finding is an expected failure, which JUnit calls skipped."""
     text = "\n\n".join(map(_text, findings))
-    if failing := [f for f in findings if not f.known and (f.severity == "error" or strict)]:
-        _child(test, "failure", text, message=headline(failing[0]), type=failing[0].severity)
+    if first := next((finding for finding in findings if finding.id in failing), None):
+        _child(test, "failure", text, message=headline(first), type=first.severity)
         return
     if known := next((finding for finding in findings if finding.known), None):
         _child(test, "skipped", message=f"known: {known.reason or headline(known)}")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from weightcheck.records import Report
 from weightcheck.render import digest
 from weightcheck.render.digest import Camp, printable
-from weightcheck.render.faults import Cause, causes, distinct_faults, evidence, headline, library
+from weightcheck.render.faults import Cause, causes, distinct_faults, evidence, headline
 
 IN_FULL = 12  # causes; the others get a line each
 MAX_DISAGREEMENTS = 12
@@ -114,19 +114,20 @@ def _matrix(report: Report) -> list[str]:
         how = f" ({text(executed)})" if (executed := ran.get((row.name, dtype))) else ""
         return STATUS.get(summary.status, text(summary.status)) + how
 
-    rows = sorted(digest.rows(report), key=lambda row: library(row.name))
+    rows = digest.rows(report)
     cells = ([code(r.name), text(r.op), *(cell(r, dtype) for dtype in dtypes)] for r in rows)
     return _table(["target", "operation", *dtypes], cells)
 
 
 def _ranges(report: Report) -> list[str]:
-    dtypes, rows = digest.dtypes(report), []
-    for row in digest.rows(report):
-        spans = {d: s.measured.get("range", {}).get("value") for d, s in row.summaries.items()}
-        cells = [
-            f"{s['low']:.2g} to {s['high']:.2g}" if (s := spans.get(d)) else "" for d in dtypes
+    dtypes = digest.dtypes(report)
+    rows = (
+        [
+            code(row.name),
+            *(digest.span(maps[d].get("value")) if maps.get(d) else "" for d in dtypes),
         ]
-        rows += [[code(row.name), *cells]] * any(cells)
+        for row, maps in digest.ranges(digest.rows(report))
+    )
     return _table(["target", *dtypes], rows)
 
 
@@ -154,7 +155,7 @@ def _open(report: Report) -> Iterator[str]:
 
 def _conventions(report: Report) -> list[str]:
     rows = (
-        [text(name), code(keys), _names(target["name"] for target in targets)]
+        [text(name), code(keys), _names(targets)]
         for (name, keys), targets in digest.conventions(report).items()
         if keys
     )

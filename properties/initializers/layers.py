@@ -81,6 +81,9 @@ class LayerRule(Sampler):
                 16,
             )
 
+    def charted(self, setting: Setting) -> Case:
+        return next(self.unseeded(setting))
+
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         call, layer = super().call(case, setting, mode), dict(case.parameters)
         assert call.sampling

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, cycle, islice
@@ -16,6 +17,7 @@ from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses
 from weightcheck.properties.initializers import causes, dependence, distribution
 from weightcheck.properties.initializers.drawing import basics, courtesies
+from weightcheck.properties.initializers.histogram import histogram
 from weightcheck.properties.initializers.operation import (
     LAYOUTS,
     MAX_DRAWS,
@@ -26,7 +28,7 @@ from weightcheck.properties.initializers.operation import (
 )
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.operation import Move, Property
-from weightcheck.properties.outcomes import Judged, Violation
+from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
 from weightcheck.properties.strategies import examples, shapes
 from weightcheck.properties.trial import Bench, Check, Trial
 
@@ -194,6 +196,18 @@ class Sampler(Initializer):
         return next(
             filter(None, (causes.explain(t, self.law(t.case, t.setting)) for t in trials)), ""
         )
+
+    def charted(self, setting: Setting) -> Case:
+        """The case whose histogram a report draws."""
+        return self.case(setting, MEDIUM[1], values=2**17)
+
+    def measure(self, bench: Bench) -> dict[str, Any]:
+        if bench.setting.charts:
+            (case,) = seeded([self.charted(bench.setting)], bench.setting)
+            with suppress(Violation, NotJudged, Unsupported):
+                law = self.law(case, bench.setting)
+                return {"charts": {"histogram": histogram(Trial(bench, case), law)}}
+        return {}
 
 
 def _is_wide(setting: Setting) -> bool:

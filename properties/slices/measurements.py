@@ -11,6 +11,7 @@ import numpy as np
 from weightcheck.impls.interface import Reply
 from weightcheck.properties.accuracy import is_accurate
 from weightcheck.properties.outcomes import Unsupported
+from weightcheck.properties.slices.charts import charts
 from weightcheck.properties.slices.operation import SliceOperation
 from weightcheck.properties.slices.ranges import range_map
 from weightcheck.properties.slices.sweep import Sweep
@@ -21,11 +22,12 @@ def measure(operation: SliceOperation, bench: Bench) -> dict[str, Any]:
     ranges = {"value": range_map(operation, bench, "value")}
     if bench.setting.uses("reverse"):
         ranges["gradient"] = range_map(operation, bench, "reverse")
-    return {
+    measured = {
         "arithmetic": arithmetic_model(operation, bench),
         "range": ranges,
         "open": list(open_behaviour(operation, bench)),
     }
+    return measured | ({"charts": charts(operation, bench)} if bench.setting.charts else {})
 
 
 def arithmetic_model(operation: SliceOperation, bench: Bench) -> str | None:
