@@ -99,6 +99,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
             "initial_gain": "sqrt",
         },
         "initializers": {"fan_layout": "mixed"},
+        "clip_global_norm": {"eps": 1e-6},
         "batch_norm": _BIASED,
     },
     "jax": {"initializers": _JAX},
@@ -114,6 +115,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
     },
     "equinox": {},
     "keras": {
+        "weight_norm": {"eps": 1e-7, "axis": "reduced"},
         "renorm": {"eps": 1e-7, "axis": "reduced", "rescale": "always"},
         "initializers": _JAX,
         "batch_norm": _BIASED,

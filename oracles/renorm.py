@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from mpmath import mpf, nan
 
+from weightcheck.oracles.bounded import LIBRARY_UNITS
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.norms import (
@@ -20,7 +21,9 @@ from weightcheck.oracles.oracle import Oracle
 from weightcheck.oracles.traced import Traced
 
 
-def definition(x: Sequence[mpf], *, p: float, maxnorm: float, convention: Convention) -> list[mpf]:
+def definition(
+    x: Sequence[mpf], *, p: float, maxnorm: float, convention: Convention, parts: int = 0
+) -> list[mpf]:
     n = exact_norm(x, p)
     if n <= maxnorm and convention.rescale == "above":
         return list(x)
@@ -28,13 +31,20 @@ def definition(x: Sequence[mpf], *, p: float, maxnorm: float, convention: Conven
     return [xi * min(n, maxnorm) / guarded if guarded else nan for xi in x]
 
 
-def formula(x: Traced, *, p: float, maxnorm: float, convention: Convention) -> tuple[Traced, Array]:
+def formula(
+    x: Traced, *, p: float, maxnorm: float, convention: Convention, parts: int = 0
+) -> tuple[Traced, Array]:
+    """With `parts`, a slice is spread over so many arrays, each of which may get its own norm."""
     if maxnorm == np.inf and convention.rescale == "above":
         return x, np.array(SMOOTH)
     if maxnorm == 0 and (convention.eps or convention.rescale == "above"):
         return x * x.exactly(0), np.array(SMOOTH)  # zero everywhere, so it has no kink
 
     n, limit = norm(x, p), x.constant(maxnorm)
+    if parts:  # a norm of norms: squares and their inexact sum count half, then a second root
+        arithmetic = x.bounded.arithmetic
+        additions = LIBRARY_UNITS + (parts - 1) / 2
+        n = n.blurred(np.array(2 + additions * arithmetic.addition / arithmetic.step))
     guarded, smoothness = guard(n, convention)
     smoothness = np.minimum(smoothness, norm_smoothness(x, p))
     above, unsure = n.value > limit.value, straddles(n, limit)

@@ -1,7 +1,7 @@
 """The declaration of an operation: all that the harness knows of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
@@ -94,7 +94,7 @@ class Operation(ABC):
         return ()
 
     def complexity(self, case: Case, setting: Setting) -> tuple[float, ...] | None:
-        """What shrinking lowers, most important first, if not the size and clutter of the arrays."""
+        """What shrinking lowers, most important first. By default, size and then clutter."""
         return None
 
     def effort(self, case: Case) -> float:
@@ -143,7 +143,7 @@ class Formula(Operation):
         A keyword that was left out is None. Raises ValueError for arguments that are not valid.
         """
 
-    def unpack(self, result: Any, case: Case) -> dict[str, Array]:
+    def unpack(self, result: Any, case: Case) -> Mapping[str, Array | None]:
         """A caller's result by name, in the order of `expect`. Raises TypeError if malformed."""
         return {"the result": like(case.first, result, "the result")}
 

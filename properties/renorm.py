@@ -64,9 +64,12 @@ class Renorm(SliceDeclaration):
                 self.keeps_small_slices,
                 applies=spares_small_slices,
             ),
-            refuses("invalid_p", "a p that is not positive", self._with("p", 0.0, -1.0)),
-            refuses("invalid_maxnorm", "a negative maxnorm", self._with("maxnorm", -1.0)),
+            *self.refusals(),
         )
+
+    def refusals(self) -> Iterator[Property]:
+        yield refuses("invalid_p", "a p that is not positive", self.given("p", 0.0, -1.0))
+        yield refuses("invalid_maxnorm", "a negative maxnorm", self.given("maxnorm", -1.0))
 
     def complete(
         self, rng: Generator, recipe: Recipe, rows: Array, setting: Setting
@@ -129,7 +132,7 @@ class Renorm(SliceDeclaration):
             case = self.scaled_to(setting, [row], maxnorm, p)
             yield f"{question}, cotangent=[[1, 0.5]]", case, "reverse"
 
-    def _with(self, name: str, *values: float) -> Callable[[Setting], list[Case]]:
+    def given(self, name: str, *values: float) -> Callable[[Setting], list[Case]]:
         return lambda setting: [
             self.scaled_to(setting, [[3, 4]], 1.0).with_parameters(**{name: value})
             for value in values
@@ -141,7 +144,9 @@ class Renorm(SliceDeclaration):
     def is_bounded(self, trial: Trial) -> Judged:
         modest(trial)
         case, convention = trial.case, trial.setting.convention
-        p, maxnorm = case.parameters["p"], case.parameters["maxnorm"]
+        p, maxnorm = case.parameters["p"], self.oracle_parameters(case, trial.setting)["maxnorm"]
+        if maxnorm == inf:
+            raise NotJudged
         axes = self.slicing(case, convention).reduced
         excess = np.maximum(self._norms(case, trial.result(), convention) - maxnorm, 0)
         budget = self._norms(case, trial.expected()[0].budget, convention)

@@ -19,7 +19,8 @@ EFFORT = {"error": 3000, "warning": 400}
 EFFORT_TO_COMPILE = 30
 
 FEW_VALUES = 64  # an array with more distinct values than this is simply noise
-USUAL = {"p": 2, "mode": "fan_in"}  # parameters whose plainest value is not the shortest number
+# Parameters whose plainest value is not the shortest number.
+USUAL = {"p": 2, "mode": "fan_in", "split": "rows"}
 
 
 def shrink(
@@ -43,7 +44,7 @@ def shrink(
             return None
         if not wanted(candidate):
             return None
-        signature = repr((candidate.first.shape, candidate.parameters))
+        signature = repr(([x.shape for x in candidate.arrays.values()], candidate.parameters))
         if (key := (signature, _contents(candidate))) in tried:
             return None
         effort -= operation.effort(candidate)

@@ -30,19 +30,24 @@ def shapes(draw: st.DrawFn, min_rank: int, max_size: int) -> tuple[int, ...]:
 
 
 def examples(strategy: st.SearchStrategy[T], seed: int) -> Iterator[T]:
-    """Endless examples that depend on the seed alone.
-
-    Hypothesis's own search also draws on the constants of whatever modules are loaded, so it
-    gets seeded bytes through its fuzzing interface instead.
-    """
-    rng, drawn = np.random.default_rng(seed), list[T]()
+    """Endless examples that depend on the seed alone."""
+    drawn = list[T]()
 
     @settings(database=None, deadline=None)
     @given(strategy)
     def keep(example: T) -> None:
         drawn.append(example)
 
-    test: Any = keep
+    return fuzzed(keep, drawn, seed)
+
+
+def fuzzed(test: Any, drawn: list[T], seed: int) -> Iterator[T]:
+    """What a Hypothesis test appends to `drawn`, run after run.
+
+    Hypothesis's own search also draws on the constants of whatever modules are loaded, so the test
+    gets seeded bytes through its fuzzing interface instead.
+    """
+    rng = np.random.default_rng(seed)
     while True:
         with _HYPOTHESIS:
             test.hypothesis.fuzz_one_input(rng.bytes(ENTROPY))

@@ -6,7 +6,7 @@ from math import inf, log2
 
 import numpy as np
 
-from weightcheck.oracles.formats import FORMATS
+from weightcheck.oracles.formats import FORMATS, Format
 from weightcheck.properties.accuracy import is_accurate
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.outcomes import Mismatch, Violation
@@ -37,8 +37,7 @@ def _from_numbers(
     operation: SliceOperation, case: Case, setting: Setting, mismatch: Mismatch
 ) -> str | None:
     format, p = setting.format, case.parameters.get("p", 2)
-    observed, right = mismatch.observed[mismatch.index], mismatch.expected.value[mismatch.index]
-    error = float(abs(observed / right - 1)) if right else inf
+    error = _relative_error(mismatch)
     peak = float(np.abs(case.first.astype(np.float64)).max())
     if peak and p != inf:
         power = p * log2(peak)
@@ -47,7 +46,12 @@ def _from_numbers(
             return f"An intermediate may overflow {format.name}, as the sum of |x|^{p:g} would."
         if power < format.min_exponent and not error < format.unit:
             return f"An intermediate may leave the range of {format.name}, as |x|^{p:g} would."
-    if not np.isfinite(observed):
+    return from_the_error(format, mismatch)
+
+
+def from_the_error(format: Format, mismatch: Mismatch) -> str | None:
+    error = _relative_error(mismatch)
+    if not np.isfinite(mismatch.observed[mismatch.index]):
         return "An intermediate overflows, or something is divided by zero."
     for narrow in FORMATS.values():
         if narrow.precision < format.precision and narrow.unit / 32 < error <= 2 * narrow.unit:
@@ -55,10 +59,15 @@ def _from_numbers(
     return None
 
 
+def _relative_error(mismatch: Mismatch) -> float:
+    observed, right = mismatch.observed[mismatch.index], mismatch.expected.value[mismatch.index]
+    return float(abs(observed / right - 1)) if right else inf
+
+
 def _traits(operation: SliceOperation, case: Case, setting: Setting) -> Iterator[str]:
     """What the shrinker tried to remove and could not."""
     slicing = operation.slicing(case, setting.convention)
-    dim, p = case.parameters["dim"], case.parameters.get("p", 2)
+    dim, p = operation.passed_parameters(case, setting).get("dim", 0), case.parameters.get("p", 2)
     for name, layout in case.layouts.items():
         yield f"{name} as a view ({layout})"
     if slicing.length > 4:

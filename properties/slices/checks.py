@@ -1,6 +1,6 @@
 """Properties that every slice operation has."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby, islice
@@ -20,15 +20,15 @@ from weightcheck.properties.conduct import (
 )
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation, prefixed
-from weightcheck.properties.slices.operation import SliceOperation
+from weightcheck.properties.slices.operation import SliceOperation, SweptOperation
 from weightcheck.properties.slices.ranges import range_properties
 from weightcheck.properties.slices.sweep import Sweep
 from weightcheck.properties.trial import Trial
 
 
-def slice_properties(operation: SliceOperation, *own: Property) -> list[Property]:
-    """The common properties and the operation's own, errors first."""
-    properties = [
+def swept_properties(operation: SweptOperation) -> list[Property]:
+    """What must hold in the working range, whatever is computed."""
+    return [
         *ACCURACY,
         *CONDUCT,
         Property(
@@ -51,6 +51,13 @@ def slice_properties(operation: SliceOperation, *own: Property) -> list[Property
             follows=("accuracy",),
             conventional=True,
         ),
+    ]
+
+
+def slice_properties(operation: SliceOperation, *own: Property) -> list[Property]:
+    """The common properties and the operation's own, errors first."""
+    common = [
+        *swept_properties(operation),
         *range_properties(operation),
         Property(
             "summation",
@@ -61,22 +68,26 @@ def slice_properties(operation: SliceOperation, *own: Property) -> list[Property
             needs=("runs", "signature", "accuracy"),
         ),
         refuses("invalid_dim", "a dim out of range", partial(_invalid_dims, operation)),
-        *own,
-        # Last, since it is the likeliest to take the worker down.
-        Property(
-            "empty",
-            "an empty array gives an empty result or raises",
-            survives_empty,
-            "warning",
-            cases=partial(_empty, operation),
-            needs=("runs", "signature"),
-            shrinks=False,
-        ),
     ]
-    return sorted(properties, key=lambda prop: prop.severity)
+    kept = [prop for prop in common if prop.name not in operation.omits]
+    empty = handles_empty(lambda setting: operation.scaled_to(setting, np.ones((3, 3)), 1.0))
+    return sorted([*kept, *own, empty], key=lambda prop: prop.severity)
 
 
-def slices_are_independent(operation: SliceOperation, trial: Trial) -> Judged:
+def handles_empty(square: Callable[[Setting], Case]) -> Property:
+    """From a 3×3 case. It goes last, since it is the likeliest to take the worker down."""
+    return Property(
+        "empty",
+        "an empty array gives an empty result or raises",
+        survives_empty,
+        "warning",
+        cases=lambda setting: _emptied(square(setting)),
+        needs=("runs", "signature"),
+        shrinks=False,
+    )
+
+
+def slices_are_independent(operation: SweptOperation, trial: Trial) -> Judged:
     slicing = operation.slicing(trial.case, trial.setting.convention)
     if slicing.count < 2 or trial.case.first.size > MODEST:
         raise NotJudged
@@ -108,7 +119,7 @@ def _sums_in_blocks(trial: Trial) -> Judged:
         raise replace(violation, message=message) from None
 
 
-def _some_shapes(operation: SliceOperation, setting: Setting, every: int) -> Iterator[Case]:
+def _some_shapes(operation: SweptOperation, setting: Setting, every: int) -> Iterator[Case]:
     """The sweep's cases for one in so many of its shapes and parameters, each a compilation."""
     sweep = Sweep(setting, operation.orders, operation.whole)
     groups = groupby(sweep, lambda recipe: (recipe.shape, recipe.dim, recipe.p, recipe.limit))
@@ -131,8 +142,7 @@ def _invalid_dims(operation: SliceOperation, setting: Setting) -> Iterator[Case]
     yield by_dim[1].with_parameters(dim=-3)
 
 
-def _empty(operation: SliceOperation, setting: Setting) -> Iterator[Case]:
-    case = operation.scaled_to(setting, np.ones((3, 3)), 1.0)
+def _emptied(case: Case) -> Iterator[Case]:
     for axis in (0, 1):
         arrays = {k: x.take([], axis) if x.shape[axis] == 3 else x for k, x in case.arrays.items()}
         yield replace(case, arrays=arrays)

@@ -12,12 +12,13 @@ from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.operation import Move
 from weightcheck.properties.outcomes import Violation
-from weightcheck.properties.slices.operation import SliceOperation
+from weightcheck.properties.shrinking import USUAL
+from weightcheck.properties.slices.operation import SweptOperation
 
 FEW = 12  # elements, up to which each one is tried on its own
 
 
-def moves(operation: SliceOperation, setting: Setting) -> list[Move]:
+def moves(operation: SweptOperation, setting: Setting) -> list[Move]:
     def adjusted(move: Move) -> Move:
         return lambda case, violation: (
             variant
@@ -127,13 +128,16 @@ def _fewer_axes(case: Case, _: Violation) -> Iterator[Case]:
 
 def _plainer_parameters(case: Case, _: Violation) -> Iterator[Case]:
     for name, value in case.parameters.items():
-        plainer: Iterable[float]
-        if name == "dim":
+        plainer: Iterable[float | str]
+        if isinstance(value, str):
+            plainer = [USUAL[name]]
+        elif name == "dim":
             plainer = range(case.first.ndim)
         elif name == "p":
             plainer = (2.0, 1.0)
         else:
-            plainer = (1.0, 2.0, 0.5, 0.1, *(significant(value, digits) for digits in range(1, 12)))
+            shorter = (significant(value, digits) for digits in range(1, 12))
+            plainer = (1.0, 2.0, -1.0, 0.5, 0.1, *shorter)
         yield from (case.with_parameters(**{name: other}) for other in plainer)
 
 

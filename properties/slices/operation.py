@@ -1,4 +1,4 @@
-"""The part of a declaration that weight norm and renorm have in common."""
+"""The part of a declaration that all operations on slices have in common."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,22 +27,19 @@ from weightcheck.properties.strategies import MAX_RANK, examples
 FILLINGS_PER_COMPILATION = 16
 
 
-class SliceOperation(Formula):
+class SweptOperation(Formula):
     """Its first input is the tensor. Any others hold one number for each slice."""
 
     oracle: Oracle
     orders: tuple[float, ...]  # of the norm
     whole: bool  # dim may be None
+    glue: str | None = None
 
     @abstractmethod
     def complete(
         self, rng: Generator, recipe: Recipe, rows: Array, setting: Setting
     ) -> tuple[list[Array], dict[str, Any]]:
         """Each input as rows, and the parameters."""
-
-    @abstractmethod
-    def scaled_to(self, setting: Setting, rows: ArrayLike, length: float, p: float = 2.0) -> Case:
-        """A matrix whose slices are to be given this norm."""
 
     @abstractmethod
     def oracle_parameters(self, case: Case, setting: Setting) -> dict[str, Any]: ...
@@ -94,7 +91,7 @@ class SliceOperation(Formula):
             arrays["cotangent"] = fill_cotangent(rng, recipe, inputs[0])
         if setting.uses("forward") or setting.uses("second"):
             arrays[f"d{self.inputs[0]}"] = fill_cotangent(rng, recipe, inputs[0])
-            arrays |= {f"d{name}": factors(rng, (slicing.count, 1)) for name in self.inputs[1:]}
+            arrays |= {f"d{name}": factors(rng, arrays[name].shape) for name in self.inputs[1:]}
         case = _assemble(setting, slicing, arrays, parameters)
         tensor_as, others_as, cotangent_as = recipe.layouts
         if cotangent_as == "expanded" and "cotangent" in arrays:  # along the first, the last or all
@@ -114,7 +111,7 @@ class SliceOperation(Formula):
         first = np.asarray(inputs[0], float)
         arrays = {self.inputs[0]: first}
         for name, values in zip(self.inputs[1:], inputs[1:], strict=True):
-            arrays[name] = np.broadcast_to(values, (len(first), 1))
+            arrays[name] = np.broadcast_to(values, np.shape(values) or (len(first), 1))
         arrays["cotangent"] = np.broadcast_to(
             np.resize([1, 0.5, -0.75], first.shape[1]), first.shape
         )
@@ -153,8 +150,8 @@ class SliceOperation(Formula):
         tensor, *others = (np.abs(array.astype(np.float64)) for array in case.arrays.values())
         return (
             _fits(slicing, setting)
-            and _zero_or_between(tensor.max(slicing.reduced), limits.LOWEST, limits.HIGHEST)
-            and all(_zero_or_between(array, -limits.FACTOR, limits.FACTOR) for array in others)
+            and zero_or_between(tensor.max(slicing.reduced), limits.LOWEST, limits.HIGHEST)
+            and all(zero_or_between(array, -limits.FACTOR, limits.FACTOR) for array in others)
         )
 
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
@@ -171,6 +168,7 @@ class SliceOperation(Formula):
             tuple(self.passed_parameters(case, setting).items()),
             operand("cotangent", self.inputs[0]) if what in ("reverse", "second") else None,
             tuple(operand(f"d{x}", x) for x in self.inputs if what in ("forward", "second")),
+            glue=self.glue,
         )
 
     def expect(
@@ -202,7 +200,7 @@ class SliceOperation(Formula):
             self.oracle_parameters(case, setting),
             None if what == "value" else rows("cotangent"),
             [rows(f"d{name}") for name in self.inputs if what in ("forward", "second")],
-            on_gpu=setting.executed == "gpu",
+            on_gpu=setting.on_gpu,
         )
 
     def _shaped(
@@ -215,6 +213,16 @@ class SliceOperation(Formula):
             Expected(*(slicing.restore(part).reshape(shape) for part in (e.value, e.budget)))
             for e, shape in zip(answers, shapes, strict=True)
         ]
+
+
+class SliceOperation(SweptOperation):
+    """It gives each slice a norm."""
+
+    omits: tuple[str, ...] = ()  # the common properties that make no sense for it
+
+    @abstractmethod
+    def scaled_to(self, setting: Setting, rows: ArrayLike, length: float, p: float = 2.0) -> Case:
+        """A matrix whose slices are to be given this norm."""
 
 
 def _assemble(
@@ -233,5 +241,5 @@ def _fits(slicing: Slicing, setting: Setting) -> bool:
     )
 
 
-def _zero_or_between(sizes: Array, low: int, high: int) -> bool:
+def zero_or_between(sizes: Array, low: int, high: int) -> bool:
     return bool(((sizes == 0) | ((sizes >= 2.0**low) & (sizes <= 2.0**high))).all())

@@ -20,6 +20,11 @@ from weightcheck.properties.trial import Bench, Trial
 RUNG = np.array([1.0, -1.3, 1.7])
 BANDS = 4  # on each side of 1; a band of rungs is one call, with one g or maxnorm
 
+BEYOND = {
+    "large": "accuracy holds up to the dtype's largest number",
+    "small": "accuracy holds down to its smallest normal number",
+}
+
 
 def bands(format: Format, upward: bool) -> list[Array]:
     """Exponents, outward from 0."""
@@ -49,7 +54,7 @@ def _ladder(operation: SliceOperation, setting: Setting, upward: bool) -> Iterat
         yield operation.scaled_to(setting, rows, 1.0)
 
 
-def _still_accurate(trial: Trial) -> Judged:
+def still_accurate(trial: Trial) -> Judged:
     runs(trial)
     return is_accurate(trial)
 
@@ -73,16 +78,13 @@ def range_properties(operation: SliceOperation) -> list[Property]:
         *(
             Property(
                 f"{size}_values",
-                f"accuracy holds {direction}",
-                _still_accurate,
+                BEYOND[size],
+                still_accurate,
                 "warning",
                 cases=partial(_ladder, operation, upward=size == "large"),
                 needs=("runs", "signature", "accuracy"),
             )
-            for size, direction in (
-                ("large", "up to the dtype's largest number"),
-                ("small", "down to its smallest normal number"),
-            )
+            for size in BEYOND
         ),
         Property(
             "extreme_gradients",

@@ -1,0 +1,92 @@
+"""Constraints and value modifiers in Paddle."""
+
+from collections.abc import Iterable
+from math import prod
+
+import paddle
+from paddle import Tensor
+
+from weightcheck.impls.references.paddle import renorm
+
+
+def constrain_l2_norm(x: Tensor, limit: float) -> Tensor:
+    """Limit the 2-norm of each x[i]. A vector, such as a bias, is unchanged."""
+    _check_positive("limit", limit)
+    return renorm(x, 2, 0, limit) if x.ndim > 1 else x.clone()
+
+
+def clip_global_norm(arrays: Iterable[Tensor], maxnorm: float) -> list[Tensor]:
+    """Limit the 2-norm of all the arrays together."""
+    _check_positive("maxnorm", maxnorm)
+    if not (arrays := list(arrays)):  # an iterator would be empty on the second pass
+        return []
+    clipped = renorm(paddle.concat([_widen(x).flatten() for x in arrays])[None], 2, 0, maxnorm)[0]
+    parts = paddle.split(clipped, [prod(x.shape) for x in arrays])
+    return [part.reshape(x.shape).astype(x.dtype) for x, part in zip(arrays, parts, strict=True)]
+
+
+def clip_values(x: Tensor, low: float, high: float) -> Tensor:
+    if not low <= high:
+        raise ValueError(f"low must not be above high, but {low} > {high}")
+    return _clip(_widen(x), low, high).astype(x.dtype)
+
+
+def mask_values(x: Tensor, mask: Tensor) -> Tensor:
+    return (_widen(x) * _widen(mask)).astype(x.dtype)
+
+
+def l1_decay(param: Tensor, grad: Tensor, factor: float) -> Tensor:
+    return l2_decay(_widen(param.detach()).sign(), grad, factor)
+
+
+def l2_decay(param: Tensor, grad: Tensor, factor: float) -> Tensor:
+    """Computed in a wider format, where a small factor does not underflow."""
+    return (_widen(grad) + _number(factor) * _widen(param)).astype(grad.dtype)
+
+
+# The in-place forms write through views.
+def constrain_l2_norm_(x: Tensor, limit: float) -> None:
+    x[...] = constrain_l2_norm(x, limit)
+
+
+def clip_global_norm_(arrays: Iterable[Tensor], maxnorm: float) -> None:
+    arrays = list(arrays)
+    for x, clipped in zip(arrays, clip_global_norm(arrays, maxnorm), strict=True):
+        x[...] = clipped
+
+
+def clip_values_(x: Tensor, low: float, high: float) -> None:
+    x[...] = clip_values(x, low, high)
+
+
+def mask_values_(x: Tensor, mask: Tensor) -> None:
+    x[...] = mask_values(x, mask)
+
+
+def l1_decay_(param: Tensor, grad: Tensor, factor: float) -> None:
+    grad[...] = l1_decay(param, grad, factor)
+
+
+def l2_decay_(param: Tensor, grad: Tensor, factor: float) -> None:
+    grad[...] = l2_decay(param, grad, factor)
+
+
+def _check_positive(name: str, limit: float) -> None:
+    if not limit > 0:
+        raise ValueError(f"{name} must be positive, not {limit}")
+
+
+def _clip(x: Tensor, low: float, high: float) -> Tensor:
+    return paddle.where(
+        x < _number(low), _number(low), paddle.where(x > _number(high), _number(high), x)
+    )
+
+
+def _number(value: float) -> Tensor:
+    """Some kernels narrow a Python number to float32."""
+    return paddle.full([], value, "float64")
+
+
+def _widen(x: Tensor) -> Tensor:
+    """The CPU has few kernels for half precision."""
+    return x.astype("float64")
