@@ -7,13 +7,15 @@ if TYPE_CHECKING:
     from weightcheck.api import audit
     from weightcheck.assertion import assert_accurate
     from weightcheck.errors import UsageError
+    from weightcheck.gate.testing import as_test
     from weightcheck.records import Finding, Report, Result
 
-__all__ = ["Finding", "Report", "Result", "UsageError", "assert_accurate", "audit"]
+__all__ = ["Finding", "Report", "Result", "UsageError", "as_test", "assert_accurate", "audit"]
 
 # Loaded on first use, so that a worker or a reference implementation pays for none of it.
 _HOMES = {
     "audit": "api",
+    "as_test": "gate.testing",
     "assert_accurate": "assertion",
     "UsageError": "errors",
     "Finding": "records",

@@ -6,68 +6,87 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
-from types import ModuleType
+from os import PathLike
+from types import EllipsisType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from weightcheck import job
 from weightcheck.errors import UsageError
 from weightcheck.impls.interface import Target
-from weightcheck.options import DEFAULT_TIMEOUT, Options, parse_seed
-from weightcheck.oracles.formats import FORMATS
-from weightcheck.plan import own_target, select, units
+from weightcheck.options import Options
+from weightcheck.outputs import Outputs
+from weightcheck.plan import own_target
 from weightcheck.records import Report
-from weightcheck.runner import Runner
+
+File = str | PathLike[str] | None
 
 
 def audit(
-    target: Callable[..., Any] | str,
+    target: Callable[..., Any] | str | EllipsisType = ...,
     op: str | None = None,
     framework: str | None = None,
     *,
     dtypes: Iterable[str] | str | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     order: int | None = None,
     convention: str | None = None,
     set: Mapping[str, Any] | None = None,
-    in_place: bool = False,
-    profile: str = "standard",
-    seed: int | str = 0,
-    strict: bool = False,
-    timeout: float = DEFAULT_TIMEOUT,
+    in_place: bool | None = None,
+    profile: str | None = None,
+    seed: int | str | None = None,
+    strict: bool | None = None,
+    timeout: float | None = None,
     jobs: int | None = None,
+    shard: str | None = None,
+    baseline: File = None,
+    update_baseline: bool = False,
+    json: File = None,
+    html: File = None,
+    markdown: File = None,
+    junit: File = None,
 ) -> Report:
     """Audit a function, or whatever the command line takes as a target.
 
-    The keywords are the options of `weightcheck audit`. The function runs in another process, so
-    it must survive pickling; lambdas and closures do. Raises UsageError for a wrong argument.
+    The keywords are the options of `weightcheck audit`, with its defaults. The function runs in
+    another process, so it must survive pickling; lambdas and closures do. Raises UsageError for a
+    wrong argument.
     """
-    if not isinstance(set, Mapping | None):
-        raise UsageError(f"set must be a dict, such as {{'eps': 1e-6}}, not {set!r}")
-    one_dtype = isinstance(dtypes, str) or not isinstance(dtypes, Iterable)
-    options = Options(
+    chosen = job.given(
         op=op,
         framework=framework,
-        dtypes=list(FORMATS if dtypes is None else [dtypes] if one_dtype else dtypes),  # type: ignore[list-item]
+        dtypes=dtypes,
         device=device,
         order=order,
         convention=convention,
-        keys=set or {},
+        set=set,
         in_place=in_place,
         profile=profile,
-        seed=parse_seed(seed),
+        seed=seed,
         strict=strict,
         timeout=timeout,
         jobs=jobs,
+        shard=shard,
+        baseline=baseline,
+        update_baseline=update_baseline,
+        charts=bool(json or html),
     )
-    targets = select([target], options) if isinstance(target, str) else [_wrap(target, options)]
-    report = Runner(options).audit(units(targets, options))
+    if target is ... or isinstance(target, str):
+        work = job.of_names([] if target is ... else [target], chosen)
+    else:
+        options = Options.of(chosen)
+        work = job.of_function(wrap(target, options), options)
+    paths = {"json": json, "html": html, "markdown": markdown, "junit": junit}
+    outputs = Outputs(paths, [work.options.baseline])
+    report = work.run()
+    outputs.write(report)
     if report.interrupted:
         raise KeyboardInterrupt
     return report
 
 
-def _wrap(function: Callable[..., Any], options: Options) -> Target:
+def wrap(function: Callable[..., Any], options: Options) -> Target:
     if not callable(function):
         raise UsageError(f"the target must be a function or a name, not {function!r}")
     module = sys.modules.get(getattr(function, "__module__", None) or "")

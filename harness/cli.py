@@ -1,29 +1,19 @@
-"""The command line."""
+"""The command line. Each command imports what it needs, so that the others start quickly."""
 
+import gc
 import io
 import signal
 import sys
-from collections.abc import Callable
-from importlib.metadata import version
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, NoReturn
 
 import typer
-from rich.console import Console
 
-from weightcheck import listing, plan, storage, terminal
+from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError
-from weightcheck.models.command import examine as examine_model
-from weightcheck.models.report import ModelReport
-from weightcheck.models.report import show as show_model
-from weightcheck.options import DEFAULT_TIMEOUT, Options, parse_assignments, parse_seed
-from weightcheck.oracles.formats import FORMATS
-from weightcheck.progress import TerminalProgress
-from weightcheck.records import Report
-from weightcheck.replay import replay as replay_report
-from weightcheck.runner import Runner
-
-R = TypeVar("R", Report, ModelReport)
+from weightcheck.outputs import Outputs
 
 EXIT = {"pass": 0, "fail": 1, "usage": 2, "inconclusive": 3, "interrupted": 130}
 
@@ -42,10 +32,15 @@ def option(name: str, metavar: str | None, help: str) -> Any:
 
 Strict = Annotated[bool, option("--strict", None, "Let warnings fail the run too.")]
 Json = Annotated[Path | None, option("--json", "FILE", "Write the JSON report.")]
+Html = Annotated[Path | None, option("--html", "FILE", "Write a page that needs no other file.")]
+Markdown = Annotated[Path | None, option("--markdown", "FILE", "Write a summary in Markdown.")]
+Junit = Annotated[Path | None, option("--junit", "FILE", "Write JUnit XML.")]
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"weightcheck {version('weightcheck')}")
         raise typer.Exit
 
@@ -69,7 +64,7 @@ def audit(
         typer.Argument(
             metavar="[TARGET]...",
             help="file.py:function, module:function, or a built-in name or glob. "
-            "Default: every built-in whose library is installed.",
+            "Default: those of [tool.weightcheck], or else every built-in that is installed.",
             show_default=False,
         ),
     ] = None,
@@ -79,9 +74,11 @@ def audit(
     ] = None,
     dtypes: Annotated[
         list[str] | None,
-        option("--dtype", "NAME", f"{', '.join(FORMATS)}. Repeatable; default all."),
+        option("--dtype", "NAME", "float16, bfloat16, float32, float64. Repeatable; default all."),
     ] = None,
-    device: Annotated[str, option("--device", "NAME", "cpu (default), cuda or cuda:N.")] = "cpu",
+    device: Annotated[
+        str | None, option("--device", "NAME", "cpu (default), cuda or cuda:N.")
+    ] = None,
     order: Annotated[
         int | None, option("--order", "0|1|2", "Highest derivative. Default 1 where there are any.")
     ] = None,
@@ -95,38 +92,58 @@ def audit(
         bool, option("--in-place", None, "The result is written into the first array.")
     ] = False,
     profile: Annotated[
-        str, option("--profile", "NAME", "quick, standard (default) or deep.")
-    ] = "standard",
-    seed: Annotated[str, option("--seed", "N|random", "Fixes the cases. Default 0.")] = "0",
+        str | None, option("--profile", "NAME", "quick, standard (default) or deep.")
+    ] = None,
+    seed: Annotated[str | None, option("--seed", "N|random", "Fixes the cases. Default 0.")] = None,
     strict: Strict = False,
     timeout: Annotated[
-        float, option("--timeout", "SECONDS", f"Limit for one call. Default {DEFAULT_TIMEOUT:g}.")
-    ] = DEFAULT_TIMEOUT,
+        float | None,
+        option("--timeout", "SECONDS", f"Limit for one call. Default {DEFAULT_TIMEOUT:g}."),
+    ] = None,
     jobs: Annotated[int | None, option("--jobs", "N", "Number of workers.")] = None,
+    shard: Annotated[str | None, option("--shard", "I/N", "Run part I (from 1) of N.")] = None,
+    baseline: Annotated[
+        Path | None, option("--baseline", "FILE", "Compare with accepted findings and accuracy.")
+    ] = None,
+    update_baseline: Annotated[
+        bool, option("--update-baseline", None, "Accept this run's findings and accuracy.")
+    ] = False,
     json: Json = None,
+    html: Html = None,
+    markdown: Markdown = None,
+    junit: Junit = None,
 ) -> None:
     """Check implementations, and shrink each fault to a tiny input."""
-    options = Options(
+    with _importing():
+        from weightcheck import job, terminal
+        from weightcheck.options import parse_assignments
+        from weightcheck.progress import TerminalProgress
+
+    chosen = job.given(
         op=op,
         framework=framework,
-        dtypes=dtypes or tuple(FORMATS),
+        dtypes=dtypes or None,
         device=device,
         order=order,
         convention=convention,
-        keys=parse_assignments(assignments or []),
-        in_place=in_place,
+        set=parse_assignments(assignments) if assignments else None,
+        in_place=in_place or None,
         profile=profile,
-        seed=parse_seed(seed),
-        strict=strict,
+        seed=seed,
+        strict=strict or None,
         timeout=timeout,
         jobs=jobs,
+        shard=shard,
+        baseline=baseline,
+        update_baseline=update_baseline or None,
+        charts=bool(json or html),
     )
-    units = plan.units(plan.select(targets or [], options), options)
-    if json:
-        storage.prepare_output(json)
-    with TerminalProgress(len(units)) as progress:
-        report = Runner(options, progress).audit(units)
-    _conclude(report, terminal.show, json)
+    work = job.of_names(targets or [], chosen)
+    paths = {"json": json, "html": html, "markdown": markdown, "junit": junit}
+    outputs = Outputs(paths, [work.options.baseline])
+    with TerminalProgress(len(work.units)) as progress:
+        report = work.run(progress)
+    _conclude(report, terminal.show, outputs)
 
 
 @app.command()
@@ -137,13 +154,43 @@ def replay(
         float | None, option("--timeout", "SECONDS", "Limit for one call. Default: the report's.")
     ] = None,
     json: Json = None,
+    html: Html = None,
+    markdown: Markdown = None,
+    junit: Junit = None,
 ) -> None:
     """Rerun a report's failing cases against today's code."""
-    if json:
-        storage.prepare_output(json)
+    with _importing():
+        from weightcheck import terminal
+        from weightcheck.progress import TerminalProgress
+        from weightcheck.replay import replay
+
+    outputs = Outputs({"json": json, "html": html, "markdown": markdown, "junit": junit})
     with TerminalProgress() as progress:
-        report = replay_report(path, timeout, strict, progress)
-    _conclude(report, terminal.show, json)
+        report = replay(path, timeout, strict, progress)
+    _conclude(report, terminal.show, outputs)
+
+
+@app.command()
+def report(
+    paths: Annotated[list[Path], typer.Argument(metavar="REPORT.json...", show_default=False)],
+    json: Json = None,
+    html: Html = None,
+    markdown: Markdown = None,
+    junit: Junit = None,
+) -> None:
+    """Merge reports, such as those of shards, and write them in other formats."""
+    from weightcheck import terminal
+    from weightcheck.gate.shards import merge
+    from weightcheck.storage import read_report, refusing_damage
+
+    parts = [(path, read_report(path)) for path in paths]
+    outputs = Outputs({"json": json, "html": html, "markdown": markdown, "junit": junit}, paths)
+    # Measurements have a free form, so damage to them shows only when they are rendered.
+    with refusing_damage(" or ".join(map(str, paths)), passing=UsageError):
+        merged = merge(parts)
+        terminal.as_text(merged)
+        outputs.render(merged)
+    _conclude(merged, terminal.show, outputs)
 
 
 @app.command()
@@ -173,25 +220,46 @@ def model(
     json: Json = None,
 ) -> None:
     """Say which law each parameter of a model starts from."""
-    if json:
-        storage.prepare_output(json)
-    report = examine_model(source, against, expect, parse_seed(seed), seeds, timeout)
-    _conclude(report, show_model, json)
+    with _importing():
+        from weightcheck.models.command import examine
+        from weightcheck.models.report import show
+        from weightcheck.options import parse_seed
+
+    outputs = Outputs({"json": json})
+    _conclude(examine(source, against, expect, parse_seed(seed), seeds, timeout), show, outputs)
 
 
 @app.command("list")
 def list_all() -> None:
     """Show the operations, properties, conventions and built-in targets."""
+    with _importing():
+        from weightcheck import listing, terminal
+
     listing.show_all(terminal.make_console())
 
 
-def _conclude(report: R, show: Callable[[R, Console], None], json: Path | None) -> NoReturn:
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules make many objects and no garbage, so collecting among them is time lost."""
+    gc.disable()
     try:
-        if json:  # first, since whoever reads the terminal may have gone
-            storage.write(json, storage.to_json(report))
+        yield
     finally:
-        show(report, terminal.make_console())
-    interrupted = isinstance(report, Report) and report.interrupted
+        gc.freeze()
+        gc.enable()
+
+
+def _conclude(report: Any, show: Callable[..., None], outputs: Outputs) -> NoReturn:
+    from weightcheck.terminal import make_console, plain
+
+    console = make_console()
+    try:
+        outputs.write(report)  # first, since whoever reads the terminal may have gone
+    finally:
+        show(report, console)
+    if page := outputs.paths.get("html"):
+        console.print(plain(f"The HTML report is {page}"), soft_wrap=True)
+    interrupted = getattr(report, "interrupted", False)
     raise typer.Exit(EXIT["interrupted" if interrupted else report.verdict])
 
 
@@ -203,5 +271,6 @@ def main() -> None:
     try:
         app(prog_name="weightcheck")
     except UsageError as error:
-        terminal.make_console(stderr=True).print(terminal.plain(f"Error: {error}"), soft_wrap=True)
+        shown = (c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
+        print(f"Error: {''.join(shown)}", file=sys.stderr)
         sys.exit(EXIT["usage"])

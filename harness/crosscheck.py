@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations, zip_longest
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from weightcheck.wording import SHOWN, as_list, call_text
 
 Question = tuple[Case, Mode]
 
+MAX_WITNESSES = 12  # every target answers each, and may have to compile for it
 OPEN_SLACK = 64  # roundings, by which two answers to an open question may differ and be the same
 
 
@@ -40,19 +41,29 @@ class Answer:
         return "open" if np.isinf(self.expected.budget).any() else "right"
 
 
-def questions(examined: Sequence[tuple[Unit, Examination]]) -> list[Question]:
-    """The operation's shared cases, and the witness of each distinct fault among these targets."""
-    first = examined[0][0]
+def witnesses(examination: Examination) -> list[Question] | None:
+    """The small witness of each distinct fault. None for a target that cannot be compared."""
+    ran = any(tally.cases for tally in examination.tallies.values() if not tally.prop.cases)
+    if not isinstance(examination.bench.operation, Formula) or examination.stopped or not ran:
+        return None
+    failures = (t.failure for t in examination.failures if t.failure and not t.follows)
+    return [
+        (case, violation.call.mode)
+        for case, violation in failures
+        if violation.mismatch and case.first.size <= SHOWN and not case.layouts
+    ]
+
+
+def questions(first: Unit, each: Sequence[Sequence[Question]]) -> list[Question]:
+    """The operation's shared cases, then the distinct witnesses, of which targets take turns."""
     assert isinstance(first.operation, Formula)
     shared = first.operation.shared_cases(first.setting)
     asked: list[Question] = [(case, mode) for case in shared for mode in ("value", "reverse")]
-    for _, examination in examined:
-        for tally in examination.failures:
-            if tally.failure and not tally.follows:
-                case, violation = tally.failure
-                if violation.mismatch and case.first.size <= SHOWN and not case.layouts:
-                    asked.append((case, violation.call.mode))
-    return asked
+    distinct: dict[object, Question] = {}
+    for case, mode in filter(None, chain.from_iterable(zip_longest(*each))):
+        arrays = tuple((x.shape, x.tobytes()) for x in case.arrays.values())
+        distinct.setdefault((arrays, repr(case.parameters), mode), (case, mode))
+    return asked + list(distinct.values())[:MAX_WITNESSES]
 
 
 def answers(unit: Unit, bench: Bench, asked: Sequence[Question]) -> dict[tuple[int, str], Answer]:

@@ -3,11 +3,13 @@
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
+from pathlib import Path
 from typing import Any
 
+from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError, one_of
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.oracles.conventions import KEYS, NAMED, Convention, named
@@ -15,7 +17,6 @@ from weightcheck.oracles.formats import FORMATS
 from weightcheck.properties.case import PROFILES
 from weightcheck.properties.registry import OPERATIONS
 
-DEFAULT_TIMEOUT = 60.0
 MAX_DEFAULT_JOBS = 4  # each worker holds a framework
 
 
@@ -34,6 +35,16 @@ class Options:
     strict: bool = False
     timeout: float = DEFAULT_TIMEOUT
     jobs: int | None = None
+    shard: tuple[int, int] | None = None
+    baseline: Path | None = None
+    update_baseline: bool = False
+    charts: bool = False
+
+    @classmethod
+    def of(cls, chosen: Mapping[str, Any]) -> "Options":
+        """From values as users give them: on the command line, as keywords, or in a table."""
+        values = {key: _READERS.get(key, lambda x: x)(value) for key, value in chosen.items()}
+        return cls(keys=values.pop("set", {}), **values)
 
     def __post_init__(self) -> None:
         for what, name, choices in (
@@ -50,11 +61,14 @@ class Options:
             raise UsageError("no dtype was given")
         if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", str(self.device)):
             raise UsageError(f"unknown device {self.device!r}. Use cpu, cuda or cuda:N.")
-        if self.order not in (None, 0, 1, 2):
+        if isinstance(self.order, bool | float) or self.order not in (None, 0, 1, 2):
             raise UsageError(f"the order must be 0, 1 or 2, not {self.order!r}")
         check_timeout(self.timeout)
-        if self.jobs is not None and not (isinstance(self.jobs, int) and self.jobs >= 1):
-            raise UsageError(f"jobs must be at least 1, not {self.jobs}")
+        if self.jobs is not None and not (type(self.jobs) is int and self.jobs >= 1):
+            raise UsageError(f"jobs must be a whole number and at least 1, not {self.jobs!r}")
+        for flag in ("in_place", "strict", "update_baseline"):
+            if (value := getattr(self, flag)) not in (True, False):
+                raise UsageError(f"{flag} must be true or false, not {value!r}")
         for key, value in self.keys.items():
             _key_value(key, value)
 
@@ -64,8 +78,8 @@ class Options:
 
 
 def check_timeout(timeout: float) -> None:
-    if not (isinstance(timeout, int | float) and 0 < timeout < inf):
-        raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
+    if isinstance(timeout, bool) or not (isinstance(timeout, int | float) and 0 < timeout < inf):
+        raise UsageError(f"the timeout must be a positive number of seconds, not {timeout!r}")
 
 
 def parse_seed(seed: int | str) -> int:
@@ -74,6 +88,38 @@ def parse_seed(seed: int | str) -> int:
     if not re.fullmatch(r"[0-9]{1,38}", str(seed)):
         raise UsageError(f"the seed must be a whole number from 0 up, or 'random', not {seed!r}")
     return int(seed)
+
+
+def _parse_shard(shard: object) -> tuple[int, int]:
+    numbers = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", str(shard))
+    if not numbers or not 1 <= int(numbers[1]) <= int(numbers[2]):
+        raise UsageError(f"the shard must be I/N with I from 1 to N, such as 2/4, not {shard!r}")
+    return int(numbers[1]), int(numbers[2])
+
+
+def _parse_dtypes(dtypes: Any) -> list[str]:
+    return [dtypes] if isinstance(dtypes, str) or not isinstance(dtypes, Iterable) else [*dtypes]
+
+
+def _parse_keys(keys: object) -> Mapping[str, Any]:
+    if not isinstance(keys, Mapping):
+        raise UsageError(f"set must be a dict or a table of convention keys, not {keys!r}")
+    return keys
+
+
+def _parse_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not str(path).isprintable() or not str(path):
+        raise UsageError(f"the baseline must be the path of a file, not {path!r}")
+    return Path(path)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "seed": parse_seed,
+    "shard": _parse_shard,
+    "dtypes": _parse_dtypes,
+    "set": _parse_keys,
+    "baseline": _parse_path,
+}
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
@@ -99,8 +145,8 @@ def _key_value(key: str, value: Any) -> Any:
         by_name = {str(choice): choice for choice in choices}
         return by_name[one_of(key, str(value), by_name)]
     try:
-        if 0 <= (number := float(value)) < inf:
+        if not isinstance(value, bool) and 0 <= (number := float(value)) < inf:
             return number
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         pass
     raise UsageError(f"{key} must be a finite number from 0 up, not {value!r}")

@@ -8,10 +8,11 @@ from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from typing import Any
 
+from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError, hint
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import FRAMEWORKS, Target
-from weightcheck.options import DEFAULT_TIMEOUT, Options, declare
+from weightcheck.options import Options, declare
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.properties.case import PROFILES, Setting
@@ -33,6 +34,11 @@ class Unit:
     @property
     def label(self) -> dict[str, Any]:
         return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
+
+    @property
+    def peers(self) -> tuple[str, str]:
+        """Shared by the units whose answers are compared with each other."""
+        return self.target.op, self.setting.format.name
 
     def named(self, convention: str) -> Convention:
         return declare(convention, self.target.op, {})
@@ -116,16 +122,8 @@ def setting_for(target: Target, dtype: str, options: Options) -> Setting:
         options.device,
         PROFILES[options.profile],
         options.seed,
+        charts=options.charts,
     )
-
-
-def select(names: Sequence[str], options: Options) -> list[Target]:
-    """The targets that these names or globs stand for. No name means every built-in."""
-    targets: dict[str, Target] = {}
-    for name in names or ["*"]:
-        found = [own_target(name, name, options)] if ":" in name else _built_ins(name, options)
-        targets |= {target.name: target for target in found}
-    return list(targets.values())
 
 
 def own_target(name: str, source: str | None, options: Options) -> Target:
@@ -140,11 +138,12 @@ def own_target(name: str, source: str | None, options: Options) -> Target:
     convention = options.convention or "textbook"
     target = Target(name, options.op, options.framework, source, convention, options.in_place)
     if not is_installed(target):
-        raise _not_installed(name, target)
+        raise not_installed(name, target)
     return target
 
 
-def _built_ins(pattern: str, options: Options) -> list[Target]:
+def built_ins(pattern: str, options: Options) -> list[Target]:
+    """Those that match the name or glob and pass the filters, installed or not."""
     matches = [target for name, target in BUILT_IN.items() if fnmatchcase(name, pattern)]
     if not matches:
         if pattern.endswith(".py"):
@@ -152,20 +151,15 @@ def _built_ins(pattern: str, options: Options) -> list[Target]:
         globs = dict.fromkeys(f"{name.partition('/')[0]}/*" for name in BUILT_IN)
         advice = hint(pattern, [*BUILT_IN, *globs]) or "`weightcheck list` shows them."
         raise UsageError(f"no built-in target matches {pattern!r}. {advice}")
-    wanted = [
+    return [
         replace(target, convention=options.convention or target.convention)
         for target in matches
         if options.op in (None, target.op)
         and options.framework in (None, target.framework)
         and (target.in_place or not options.in_place)
     ]
-    if not wanted:
-        raise UsageError(f"--op, --framework and --in-place leave no target of {pattern!r}")
-    if not (installed := list(filter(is_installed, wanted))):
-        raise _not_installed(pattern, wanted[0])
-    return installed
 
 
-def _not_installed(name: str, target: Target) -> UsageError:
+def not_installed(name: str, target: Target) -> UsageError:
     command = f"pip install 'weightcheck[{extra_for(target)}]'"
     return UsageError(f"{name} needs {target.library or target.framework}. Install it: {command}")

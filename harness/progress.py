@@ -8,10 +8,10 @@ from types import TracebackType
 from rich.live import Live
 from rich.text import Text
 
+from weightcheck.outcome import Outcome
 from weightcheck.plan import Unit
-from weightcheck.records import Summary
 from weightcheck.runner import Progress
-from weightcheck.terminal import STYLES, make_console, plain
+from weightcheck.terminal import STYLES, make_console, plain, standing
 
 
 class TerminalProgress(Progress):
@@ -40,13 +40,14 @@ class TerminalProgress(Progress):
         with self.lock:
             self.running[_name(unit)] += 1
 
-    def finished(self, unit: Unit, summary: Summary) -> None:
+    def finished(self, outcome: Outcome) -> None:
+        unit, status = outcome.unit, standing(outcome.summary, outcome.findings)
         with self.lock:
             self.done += 1
             del self.running[_name(unit)]
             line = plain(f"{self._count()} {_name(unit)} ")
         if not self.console.is_terminal:
-            self.console.print(line + plain(summary.status, STYLES[summary.status]), soft_wrap=True)
+            self.console.print(line + plain(status, STYLES[status]), soft_wrap=True)
 
     def _count(self) -> str:
         of = f"/{self.total}" if self.total else ""

@@ -9,6 +9,9 @@ Severity = Literal["error", "warning"]
 Status = Literal["pass", "fail", "warn", "unsupported", "inconclusive"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 
+JUDGED: tuple[Status, ...] = ("pass", "warn", "fail")
+REGRESSIONS = ("rms_error", "coverage")  # the properties that compare a run with a baseline
+
 
 @dataclass(frozen=True)
 class Result:
@@ -104,7 +107,7 @@ class Report:
     def verdict(self) -> Verdict:
         if self.failing:
             return "fail"
-        checked = any(summary.status in ("pass", "warn", "fail") for summary in self.summaries)
+        checked = any(summary.status in JUDGED for summary in self.summaries)
         return "pass" if checked and self.complete and not self.interrupted else "inconclusive"
 
     @property

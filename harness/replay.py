@@ -1,6 +1,6 @@
 """Reruns the failing cases stored in a report against today's code."""
 
-import zlib
+import shlex
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -12,36 +12,30 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.options import Options
+from weightcheck.outcome import Outcome, unchecked
 from weightcheck.plan import Unit, setting_for
 from weightcheck.properties.case import Case
 from weightcheck.properties.operation import Property
-from weightcheck.records import Finding, Report
-from weightcheck.runner import Outcome, Progress, Runner, unchecked
-from weightcheck.storage import case_from_data, damaged, read_report
+from weightcheck.records import JUDGED, REGRESSIONS, Finding, Report
+from weightcheck.runner import Progress, Runner
+from weightcheck.storage import case_from_data, read_report, refusing_damage
 
 
 def replay(path: Path, timeout: float | None, strict: bool, progress: Progress) -> Report:
     old = read_report(path)
     units: dict[tuple[str, str], Unit] = {}
     stored = defaultdict(list)
-    try:
+    with refusing_damage(path):
         options = Options(
             device=old.device, profile=old.profile, seed=old.seed, timeout=old.timeout
         )
         declarations = {declaration["name"]: declaration for declaration in old.targets}
+        caseless = [finding for finding in old.findings if finding.property in REGRESSIONS]
         for finding in old.findings:
-            key = (finding.target, finding.dtype)
-            units[key] = _unit(declarations[finding.target], finding.dtype, options)
-            stored[key].append(_failure(units[key], finding))
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-        zlib.error,
-    ) as error:
-        raise damaged(path, error) from None
+            if finding.property not in REGRESSIONS:
+                key = (finding.target, finding.dtype)
+                units[key] = _unit(declarations[finding.target], finding.dtype, options)
+                stored[key].append(_failure(units[key], finding))
 
     timeout = old.timeout if timeout is None else timeout
     runner = Runner(replace(options, timeout=timeout, strict=strict or old.strict), progress)
@@ -56,7 +50,13 @@ def replay(path: Path, timeout: float | None, strict: bool, progress: Progress) 
             return unchecked(unit, str(error))
 
     report = runner.each(rerun, [replace(unit, timeout=timeout) for unit in units.values()])
-    report.complete = all(s.status in ("pass", "warn", "fail") for s in report.summaries)
+    report.command = shlex.join(["weightcheck", "replay", str(path)])
+    report.notes = [
+        f"The {f.property} finding of {f.target} in {f.dtype} stores no case. "
+        "Audit it against its baseline again."
+        for f in caseless
+    ]
+    report.complete = not caseless and all(s.status in JUDGED for s in report.summaries)
     return report
 
 

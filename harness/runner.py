@@ -5,25 +5,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
 import numpy as np
 
-from weightcheck import crosscheck, findings
+from weightcheck import crosscheck
 from weightcheck.errors import UsageError
 from weightcheck.examination import Examination
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import Target
 from weightcheck.options import Options
+from weightcheck.outcome import Outcome, outcome_of, unchecked
 from weightcheck.plan import Unit
-from weightcheck.properties.operation import Formula
 from weightcheck.properties.trial import Bench
-from weightcheck.records import Report, Summary
+from weightcheck.records import Report
 from weightcheck.worker import Loaded, NoDevice
 from weightcheck.workers import Interrupted, Pool
 
-T = TypeVar("T")
 R = TypeVar("R")
+
+
+# Goes on with a unit while its target is still loaded, as a baseline does.
+Review = Callable[[Outcome, Bench, Loaded], None]
 
 
 class Progress:
@@ -31,55 +36,58 @@ class Progress:
 
     def checked_case(self, unit: Unit) -> None: ...
 
-    def finished(self, unit: Unit, summary: Summary) -> None: ...
-
-
-@dataclass(frozen=True)
-class Outcome:
-    unit: Unit
-    summary: Summary
-    examination: Examination | None = None
-    loaded: Loaded | None = None
+    def finished(self, outcome: Outcome) -> None: ...
 
 
 class Runner:
-    def __init__(self, options: Options, progress: Progress | None = None) -> None:
+    def __init__(
+        self, options: Options, progress: Progress | None = None, pool: Pool | None = None
+    ) -> None:
+        """The workers of a pool that is handed in outlive the run, unless it goes wrong."""
         self.options, self.progress = options, progress or Progress()
-        self.pool = Pool(options.workers, options.timeout)
+        self.pool, self.own_pool = pool or Pool(options.workers, options.timeout), pool is None
         self.interrupted = False
 
-    def audit(self, units: Sequence[Unit]) -> Report:
+    def audit(self, units: Sequence[Unit], review: Review | None = None) -> Report:
         """Raises UsageError for a target that cannot be loaded. Ctrl-C gives a partial report."""
         try:
             # A mistyped name should not come to light after minutes of other work.
-            own = {unit.target.name: unit for unit in units if ":" in unit.target.name}
+            own = {u.target.name: u for u in units if u.target.name not in BUILT_IN}
             if len({unit.target.name for unit in units}) > 1:
-                self._map(self._load_only, own.values())
-            outcomes = self._map(lambda unit: self.examine(unit, Examination.audit), units)
+                self._map(self._load_only, list(own.values()))
+            outcomes = self._map(lambda unit: self.examine(unit, Examination.audit, review), units)
             disagreements = self._crosscheck(outcomes)
         finally:
-            self.pool.close()
-        return replace(self.report(outcomes), disagreements=disagreements)
+            self._finish()
+        return replace(self._report(outcomes), disagreements=disagreements)
 
     def each(self, work: Callable[[Unit], Outcome], units: Sequence[Unit]) -> Report:
         try:
-            return self.report(self._map(work, units))
+            return self._report(self._map(work, units))
         finally:
-            self.pool.close()
+            self._finish()
 
-    def examine(self, unit: Unit, how: Callable[[Examination], None]) -> Outcome:
+    def examine(
+        self, unit: Unit, how: Callable[[Examination], None], review: Review | None = None
+    ) -> Outcome:
         try:
             with self._bench(unit) as (bench, loaded):
                 examination = Examination(bench, lambda: self.progress.checked_case(unit))
                 how(examination)
-            outcome = Outcome(unit, findings.summary(unit, examination), examination, loaded)
+                outcome = outcome_of(unit, examination, loaded)
+                if review:
+                    review(outcome, bench, loaded)
         except (NoDevice, Interrupted) as obstacle:
             outcome = unchecked(unit, str(obstacle))
         if not self.pool.closed:
-            self.progress.finished(unit, outcome.summary)
+            self.progress.finished(outcome)
         return outcome
 
-    def report(self, outcomes: Sequence[Outcome]) -> Report:
+    def _finish(self) -> None:
+        if self.own_pool:
+            self.pool.close()
+
+    def _report(self, outcomes: Sequence[Outcome]) -> Report:
         options, units = self.options, {o.unit.target.name: o.unit for o in outcomes}.values()
         report = Report(
             options.seed,
@@ -87,19 +95,16 @@ class Runner:
             options.device,
             options.strict,
             options.timeout,
-            _environment(
-                name for u in units for name in (u.target.framework, u.target.library) if name
-            ),
+            environment(unit.target for unit in units),
             [unit.declaration() for unit in units],
             [outcome.summary for outcome in outcomes],
             interrupted=self.interrupted,
         )
-        with np.errstate(all="ignore"):
-            for o in outcomes:
-                if o.examination and o.loaded:
-                    report.environment |= o.loaded.environment
-                    report.results += findings.results(o.unit, o.examination)
-                    report.findings += findings.findings(o.unit, o.examination, o.loaded)
+        for outcome in outcomes:
+            report.environment |= outcome.environment
+            report.results += outcome.results
+            report.findings += outcome.findings
+            report.fixed += outcome.fixed
         return report
 
     @contextmanager
@@ -122,14 +127,16 @@ class Runner:
         with suppress(NoDevice, Interrupted), self._bench(unit):
             pass
 
-    def _map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def _map(self, work: Callable[[Unit], R], units: Sequence[Unit]) -> list[R]:
+        """One framework after the other, since a worker holds only one and is slow to start."""
+        places = sorted(range(len(units)), key=lambda place: units[place].target.framework)
         with ThreadPoolExecutor(self.options.workers) as threads:
-            futures = [threads.submit(work, item) for item in items]
+            futures = {place: threads.submit(work, units[place]) for place in places}
             while True:
                 try:
-                    if wait(futures, return_when=FIRST_EXCEPTION).not_done:
+                    if wait(futures.values(), return_when=FIRST_EXCEPTION).not_done:
                         self.pool.close()
-                    return [future.result() for future in futures]
+                    return [futures[place].result() for place in range(len(units))]
                 except KeyboardInterrupt:
                     # With the workers gone, each thread wraps up what it has.
                     self.interrupted = True
@@ -137,42 +144,35 @@ class Runner:
 
     def _crosscheck(self, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
         groups = defaultdict(list)
-        for o in outcomes:
-            if (
-                o.examination
-                and not o.examination.stopped
-                and isinstance(o.unit.operation, Formula)
-            ):
-                groups[o.summary.op, o.summary.dtype].append((o.unit, o.examination))
+        for outcome in outcomes:
+            if outcome.questions is not None:
+                groups[outcome.unit.peers].append(outcome)
         asked = {
-            key: crosscheck.questions(group) for key, group in groups.items() if len(group) > 1
+            peers: crosscheck.questions(group[0].unit, [o.questions or [] for o in group])
+            for peers, group in groups.items()
+            if len(group) > 1
         }
 
-        def ask(task: tuple[tuple[str, str], Unit]) -> dict[tuple[int, str], crosscheck.Answer]:
-            key, unit = task
+        def ask(unit: Unit) -> dict[tuple[int, str], crosscheck.Answer]:
             with suppress(UsageError, NoDevice, Interrupted), self._bench(unit) as (bench, _):
-                return crosscheck.answers(unit, bench, asked[key])
+                return crosscheck.answers(unit, bench, asked[unit.peers])
             return {}
 
-        tasks = [(key, unit) for key in asked for unit, _ in groups[key]]
-        tasks.sort(key=lambda task: (task[1].target.framework, task[1].target.name))
+        units = [o.unit for o in outcomes if o.questions is not None and o.unit.peers in asked]
         answers = defaultdict(list)
-        for (key, _), found in zip(tasks, self._map(ask, tasks), strict=True):
-            answers[key].append(found)
+        for unit, found in zip(units, self._map(ask, units), strict=True):
+            answers[unit.peers].append(found)
         with np.errstate(all="ignore"):
-            return [entry for key in asked for entry in crosscheck.disagreements(answers[key])]
+            return [entry for each in answers.values() for entry in crosscheck.disagreements(each)]
 
 
-def unchecked(unit: Unit, reason: str) -> Outcome:
-    return Outcome(unit, Summary(**unit.label, status="inconclusive", detail=reason))
-
-
-def _environment(frameworks: Iterable[str]) -> dict[str, Any]:
-    environment = {
+def environment(targets: Iterable[Target]) -> dict[str, Any]:
+    versions = {
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
     }
-    for package in ("weightcheck", "numpy", "mpmath", "hypothesis", *frameworks):
+    libraries = (name for target in targets for name in (target.framework, target.library) if name)
+    for package in dict.fromkeys(("weightcheck", "numpy", "mpmath", "hypothesis", *libraries)):
         with suppress(PackageNotFoundError):
-            environment[package] = version({"paddle": "paddlepaddle"}.get(package, package))
-    return environment
+            versions[package] = version({"paddle": "paddlepaddle"}.get(package, package))
+    return versions

@@ -2,20 +2,25 @@
 
 import base64
 import json
-import os
 import zlib
-from dataclasses import MISSING, asdict, fields
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from math import isfinite, prod
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
+from weightcheck import schema
 from weightcheck.errors import UsageError, one_of
+from weightcheck.files import prepare_output as prepare_output
+from weightcheck.files import read_json
+from weightcheck.files import write as write
 from weightcheck.impls.interface import Layout
 from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.properties.case import Case
-from weightcheck.records import FORMAT, Finding, Report, Result, Summary
+from weightcheck.records import FORMAT, Report
 
 PLAIN_UP_TO = 256  # elements; larger arrays are compressed
 MAX_ELEMENTS = 2**24
@@ -54,7 +59,7 @@ def case_from_data(data: dict[str, Any]) -> Case:
         one_of("layout", layout, get_args(Layout))
     return Case(
         {stored["name"]: restored(stored) for stored in data["arrays"]},
-        {k: float(v) if v in ("inf", "-inf", "nan") else v for k, v in data["parameters"].items()},
+        loose_data(dict(data["parameters"])),
         data["layouts"],
     )
 
@@ -74,67 +79,51 @@ def strict_data(data: Any) -> Any:
     return str(data) if isinstance(data, float) and not isfinite(data) else data
 
 
+def loose_data(data: Any) -> Any:
+    """The inverse of `strict_data`, for data whose text is not the target's."""
+    if isinstance(data, dict):
+        return {key: loose_data(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(loose_data, data))
+    return float(data) if data in schema.NOT_FINITE else data
+
+
 def read_report(path: Path) -> Report:
-    try:
-        data = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
-        raise UsageError(f"{path} is not a weightcheck report: it has no format number")
-    if data.get("kind") == "model":
-        raise UsageError(f"{path} is the report of a model, which stores no cases")
-    if data["format"] != FORMAT:
-        raise UsageError(f"{path} has format {data['format']}, and this release reads {FORMAT}")
-    try:
-        for key, record in (("summaries", Summary), ("results", Result), ("findings", Finding)):
-            data[key] = [_record(record, entry) for entry in data[key]]
-        report: Report = _record(Report, data)
-    except (KeyError, TypeError) as error:
-        raise damaged(path, error) from None
+    data = read_json(path, "report", FORMAT)
+    with refusing_damage(path):
+        report = schema.parse(Report, data)
+        report.summaries = [replace(s, measured=loose_data(s.measured)) for s in report.summaries]
+        report.findings = [replace(f, mismatch=loose_data(f.mismatch)) for f in report.findings]
+        report.disagreements = loose_data(report.disagreements)
+        names = {declaration["name"] for declaration in report.targets}
+        units = {(s.target, s.op, s.dtype) for s in report.summaries if s.target in names}
+        if len(units) < len(report.summaries):
+            raise ValueError("a summary is repeated, or its target is not declared")
+        for record in (*report.results, *report.findings):
+            if (record.target, record.op, record.dtype) not in units:
+                raise ValueError(f"{record.target} has no summary in {record.dtype}")
+        found = {(f.target, f.dtype) for f in report.findings}
+        for s in report.summaries:
+            if s.status == "fail" and (s.target, s.dtype) not in found:
+                raise ValueError(f"{s.target} fails in {s.dtype}, but its findings are gone")
     return report
 
 
-def _record(record: Any, entry: dict[str, Any]) -> Any:
-    """A field with a default may be absent, as it is from the files of earlier releases."""
-    required = {f.name for f in fields(record) if f.default is f.default_factory is MISSING}
-    return record(
-        **{f.name: entry[f.name] for f in fields(record) if f.name in {*entry, *required}}
-    )
-
-
-def damaged(path: Path, error: Exception) -> UsageError:
-    cause = f"{error} is missing" if isinstance(error, KeyError) else error
-    return UsageError(f"{path} is damaged: {cause}")
-
-
-def prepare_output(path: Path) -> None:
-    """Fail now rather than after the run."""
-    if path.suffix == ".py":
-        raise UsageError(f"will not write a report to {path}, which is named like Python source")
+@contextmanager
+def refusing_damage(name: object, passing: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    """What goes wrong inside, with data of free form, is put down to the file that it came from."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    if path.is_dir():
-        raise UsageError(f"cannot write {path}: it is a folder")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise UsageError(f"cannot write {path}: permission denied")
-
-
-def write(path: Path, text: str) -> None:
-    """All or nothing, so that an earlier file survives a failure."""
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device
-            path.write_text(text, "utf-8")
-            return
-        final = path.resolve()
-        draft = final.with_name(f".{final.name}.{os.getpid()}")
-        try:
-            draft.write_text(text, "utf-8")
-            draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+        yield
+    except passing:
+        raise
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        zlib.error,
+    ) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UsageError(f"{name} is damaged: {cause}") from None

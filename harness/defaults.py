@@ -1,0 +1,3 @@
+"""What `--help` must know without importing anything."""
+
+DEFAULT_TIMEOUT = 60.0  # seconds for one call

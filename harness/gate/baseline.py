@@ -1,0 +1,169 @@
+"""The baseline file: the findings that are accepted, and the accuracy that is to be kept."""
+
+import fcntl
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from weightcheck import files, schema
+from weightcheck.errors import UsageError, one_of
+from weightcheck.gate.ratchet import MARKS, Accuracy
+from weightcheck.options import Options
+from weightcheck.oracles.formats import FORMATS
+from weightcheck.records import Severity
+from weightcheck.storage import case_from_data, refusing_damage, strict_data
+
+FORMAT = 1
+OWN_LINE = ("message", "reason", "witness")  # so that a reason is easy to write, and to review
+
+Key = tuple[str, str, str, str]  # target, operation, dtype, and "cpu" or "cuda"
+
+
+@dataclass(frozen=True)
+class Keyed:
+    target: str
+    op: str
+    dtype: str
+    device: str
+
+    @property
+    def key(self) -> Key:
+        return self.target, self.op, self.dtype, self.device
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The run that found a fault, and the shrunk case if that is small and fails on its own."""
+
+    seed: int
+    profile: str
+    order: int
+    case: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Accepted(Keyed):
+    property: str
+    corner: str
+    id: str
+    severity: Severity
+    message: str
+    reason: str | None = field(default="", kw_only=True)
+    witness: Witness
+
+
+@dataclass(frozen=True)
+class Measured(Keyed):
+    checked: list[str]  # properties
+    accuracy: dict[str, Accuracy]  # of the value and of the gradient
+
+
+@dataclass(frozen=True)
+class Baseline:
+    environment: dict[str, Any]
+    findings: list[Accepted]
+    measured: list[Measured]
+
+
+EMPTY = Baseline({}, [], [])
+
+Entries = tuple[list[Accepted], Measured | None]  # all that a baseline says of one key
+
+
+def read(path: Path, may_be_absent: bool = False) -> Baseline:
+    if not os.path.lexists(path):
+        if may_be_absent:
+            return EMPTY
+        raise UsageError(f"there is no baseline {path}. Write it with --update-baseline.")
+    data = files.read_json(path, "baseline", FORMAT)
+    del data["format"], data["kind"]
+    with refusing_damage(path):
+        baseline = schema.parse(Baseline, data, closed=True)
+        _vet(baseline)
+    return baseline
+
+
+def _vet(baseline: Baseline) -> None:
+    names = Counter(" ".join(entry.key) for entry in baseline.measured)
+    names.update(" ".join((*f.key, f.property, f.corner)).strip() for f in baseline.findings)
+    for name, times in names.items():
+        if times > 1:
+            raise ValueError(f"it has {times} entries for {name}")
+    for keyed in (*baseline.findings, *baseline.measured):
+        one_of("dtype", keyed.dtype, FORMATS)
+        one_of("device", keyed.device, ("cpu", "cuda"))
+    for witness in (finding.witness for finding in baseline.findings):
+        Options.of({"seed": witness.seed, "profile": witness.profile, "order": witness.order})
+        if witness.case is not None and not case_from_data(witness.case).arrays:
+            raise ValueError("a witness has no arrays")
+    for entry in baseline.measured:
+        for accuracy in entry.accuracy.values():
+            if not all(0 <= rms < inf for rms in accuracy.rms.values()):
+                raise ValueError(f"an RMS error of {entry.target} is negative or not finite")
+            if accuracy.marks.strip(MARKS):
+                raise ValueError(f"the marks of {entry.target} are not all of {MARKS!r}")
+
+
+def update(path: Path, fresh: Mapping[Key, Entries], environment: Mapping[str, Any]) -> None:
+    """Replace these entries and keep the rest. Other processes may be doing the same."""
+    with _locked(path.resolve().parent):
+        old = read(path, may_be_absent=True)
+        # A reason may have been written while the audit ran.
+        current = {(f.key, f.property, f.corner): f for f in old.findings}
+        findings = [f for f in old.findings if f.key not in fresh]
+        measured = [entry for entry in old.measured if entry.key not in fresh]
+        for accepted, entry in fresh.values():
+            for new in accepted:
+                same = current.get((new.key, new.property, new.corner))
+                findings.append(same if same and same.witness == new.witness else new)
+            measured += [entry] if entry else []
+        files.write(
+            path, as_text(Baseline(old.environment | dict(environment), findings, measured))
+        )
+
+
+def as_text(baseline: Baseline) -> str:
+    """JSON, sorted, with one line for each thing that changes on its own."""
+
+    def dump(value: Any, **style: Any) -> str:
+        return json.dumps(strict_data(value), ensure_ascii=False, allow_nan=False, **style)
+
+    def finding(accepted: Accepted) -> str:
+        data = asdict(accepted)
+        lines = [f'"{key}": {dump(data.pop(key))}' for key in OWN_LINE]
+        return ",\n   ".join([dump(data)[:-1], *lines]) + "}"
+
+    def block(brackets: str, lines: Iterable[str]) -> str:
+        return brackets[0] + ",".join(f"\n  {line}" for line in lines) + f"\n {brackets[1]}"
+
+    versions = sorted(baseline.environment.items())
+    findings = sorted(baseline.findings, key=lambda f: (f.key, f.property, f.corner))
+    measured = sorted(baseline.measured, key=lambda entry: entry.key)
+    parts = {
+        "kind": '"baseline"',
+        "format": FORMAT,
+        "environment": block("{}", (f"{dump(name)}: {dump(value)}" for name, value in versions)),
+        "findings": block("[]", map(finding, findings)),
+        "measured": block("[]", (dump(asdict(entry)) for entry in measured)),
+    }
+    return "{\n" + ",\n".join(f' "{key}": {text}' for key, text in parts.items()) + "\n}\n"
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The lock is on the folder, since the file itself is replaced."""
+    descriptor = None
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)

@@ -1,0 +1,131 @@
+"""Tells the findings of one unit that a baseline accepts from the new ones and the fixed ones."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from weightcheck.examination import Examination
+from weightcheck.gate.baseline import Accepted, Key, Witness
+from weightcheck.outcome import Outcome, outcome_of
+from weightcheck.properties.case import PROFILES
+from weightcheck.properties.operation import Formula
+from weightcheck.properties.trial import Bench
+from weightcheck.records import JUDGED, Finding, Status
+from weightcheck.storage import case_from_data, strict_data
+from weightcheck.worker import Loaded
+
+LARGEST_WITNESS = 2048  # characters; for a larger case, the seed that finds it is kept instead
+ANNOUNCED = ("id", "target", "op", "dtype", "property", "corner", "severity", "message")
+
+
+class Comparison:
+    def __init__(self, outcome: Outcome, bench: Bench, loaded: Loaded) -> None:
+        self.outcome, self.bench, self.loaded = outcome, bench, loaded
+        self.properties = {prop.name: prop for prop in bench.operation.properties}
+        self.kept: list[Accepted] = []  # the entries that still hold, or went untried
+        self._present: list[Accepted] = []  # those that were seen to hold
+        setting = bench.setting
+        self._runs = {(setting.seed, setting.profile.name): replace(outcome)}  # as it is now
+
+    def sort_out(self, entries: Sequence[Accepted]) -> None:
+        """Mark the outcome's known findings, and add those that only their witness shows."""
+        for entry in entries:
+            status, witnessed = self._retry(entry)
+            found = _counterpart(entry, self.outcome.findings)
+            if status == "pass" and not (found and self._may_be_the_same(found)):
+                announcement = {key: getattr(entry, key) for key in ANNOUNCED}
+                self.outcome.fixed.append(announcement | {"reason": entry.reason or ""})
+                continue
+            self.kept.append(entry)
+            if found := found or witnessed:
+                self._present.append(entry)
+                self._accept(found, entry.reason)
+        for finding in self.outcome.findings:
+            if not finding.known and (entry_of_fault := self._another_face_of(finding)):
+                self._accept(finding, entry_of_fault.reason)
+
+    def accept_all(self, key: Key) -> list[Accepted]:
+        """The entries of an updated baseline. Those that still hold stay as they are."""
+        setting, entries = self.bench.setting, list(self.kept)
+        for f in self.outcome.findings:
+            if not any((e.property, e.corner) == (f.property, f.corner) for e in entries):
+                small = len(json.dumps(case := strict_data(f.case))) <= LARGEST_WITNESS
+                stored = case if small and self._fails_alone(f) else None
+                witness = Witness(setting.seed, setting.profile.name, setting.order, stored)
+                facts = (f.property, f.corner, f.id, f.severity, f.message)
+                entries.append(Accepted(*key, *facts, witness, reason=f.reason))
+            self._accept(f, f.reason)
+        return entries
+
+    def _retry(self, entry: Accepted) -> tuple[Status, Finding | None]:
+        """How the entry's witness fares today, and the finding if it still fails."""
+        applies = any(result.property == entry.property for result in self.outcome.results)
+        if not applies or self.outcome.stopped:
+            return "inconclusive", None
+        if replayed := self._replay(entry.property, entry.witness):
+            return replayed.results[0].status, next(iter(replayed.findings), None)
+        if _counterpart(entry, self.outcome.findings):
+            return "inconclusive", None  # it was found again, and nothing more can be learnt
+        run = self._run(entry.witness)
+        if found := _counterpart(entry, run.findings):
+            return "fail", found
+        judged = any(r.property == entry.property and r.status in JUDGED for r in run.results)
+        return "pass" if judged and not run.stopped else "inconclusive", None
+
+    def _replay(self, name: str, witness: Witness) -> Outcome | None:
+        """None if there is no case, or if it is no input under today's declaration."""
+        if witness.case is None:
+            return None
+        prop, case = self.properties[name], case_from_data(witness.case)
+        setting = replace(self.bench.setting, order=min(witness.order, self.bench.setting.order))
+        try:
+            self.bench.operation.vet(case, setting, valid=prop.shrinks)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            return None
+        examination = Examination(replace(self.bench, setting=setting))
+        examination.replay([(prop, case)])
+        return outcome_of(self.outcome.unit, examination, self.loaded)
+
+    def _run(self, witness: Witness) -> Outcome:
+        """Today's code, audited as it was when the witness was found."""
+        if (key := (witness.seed, witness.profile)) not in self._runs:
+            setting = replace(
+                self.bench.setting, seed=witness.seed, profile=PROFILES[key[1]], charts=False
+            )
+            examination = Examination(replace(self.bench, setting=setting))
+            examination.audit()
+            unit = replace(self.outcome.unit, setting=setting)
+            self._runs[key] = outcome_of(unit, examination, self.loaded)
+        return self._runs[key]
+
+    def _fails_alone(self, finding: Finding) -> bool:
+        setting = self.bench.setting
+        witness = Witness(setting.seed, setting.profile.name, setting.order, finding.case)
+        replayed = None if self.outcome.stopped else self._replay(finding.property, witness)
+        return self.outcome.stopped or bool(replayed and replayed.findings)
+
+    def _may_be_the_same(self, finding: Finding) -> bool:
+        """Although the old witness passes. A sample can do so by chance, and so can flaky code."""
+        return not (isinstance(self.bench.operation, Formula) and self._fails_alone(finding))
+
+    def _another_face_of(self, finding: Finding) -> Accepted | None:
+        """An accepted fault that this seed shows in one more way than its own seed does today."""
+        origin = next((f for f in self.outcome.findings if f.id == finding.same_fault_as), None)
+        for entry in self._present:
+            same_cases = entry.witness.profile == self.bench.setting.profile.name
+            related = (
+                entry.property == finding.property
+                or (origin and _counterpart(entry, [origin]))
+                or (same_cases and entry.severity == "error")
+            )
+            if related and not self.outcome.stopped:
+                own = self._run(entry.witness)
+                return None if own.stopped or _counterpart(finding, own.findings) else entry
+        return None
+
+    def _accept(self, finding: Finding, reason: str | None) -> None:
+        self.outcome.add(replace(finding, known=True, reason=reason or ""))
+
+
+def _counterpart(of: Accepted | Finding, findings: Sequence[Finding]) -> Finding | None:
+    return next((f for f in findings if (f.property, f.corner) == (of.property, of.corner)), None)

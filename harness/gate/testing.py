@@ -1,0 +1,24 @@
+"""`weightcheck.as_test`. A test file pays nothing for it until the tests are collected."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class AuditTest:
+    target: Callable[..., Any] | str
+    options: Mapping[str, Any]
+
+
+def as_test(
+    target: Callable[..., Any] | str,
+    op: str | None = None,
+    framework: str | None = None,
+    **options: Any,
+) -> AuditTest:
+    """Assigned to a name such as `test_renorm`, this gives pytest one test for each dtype.
+
+    The keywords are the keys of [tool.weightcheck], whose values they replace.
+    """
+    return AuditTest(target, {"op": op, "framework": framework, **options})

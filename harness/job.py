@@ -1,0 +1,167 @@
+"""From what was asked for, and any configuration, to a report."""
+
+import os
+import shlex
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from weightcheck import plan
+from weightcheck.errors import UsageError
+from weightcheck.gate import config, shards
+from weightcheck.gate.config import Config, Entry
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import Target
+from weightcheck.options import Options
+from weightcheck.plan import Unit
+from weightcheck.records import Report, Shard
+from weightcheck.runner import Progress, Runner
+from weightcheck.workers import Pool
+
+# The options that were given, by their keyword in `weightcheck.audit`. They beat a configuration.
+Chosen = Mapping[str, Any]
+
+FILTERS = ("op", "framework")
+UNSPOKEN = ("jobs", "shard", "charts")  # they do not change what the whole run finds
+
+
+@dataclass(frozen=True)
+class Job:
+    options: Options
+    units: Sequence[Unit]
+    command: str = ""
+    notes: Sequence[str] = ()
+    shard: Shard | None = None
+    everything: Sequence[Unit] = ()  # the whole run, if nothing narrowed it
+
+    def run(self, progress: Progress | None = None, pool: Pool | None = None) -> Report:
+        options, gate = self.options, None
+        if options.baseline:
+            from weightcheck.gate.review import Gate
+
+            gate = Gate(options.baseline, options.update_baseline)
+        elif options.update_baseline:
+            raise UsageError(
+                "say which baseline to write: --baseline FILE, or baseline in [tool.weightcheck]"
+            )
+        report = Runner(options, progress, pool).audit(self.units, gate.review if gate else None)
+        report.command, report.notes, report.shard = self.command, list(self.notes), self.shard
+        if gate:
+            report.notes += gate.strangers(self.everything) if self.everything else []
+            gate.conclude(report)
+        return report
+
+    def sharded(self) -> "Job":
+        if not self.options.shard:
+            return self
+        shard, notes = shards.split(self.units, *self.options.shard)
+        units = [self.units[position] for position in shard.positions]
+        return replace(self, units=units, shard=shard, notes=[*self.notes, *notes])
+
+
+def given(**options: Any) -> Chosen:
+    """Those that are not None, checked."""
+    chosen = {key: value for key, value in options.items() if value is not None}
+    checked = Options.of(chosen)
+    # An iterator or a random seed must be read only once.
+    return chosen | {key: getattr(checked, key) for key in ("seed", "dtypes") if key in chosen}
+
+
+def of_function(target: Target, options: Options) -> Job:
+    return Job(options, plan.units([target], options)).sharded()
+
+
+def of_names(names: Sequence[str], chosen: Chosen) -> Job:
+    """As the command line reads them. The configuration counts only where it is needed."""
+    undeclared = any(":" in name for name in names) and not chosen.keys() >= {*FILTERS}
+    found = config.find(Path.cwd()) if undeclared or not names else None
+    if found and names:
+        entries = [entry for name in names for entry in _entries_named(name, found)]
+    elif found:
+        entries = found.entries
+    else:
+        entries = [Entry(name, name, {}) for name in names or ["*"]]
+    job = of_entries(entries, chosen, found)
+    whole = not names and not chosen.keys() & {*FILTERS, "in_place"}
+    command = _command(names, {**chosen, "seed": job.options.seed} if job.options.seed else chosen)
+    return replace(job, command=command, everything=job.units if whole else ()).sharded()
+
+
+def of_entries(entries: Sequence[Entry], chosen: Chosen, found: Config | None) -> Job:
+    if found and not entries:
+        raise UsageError(
+            f'{found.path}: [tool.weightcheck] has no targets. For all built-ins: targets = ["*"]'
+        )
+    if found and (root := os.path.abspath(found.path.parent)) not in (os.getcwd(), *sys.path):
+        sys.path.append(root)  # workers inherit it, and so find the project's modules
+    settings = found.settings if found else {}
+    options = Options.of({**settings, **chosen})
+    units: dict[str, list[Unit]] = {}
+    absent: list[Target] = []
+    for entry in entries:
+        declared = layered(settings, entry.settings)
+        if any(declared.get(key, chosen[key]) != chosen[key] for key in FILTERS if key in chosen):
+            continue
+        own = Options.of(layered(declared, chosen, {"seed": options.seed}))
+        for target in _targets(entry, own, absent):
+            if found and target.name in units and ":" in entry.target:
+                raise UsageError(f"{found.path} has {entry.name} twice. Give one of them a name.")
+            units[target.name] = plan.units([target], own)
+    if not units:
+        asked = ", ".join(repr(entry.name) for entry in entries)
+        raise UsageError(f"--op, --framework and --in-place leave no target of {asked}")
+    return Job(options, [unit for each in units.values() for unit in each], notes=[*_notes(absent)])
+
+
+def layered(*layers: Chosen) -> dict[str, Any]:
+    """Later layers win, and so do their convention keys, one by one."""
+    merged = {key: value for layer in layers for key, value in layer.items()}
+    return merged | {"set": {k: v for layer in layers for k, v in layer.get("set", {}).items()}}
+
+
+def _entries_named(name: str, found: Config) -> list[Entry]:
+    def matches(entry: Entry) -> bool:
+        return name == entry.name or plan.absolute(name) == plan.absolute(entry.target)
+
+    return list(filter(matches, found.entries)) or [Entry(name, name, {})]
+
+
+def _targets(entry: Entry, options: Options, absent: list[Target]) -> list[Target]:
+    if ":" in entry.target:
+        if entry.name in BUILT_IN:
+            raise UsageError(f"{entry.name} is the name of a built-in target")
+        return [plan.own_target(entry.name, entry.target, options)]
+    wanted = plan.built_ins(entry.target, options)
+    installed = list(filter(plan.is_installed, wanted))
+    if wanted and not installed:
+        raise plan.not_installed(entry.target, wanted[0])
+    absent += (target for target in wanted if target not in installed)
+    return installed
+
+
+def _notes(absent: Sequence[Target]) -> Iterator[str]:
+    by_extra = defaultdict(set)
+    for target in absent:
+        by_extra[plan.extra_for(target)].add(target.name)
+    for extra, names in by_extra.items():
+        families = ", ".join(sorted({name.partition("/")[0] for name in names}))
+        yield (
+            f"Left out for lack of a library: {len(names)} of the built-ins in {families}. "
+            f"To add them: pip install 'weightcheck[{extra}]'"
+        )
+
+
+def _command(names: Sequence[str], chosen: Chosen) -> str:
+    words = ["weightcheck", "audit", *names]
+    for key, value in chosen.items():
+        flag = f"--{key.replace('_', '-')}"
+        if key == "dtypes":
+            words += [word for dtype in value for word in ("--dtype", dtype)]
+        elif key == "set":
+            words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
+        elif key not in UNSPOKEN and value is not False:
+            words += [flag] if value is True else [flag, str(value)]
+    return shlex.join(words)
