@@ -32,15 +32,22 @@ class Row:
     summaries: dict[str, Summary]
     results: dict[str, list[Result]]
 
+    @property
+    def rank(self) -> tuple[object, ...]:
+        statuses = {summary.status for summary in self.summaries.values()}
+        worst = 0 if "fail" in statuses else 1 if "warn" in statuses else 2
+        return worst, library_order(library(self.name))
+
 
 def rows(report: Report) -> list[Row]:
+    """Those that fail first, then those that warn."""
     found: dict[tuple[str, str], Row] = {}
     for s in report.summaries:
         row = found.setdefault((s.target, s.op), Row(s.target, s.op, {}, {}))
         row.summaries[s.dtype], row.results[s.dtype] = s, []
     for result in report.results:
         found[result.target, result.op].results[result.dtype].append(result)
-    return sorted(found.values(), key=lambda row: library_order(library(row.name)))
+    return sorted(found.values(), key=lambda row: row.rank)
 
 
 def dtypes(report: Report) -> list[str]:

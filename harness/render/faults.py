@@ -17,6 +17,7 @@ LAW = {"written", "support", "mean", "scale", "shape", "positions", "resolution"
 VAGUE = re.compile(r"is (outside its error budget|not finite|off by more than chance.*)$")
 NUMBER = re.compile(r"b?float\d+|-?\d[\d.,]*(e[-+]?\d+)?")
 OPENING = re.compile(r"^(the|an?|on|in|at|with|without|given|every|after|when|right|it|its|some) ")
+DRAWS = re.compile(r"\s*\(\d+ draws from seed \d+\)$")
 TRAITS = re.compile(r"\s*The simplest failing case found has .*?\.(?=\s|$)")
 
 
@@ -108,7 +109,12 @@ def _told_apart(*values: float | str) -> tuple[str, str]:
         a, b = (number(float(f"{float(value):.{digits}g}") + 0) for value in values)
         if a != b:
             break
-    return a, b
+    return a.replace("nan", "NaN"), b
+
+
+def witness(finding: Finding) -> str:
+    """The input, without what only a rerun needs."""
+    return DRAWS.sub("", finding.input)
 
 
 def evidence(finding: Finding) -> list[tuple[str, str]]:
@@ -158,7 +164,8 @@ def _weight(fault: Fault) -> tuple[object, ...]:
     if lead.mismatch:
         observed, right = float(lead.mismatch["observed"]), float(lead.mismatch["right"])
         gross = not abs(observed - right) <= 0.01 * abs(right)
-    return not WIDE & set(fault.dtypes), not gross, -len(fault.dtypes), lead.elements
+    narrow = not WIDE & set(fault.dtypes)
+    return narrow, not gross, -len(fault.dtypes), len(witness(lead)), len(lead.target)
 
 
 def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:
@@ -178,7 +185,7 @@ def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:
 def _marks(f: Finding) -> Iterator[Hashable]:
     message, guess = (NUMBER.sub("#", text) for text in (f.message, TRAITS.sub("", f.cause)))
     of_law = f.property in LAW and "draws" in f.case.get("parameters", ())
-    yield f.op, f.property, f.corner, f.input
+    yield f.op, f.property, f.corner, witness(f)
     yield f.op, f.property, f.corner, message, NUMBER.sub("#", f.cause)
     if of_law:
         yield f.target, f.dtype

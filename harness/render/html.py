@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from weightcheck.records import Finding, Report, Result, Summary
 from weightcheck.render import digest, faults, plots
 from weightcheck.render.digest import printable
-from weightcheck.render.faults import library, unique
+from weightcheck.render.faults import library, library_order, unique
 
 PLAIN_SCRIPTS = 200_000  # characters of script, after which a repeated passage is stored once
 LONGEST_SCRIPT = 50_000  # characters; a longer one is mostly packed arrays
@@ -48,6 +48,11 @@ class Cell:
     def charts(self) -> dict[str, Any]:
         return dict(self.summary.measured.get("charts", {}))
 
+    @property
+    def over_budget(self) -> bool:
+        points = (*self.charts.get("length", ()), *self.charts.get("magnitude", ()))
+        return any(float(error) > budget for _, error, budget in points)
+
 
 class Page:
     """What the template asks for."""
@@ -65,15 +70,15 @@ class Page:
             }
             for n, row in enumerate(self.rows)
         }
-        self.libraries = unique(library(row.name) for row in self.rows)
+        self.libraries = sorted({library(row.name) for row in self.rows}, key=library_order)
         self.findings = {finding.id: finding for finding in report.findings}
         self._passages: dict[str, int] = {}
         self._written = 0
 
     def charted(self, chart: str) -> list[Cell]:
-        """Those with errors first."""
+        """Those with most to show first."""
         cells = [c for row in self.cells.values() for c in row.values() if chart in c.charts]
-        return sorted(cells, key=lambda cell: cell.summary.status != "fail")
+        return sorted(cells, key=lambda cell: (not cell.over_budget, cell.summary.status != "fail"))
 
     def tags(self, targets: Iterable[str], severities: Iterable[str] = ()) -> Markup:
         """What the filters look at. Several values are set apart by tabs."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from weightcheck.records import Report
 from weightcheck.render import digest
 from weightcheck.render.digest import Camp, printable
-from weightcheck.render.faults import Cause, causes, distinct_faults, evidence, headline
+from weightcheck.render.faults import Cause, causes, distinct_faults, evidence, headline, witness
 
 IN_FULL = 12  # causes; the others get a line each
 MAX_DISAGREEMENTS = 12
@@ -100,7 +100,7 @@ def _in_full(cause: Cause) -> str:
 
 
 def _in_brief(cause: Cause) -> str:
-    given = f", given {code(_short(cause.lead.input))}" * bool(cause.lead.input)
+    given = f", given {code(_short(witness(cause.lead)))}" * bool(cause.lead.input)
     return f"{_names(cause.targets)} ({_badge(cause)}): {text(headline(cause.lead))}{given}"
 
 
