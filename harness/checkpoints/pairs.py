@@ -1,0 +1,73 @@
+"""Finds the two halves of each weight-normed layer, and its dim."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+
+from weightcheck.checkpoints.files import Tensor
+from weightcheck.oracles.formats import FORMATS
+
+Shape = tuple[int, ...]
+
+# The weight's name in two parts, and the ending of v's name with that of g's.
+PARAMETRIZED = re.compile(r"(.*?)parametrizations\.([^.]+)(\.original[01])", re.DOTALL)
+SUFFIXED = re.compile(r"(.*?)([^./]+)(_[gv])", re.DOTALL)  # torch's hook, and Paddle
+PARTNER = {".original1": ".original0", "_v": "_g"}
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    v: Tensor
+    g: Tensor
+    dims: list[int | None]  # several, if the shapes do not decide
+
+
+def find_pairs(tensors: Mapping[str, Tensor]) -> tuple[list[Pair], list[str]]:
+    """The pairs, and why anything that is named like one is left out."""
+    pairs, skipped = [], []
+    for name, tensor in tensors.items():
+        if not (match := PARAMETRIZED.fullmatch(name) or SUFFIXED.fullmatch(name)):
+            continue
+        prefix, weight, ending = match.groups()
+        # Other parameters end in _g and _v too, such as RWKV's time_mix_g and time_mix_v.
+        certain = "weight" in weight or match.re is PARAMETRIZED
+        stem = name.removesuffix(ending)
+        if ending not in PARTNER:
+            v_name = stem + next(v for v, g in PARTNER.items() if g == ending)
+            skipped += [f"{name} has no {v_name} beside it"] * (certain and v_name not in tensors)
+        elif not (g := tensors.get(stem + PARTNER[ending])):
+            spectral = f"{stem}_u" in tensors  # spectral norm keeps a weight_v as well
+            skipped += [f"{name} has no {stem}{PARTNER[ending]} beside it"] * (certain > spectral)
+        elif obstacle := _obstacle(tensor, g):
+            skipped += [f"{prefix}{weight}: {obstacle}"] * certain
+        elif certain or prod(g.shape) < prod(tensor.shape):
+            pairs.append(Pair(prefix + weight, tensor, g, dims(tensor.shape, g.shape)))
+    return sorted(pairs, key=lambda pair: _natural(pair.name)), skipped
+
+
+def dims(v: Shape, g: Shape) -> list[int | None]:
+    """Each dim that g's shape allows. None is the whole tensor."""
+    axes = range(len(v))
+    kept = [k for k in axes if g == tuple(v[k] if axis == k else 1 for axis in axes)]
+    if kept:  # several only if all have size 1, and then the slices are the same
+        return [kept[0]]
+    if prod(g) == 1:
+        return [None]
+    return [k for k in axes if g == (v[k],)]
+
+
+def _obstacle(v: Tensor, g: Tensor) -> str:
+    if odd := {v.dtype, g.dtype} - FORMATS.keys():
+        return f"it is stored as {min(odd)}, not as one of {', '.join(FORMATS)}"
+    if not v.shape or not prod(v.shape):
+        return f"v has shape {v.shape}, and so no slices"
+    if not dims(v.shape, g.shape):
+        return f"g has shape {g.shape}, which fits no dim of v's shape {v.shape}"
+    return ""
+
+
+def _natural(name: str) -> list[str]:
+    """So that layer 2 comes before layer 10."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
