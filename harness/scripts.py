@@ -36,6 +36,9 @@ REUSE = """result(reused)
 reused[...] = put({first}, device)
 results.append(read(result(reused)))"""
 
+POISON = """with fenced({arrays}, device, put, read, window) as placed:
+    results.append(read(value(f, [*placed.values()], None, [])[0]))"""
+
 DRAW = """kept_trainable = True
 
 
@@ -62,8 +65,11 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
         return None
     unsafe = violation.kind in ("exited", "crashed", "hung")
     call = violation.call
-    style = _drawing if call.sampling else _query if call.plain else _arrays
-    setup, action = (_scenario if call.scenario else style)(unit, violation)
+    if call.scenario or call.sampling or call.plain:
+        style = _scenario if call.scenario else _drawing if call.sampling else _query
+        setup, action = style(unit, violation)
+    else:
+        setup, action = _arrays(unit, violation, on_gpu=loaded.device != "cpu")
     action = [f"signal.alarm({ceil(call.timeout(unit.timeout))})"] * (
         violation.kind == "hung"
     ) + action
@@ -87,8 +93,9 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
     helpers = [WIDE.strip()] * ("wide(" in violation.assertion)
     modules = [
         f"weightcheck.{m}"
-        for m in (f"impls.adapters.{target.framework}", "loading", "script_helpers")
+        for m in (f"impls.adapters.{target.framework}", "impls.fences", "loading", "script_helpers")
     ]
+    modules += [loaded.language.watcher] if loaded.language else []
     modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)
     ours = [s for s in (call.glue, call.scenario, target.source, target.twin) if s]
     modules += [source.rpartition(":")[0] for source in ours if source.startswith("weightcheck.")]
@@ -101,6 +108,8 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
     title = "".join(c if c.isprintable() else "?" for c in title)
     head = [f"# {line}" for line in textwrap.wrap(title, 98)]
     head.append("# This script exits non-zero while the fault lasts.")
+    if loaded.language and loaded.language.name == "Triton" and loaded.device == "cpu":
+        head += ["import os", 'os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported']
     return (
         "\n\n\n".join(
             ["\n".join([*head, *dict.fromkeys(imports)]), *definitions, *helpers, program]
@@ -124,7 +133,14 @@ def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[s
             yield f"{name} = partial({_found(glue)}, {_found(source)}, KIT)"
         elif source:
             yield f"{name} = {_found(source)}"
-    yield f"device = {loaded.device!r}"
+    is_selected = target.framework == "torch" and loaded.device != "cpu"
+    yield (
+        f"device = select_device({loaded.device!r})"
+        if is_selected
+        else f"device = {loaded.device!r}"
+    )
+    if loaded.language:
+        yield "watch_launches(device)"
 
 
 def _found(source: str) -> str:
@@ -138,24 +154,37 @@ def _positional(call: Call) -> str:
     return f"parameters = [{', '.join(literal(value) for _, value in call.parameters)}]  # {names}"
 
 
-def _arrays(unit: Unit, violation: Violation) -> Steps:
+def _arrays(unit: Unit, violation: Violation, on_gpu: bool) -> Steps:
     call = violation.call
     arrays, first = ", ".join(x.name for x in call.inputs), call.inputs[0].name
     body = [f"return function({arrays}, *parameters)"]
-    if unit.target.in_place:
+    if unit.target.in_place and call.several:
+        body = [f"return [{first}, *function({arrays}, *parameters)]"]
+    elif unit.target.in_place:
         body = [f"{first} = copy({first})"] * (call.mode != "value")
         body += [f"function({arrays}, *parameters)", f"return {first}"]
     setup = [f"{x.name} = {literal(x.values)}" for x in call.operands]
     setup += [_positional(call), f"\n\ndef f({arrays}):", _indented(body), ""]
-    action = [*_placement(call, violation.assertion)]
+    framework = unit.setting.framework
+    plain = [x.name for x in call.operands if x.layout == "contiguous"]
+    by_name = f"{{{', '.join(f'{name!r}: {name}' for name in plain)}}}"
+    placement = f"placed = {{{', '.join(f'{name!r}: put({name}, device)' for name in plain)}}}"
+    action = [*_views(call, violation.assertion)]
     action.append(f"inputs = [{', '.join(f'placed[{x.name!r}]' for x in call.inputs)}]")
     if call.mode == "repeat":
-        steps = [REPEAT, REUSE] if unit.setting.framework.mutable else [REPEAT]
-        return setup, [*action, *(step.format(first=first) for step in steps)]
+        steps = [step.format(first=first) for step in [REPEAT, REUSE][: 1 + framework.mutable]]
+        if violation.kind in ("overran", "crashed") or "results[4]" in violation.assertion:
+            steps += [POISON.format(arrays=by_name)] * framework.fences
+        return setup, [placement, *action, *steps]
     cotangent = f"placed[{call.cotangent.name!r}]" if call.cotangent else None
     tangents = ", ".join(f"placed[{x.name!r}]" for x in call.tangents)
     results = "(results,)" if call.several else "results"
-    return setup, [*action, f"{results} = {call.mode}(f, inputs, {cotangent}, [{tangents}])"]
+    action.append(f"{results} = {call.mode}(f, inputs, {cotangent}, [{tangents}])")
+    if on_gpu:
+        window = "window" if framework.fences else None
+        fence = f"with fenced({by_name}, device, put, read, {window}) as placed:"
+        return setup, [fence, _indented(action)]
+    return setup, [placement, *action]
 
 
 def _scenario(unit: Unit, violation: Violation) -> Steps:
@@ -209,9 +238,7 @@ def _drawing(unit: Unit, violation: Violation) -> Steps:
     return setup, ["x = sample(seed)" if needs_values else "draw(seed)"]
 
 
-def _placement(call: Call, assertion: str) -> Iterator[str]:
-    plain = [x.name for x in call.operands if x.layout == "contiguous"]
-    yield f"placed = {{{', '.join(f'{name!r}: put({name}, device)' for name in plain)}}}"
+def _views(call: Call, assertion: str) -> Iterator[str]:
     views = [x for x in call.operands if x.layout != "contiguous"]
     if views:
         yield f"memory, filler = {{}}, {FILLER}  # what lies around a view"

@@ -5,13 +5,15 @@ import os
 import pickle
 import re
 import signal
+import subprocess
 import sys
 import sysconfig
 import threading
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -19,10 +21,20 @@ from types import ModuleType
 from typing import Any
 
 from weightcheck.errors import UsageError, hint
-from weightcheck.impls.adapters import adapter_for
-from weightcheck.impls.execution import Executor, summarize
+from weightcheck.impls.adapters import Adapter, adapter_for
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.execution import Executor
+from weightcheck.impls.failures import summarize
 from weightcheck.impls.interface import Call, Target, Trouble
+from weightcheck.impls.kernels.languages import LANGUAGES, Language, choose_interpreter
 from weightcheck.loading import load, load_module
+
+KERNELS = "weightcheck.impls.kernels."
+REFERENCES = ("weightcheck.impls.references", f"{KERNELS}triton_", f"{KERNELS}pallas_")
+RECOMPILATION = (
+    "{} uses torch.compile, which stops compiling after 8 graphs, so most cases may have run "
+    "eagerly. weightcheck.impls.kernels.compiled.compiled(function) rules that out."
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,14 @@ class Loaded:
     keywords: frozenset[str] = frozenset()
     executed: str = "cpu"
     environment: dict[str, Any] = field(default_factory=dict)  # for the report
+    notes: tuple[str, ...] = ()  # on what its audit leaves out
+    language: Language | None = None  # of its kernels, whose launches are watched
+    compiled: bool = False
+    memory: int = 0  # the bytes of its GPU that may be used
+
+
+class LaunchesRequest:
+    """Where the target's kernels have run so far."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,7 @@ def serve(descriptor: int, parent: int) -> None:
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     warnings.simplefilter("ignore")  # even under -W error, they are never findings
     executor = None
+    launches: Mapping[str, int] = {}
     while True:
         try:
             request = connection.recv()
@@ -63,8 +84,10 @@ def serve(descriptor: int, parent: int) -> None:
                 answer = executor.run(request)
             elif isinstance(request, SurveyRequest):
                 answer = _survey(request)
+            elif isinstance(request, LaunchesRequest):
+                answer = dict(launches)
             else:
-                executor, answer = _load(*request)
+                executor, answer, launches = _load(*request)
                 gc.freeze()  # a framework's many objects would slow every collection
         except (Trouble, UsageError, NoDevice) as refusal:
             answer = refusal
@@ -83,22 +106,73 @@ def _end() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _load(target: Target, device: str) -> tuple[Executor, Loaded]:
+def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, int]]:
+    choose_interpreter(device)
     try:
         adapter = adapter_for(target.framework)
         try:
             device = adapter.prepare(device)
         except LookupError as error:
             raise NoDevice(f"there is no device {device}: {error}") from None
+        except RuntimeError as error:
+            if device == "cpu":
+                raise
+            raise NoDevice(f"the device {device} cannot be used: {summarize(error)}") from None
         function, module = _find(target)
         twin = load(target.twin) if target.twin else None
+        language = _language(target, source := _source(module))
+        launches = language.watch(device) if language else {}
     except (UsageError, NoDevice):
         raise
     except BaseException as error:
         raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
     executor = Executor(target.framework, device, function, target.in_place, twin)
-    executed = "cpu" if device == "cpu" else "gpu"
-    return executor, Loaded(device, _path(module), executor.keywords, executed)
+    compiled = getattr(function, "__module__", None) == f"{KERNELS}compiled"
+    may_fall_back = not compiled and re.search(r"^[^#]*\btorch\.compile\b", source, re.MULTILINE)
+    loaded = Loaded(
+        device,
+        _path(module),
+        executor.keywords,
+        notes=(RECOMPILATION.format(target.name),) if may_fall_back else (),
+        language=language,
+        compiled=compiled,
+    )
+    if device != "cpu":  # after the import, which may have changed the settings
+        loaded = _on_gpu(loaded, adapter, target.framework)
+    return executor, loaded, launches
+
+
+def _source(module: ModuleType | None) -> str:
+    """Of a user's own module. An installed one holds much that is not the target."""
+    file = Path(getattr(module, "__file__", None) or sys.prefix)
+    if not (module and file.suffix == ".py" and file.is_file()):
+        return ""
+    is_library = module.__name__.startswith("weightcheck.") or _is_installed(file)
+    return "" if is_library else file.read_text("utf-8", "replace")
+
+
+def _is_installed(file: Path) -> bool:
+    return file.is_relative_to(sysconfig.get_path("purelib"))
+
+
+def _language(target: Target, source: str) -> Language | None:
+    place, language = target.source or "", LANGUAGES.get(target.framework)
+    if not language or (target.name in BUILT_IN and not place.startswith(KERNELS)):
+        return None
+    found = language.is_imported_in(source) or language.is_in_use(target.framework)
+    return language if found else None
+
+
+def _on_gpu(loaded: Loaded, adapter: Adapter, framework: str) -> Loaded:
+    name, memory, tf32 = adapter.gpu_facts(loaded.device)
+    if override := os.environ.get("NVIDIA_TF32_OVERRIDE"):
+        tf32 += f", NVIDIA_TF32_OVERRIDE={override}"
+    driver = "unknown"
+    with suppress(OSError, subprocess.SubprocessError, IndexError):
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        driver = subprocess.check_output(command, text=True, timeout=30).split()[0]
+    environment = {"gpu": name, "driver": driver, f"{framework} tf32": tf32}
+    return replace(loaded, executed="gpu", environment=environment, memory=memory)
 
 
 def _survey(request: SurveyRequest) -> object:
@@ -138,12 +212,12 @@ def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
 
 
 def _path(module: ModuleType | None) -> tuple[str, ...] | None:
-    if module is None or module.__name__.startswith("weightcheck.impls.references"):
+    if module is None or module.__name__.startswith(REFERENCES):
         return None
     if module.__name__.startswith("weightcheck."):  # a binding, which the script quotes
         return ()
     file = Path(getattr(module, "__file__", None) or sys.prefix)
-    if not file.is_file() or file.is_relative_to(sysconfig.get_path("purelib")):
+    if not file.is_file() or _is_installed(file):
         return ()
     if re.search(rb"^\s*(from|import)\s+weightcheck\b", file.read_bytes(), re.MULTILINE):
         return None

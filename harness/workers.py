@@ -10,18 +10,19 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from threading import Lock
+from threading import Condition
 from typing import Any
 
 from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Call, Reply, Target, Trouble
 from weightcheck.properties.outcomes import OutOfPatience
-from weightcheck.worker import Loaded, NoDevice
+from weightcheck.worker import KERNELS, LaunchesRequest, Loaded, NoDevice
 
 LOAD_TIMEOUT = 120.0  # seconds at least, since a framework's import is not the target's time
 PATIENCE = {"hung": 2, "crashed": 8}  # for each target and dtype
 POLL = 0.1  # seconds
+GPU_BYTES = 2 * 2**30  # for each worker: a CUDA context, a framework's kernels and a case
 
 QUICK = {
     "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin would starve the oracle
@@ -55,7 +56,8 @@ class Worker:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,  # so that all it spawns can be ended with it
-                env={**environment, **os.environ},
+                # Left to itself, JAX takes most of a GPU's memory at once.
+                env={**environment, **os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
             )
         self.connection = Connection(ours.detach())
         self.answers = select.poll()  # the connection's own poll builds a selector on each call
@@ -101,7 +103,9 @@ class Pool:
     def __init__(self, size: int, timeout: float) -> None:
         self.size, self.timeout = size, timeout
         self.closed = False
-        self._lock = Lock()
+        self._lock = Condition()
+        self._sessions = 0
+        self._gpu_is_known = False
         self._all: list[Worker] = []
         self._idle: list[Worker] = []
 
@@ -109,16 +113,35 @@ class Pool:
     def session(self, target: Target, device: str) -> Iterator["Session"]:
         """Raises UsageError, NoDevice or Interrupted if the target cannot be made ready."""
         session = Session(self, target, device)
+        with self._lock:
+            self._lock.wait_for(lambda: device == "cpu" or self._has_room_on_gpu())
+            self._sessions += 1
         try:
             session.loaded = session.start()
+            self.fit(session.loaded.memory)
             yield session
         finally:
             if session.worker:
                 self.give_back(session.worker)
+            with self._lock:
+                self._sessions -= 1
+                self._lock.notify_all()
+
+    def fit(self, memory: int) -> None:
+        """The first worker on a GPU starts alone, and tells how many it has room for."""
+        with self._lock:
+            if memory and not self._gpu_is_known:
+                self.size, self._gpu_is_known = min(self.size, max(memory // GPU_BYTES, 1)), True
+                self._lock.notify_all()
+
+    def _has_room_on_gpu(self) -> bool:
+        return self._sessions < (self.size if self._gpu_is_known else 1)
 
     def take(self, target: Target) -> Worker:
         # Other people's code may change global state, so each such target has its own workers.
         kind = target.framework if target.name in BUILT_IN else target.name
+        if kind == target.framework and (target.source or "").startswith(KERNELS):
+            kind = target.name.partition("/")[0]  # and so does watching a kernel's launches
         with self._lock:
             if self.closed:
                 raise Interrupted
@@ -186,6 +209,10 @@ class Session:
         reply: Reply = self._ask(call, call.timeout(self.pool.timeout))
         return reply
 
+    def launches(self) -> dict[str, int]:
+        found: dict[str, int] = self._ask(LaunchesRequest(), LOAD_TIMEOUT)
+        return found
+
     def _ask(self, request: object, timeout: float) -> Any:
         assert self.worker
         try:
@@ -195,6 +222,7 @@ class Session:
                 raise Interrupted from None
             if trouble.kind in self.patience:
                 self.patience[trouble.kind] -= 1
+                self.worker.kill()  # it outlives a CUDA error, but is of no use after one
                 self.pool.give_back(self.worker)
                 self.worker = None
             raise

@@ -1,7 +1,8 @@
 """Carries out calls on one target, and turns what it gives back into plain data."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import prod
@@ -10,20 +11,21 @@ from typing import Any
 
 from weightcheck.impls import drawing
 from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.failures import trouble_from
+from weightcheck.impls.fences import fenced
 from weightcheck.impls.interface import (
     FRAMEWORKS,
     Call,
     Operand,
     Reply,
     Returned,
-    Trouble,
     same_bits,
 )
 from weightcheck.impls.layouts import Storage, lay_out
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 MAX_RESULT = 2**24  # elements; a wrong broadcast can be far larger than any case
-MAX_DETAIL = 400  # characters of an error's message
+MAX_FENCED = 2**14  # elements; the ends of larger arrays show nothing new
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Executor:
     ) -> None:
         self.adapter, self.framework = adapter_for(framework), FRAMEWORKS[framework]
         self.device = device
+        # Beside a transfer and a launch, poison costs little. On the CPU only `repeat` has it.
+        self.always_fenced = device != "cpu"
         self.function, self.in_place, self.twin = function, in_place, twin
         # Compilers recognize a function by its identity.
         self._bound = lru_cache(maxsize=1024)(self._bind)
@@ -74,14 +78,8 @@ class Executor:
                     place = (self.adapter, self.framework, self.device)
                     return drawing.draw(*place, self.function, self._read, call)
                 return self._repeat(call) if call.mode == "repeat" else self._once(call)
-        except SystemExit as error:
-            raise Trouble("exited", f"called sys.exit({error.code!r})"[:MAX_DETAIL]) from None
         except BaseException as error:
-            if isinstance(error, NotImplementedError) or (
-                isinstance(error, Exception) and self.adapter.lacks_kernel(error)
-            ):
-                raise Trouble("unsupported", summarize(error)) from None
-            raise Trouble("raised", f"raised {summarize(error)}") from None
+            raise trouble_from(error, self.adapter, self.device) from None
 
     def bind(self, call: Call, on_copy: bool) -> Callable[..., Any]:
         """The target as a function of the call's arrays alone."""
@@ -104,7 +102,14 @@ class Executor:
         return f
 
     def _once(self, call: Call) -> Reply:
-        placed = [self._place(operand) for operand in call.operands]
+        if not self.always_fenced:
+            return self._carry_out(call, [self._place(operand) for operand in call.operands])
+        views = {x.name: self._place(x) for x in call.operands if x.layout != "contiguous"}
+        with self._fenced(x for x in call.operands if x.name not in views) as arrays:
+            placed = [views.get(x.name) or Placed(x, arrays[x.name]) for x in call.operands]
+            return self._carry_out(call, placed)
+
+    def _carry_out(self, call: Call, placed: list[Placed]) -> Reply:
         arrays = {p.operand.name: p.array for p in placed}
         inputs = [arrays[x.name] for x in call.inputs]
         in_place = self.in_place and not call.twin
@@ -125,7 +130,7 @@ class Executor:
         )
 
     def _repeat(self, call: Call) -> Reply:
-        """A result; the same array after a later call; the result anew; and from reused memory."""
+        """A result; the same array later; the result anew; from reused memory; and amid poison."""
         f = self.bind(call, self.in_place)
         first, *others = (x.values for x in call.inputs)
 
@@ -141,7 +146,15 @@ class Executor:
             result(reused)
             reused[...] = self.adapter.put(first, self.device)
             results.append(self._read(result(reused)))
+        if self.framework.fences and first.size <= MAX_FENCED:
+            with self._fenced(call.inputs) as arrays:
+                results.append(self._read(self.adapter.value(f, [*arrays.values()], None, [])[0]))
         return Reply(tuple(results))
+
+    def _fenced(self, operands: Iterable[Operand]) -> AbstractContextManager[dict[str, Any]]:
+        adapter, arrays = self.adapter, {x.name: x.values for x in operands}
+        window = adapter.window if self.framework.fences else None
+        return fenced(arrays, self.device, adapter.put, adapter.read, window)
 
     def _place(self, operand: Operand) -> Placed:
         if operand.layout == "contiguous":
@@ -169,12 +182,3 @@ class Executor:
             return False
         gaps = placed.storage.gaps()
         return not same_bits(self.adapter.read(placed.memory)[gaps], placed.storage.memory[gaps])
-
-
-def summarize(error: BaseException) -> str:
-    try:
-        text = " ".join(str(error).split())
-    except Exception:  # a target's own exception class can be broken too
-        text = ""
-    text = text if len(text) <= MAX_DETAIL else text[:MAX_DETAIL] + "…"
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__

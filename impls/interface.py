@@ -33,16 +33,18 @@ class Framework:
     compiles: bool = False  # each new shape or parameter is expensive
     flips: bool = False  # its views may have negative strides
     fills: bool = False  # its initializers work in place
+    fences: bool = False  # an array can lie inside poisoned memory, and not know it
 
 
 FRAMEWORKS = {
     framework.name: framework
     for framework in (
-        Framework("numpy", ("value", "repeat"), flips=True),
+        Framework("numpy", ("value", "repeat"), flips=True, fences=True),
         Framework(
             "torch",
             ("value", "repeat", "reverse", "reverse_with_graph", "interleaved", "second"),
             fills=True,
+            fences=True,
         ),
         Framework("paddle", ("value", "repeat", "reverse", "second"), fills=True),
         Framework(
@@ -157,7 +159,9 @@ class Trouble(Exception):
     """A call that gave no reply."""
 
     def __init__(
-        self, kind: Literal["unsupported", "raised", "exited", "crashed", "hung"], detail: str
+        self,
+        kind: Literal["unsupported", "raised", "overran", "exited", "crashed", "hung"],
+        detail: str,
     ) -> None:
         super().__init__(kind, detail)
         self.kind = kind

@@ -38,7 +38,8 @@ def norm(x: Traced, p: float) -> Traced:
         return peak * (x / peak).peak()
     n = peak * (x / peak).power(p).sum().power(1 / Fraction(p))
     # Unscaled code takes the rounded power 1/p of the peak as well.
-    return n if p in (1, 2) else n.blurred(np.abs(np.log(peak.value)))
+    steps = x.bounded.arithmetic.unscaled_powers
+    return n if p in (1, 2) else n.blurred(steps * np.abs(np.log(peak.value)))
 
 
 def norm_smoothness(x: Traced, p: float) -> Array:

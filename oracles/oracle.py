@@ -75,7 +75,8 @@ class Oracle:
         """The value, then any derivatives, from one run of the formula."""
         count, length = question.inputs[0].shape
         extended = question.storage is FLOAT64 and count * length <= EXTENDED_UP_TO
-        arithmetic = Arithmetic(question.storage, model, np.longdouble if extended else np.float64)
+        carrier = np.longdouble if extended else np.float64
+        arithmetic = Arithmetic(question.storage, model, carrier, question.on_gpu)
         height = max(1, BLOCK // length)
         with np.errstate(all="ignore"):
             blocks = [
@@ -104,15 +105,15 @@ class Oracle:
                 results = pull_back(results, tangents, wanted)
         finite = reduce(and_, (np.isfinite(x.value).all(-1, keepdims=True) for x in inputs))
         return [
-            _stored(y.bounded, finite & (smoothness >= 0)),
-            *(_stored(result.bounded, finite & (smoothness >= ORDER[what])) for result in results),
+            stored(y.bounded, finite & (smoothness >= 0)),
+            *(stored(result.bounded, finite & (smoothness >= ORDER[what])) for result in results),
         ]
 
     def confirmed(self, question: Question, what: Quantity, model: Model) -> list[Expected]:
         """The fast tier's budgets around mpmath's values."""
         both = zip(self.fast(question, what, model), self.exact(question, what), strict=True)
         return [
-            Expected(np.where(np.isinf(fast.budget), 0, _to_extended(exact)), fast.budget)
+            Expected(np.where(np.isinf(fast.budget), 0, to_extended(exact)), fast.budget)
             for fast, exact in both
         ]
 
@@ -129,11 +130,11 @@ class Oracle:
         def f(inputs: Sequence[Array]) -> Array:
             return np.array(self.definition(*inputs, **question.parameters), object)
 
-        x = [_to_mpmath(row) for row in question.inputs]
+        x = [to_mpmath(row) for row in question.inputs]
         if what == "value":
             return [f(x)]
         assert question.cotangent is not None
-        c, t = _to_mpmath(question.cotangent), [_to_mpmath(row) for row in question.tangents]
+        c, t = to_mpmath(question.cotangent), [to_mpmath(row) for row in question.tangents]
         # Steps must be small beside the inputs, which may themselves be 10⁻³⁰⁰.
         scale = min((max(abs(row)) for row in x if any(row)), default=mpf(1))
 
@@ -162,11 +163,11 @@ class Oracle:
         return [forward] if what == "forward" else [*gradients(t), forward]
 
 
-def _to_mpmath(row: Array) -> Array:
+def to_mpmath(row: Array) -> Array:
     return np.array([mpf(float(value)) for value in row.ravel()], object)
 
 
-def _to_extended(values: Array) -> Array:
+def to_extended(values: Array) -> Array:
     digits = [mpmath.nstr(value, 25) for value in values.flat]
     return np.array(digits, np.longdouble).reshape(values.shape)
 
@@ -175,7 +176,7 @@ def _basis(row: Array) -> Array:
     return np.eye(len(row), dtype=int).astype(object)
 
 
-def _stored(result: Bounded, defined: Array) -> Expected:
+def stored(result: Bounded, defined: Array) -> Expected:
     """The budget of a result once it is written in the storage format."""
     storage, size, budget = result.arithmetic.storage, result.size, result.error
     if result.arithmetic.model == "fused":

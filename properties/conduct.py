@@ -25,6 +25,14 @@ from weightcheck.properties.trial import DURING, Trial
 # Checks that need further calls or oracle values stop at this many elements.
 MODEST = 2**14
 
+# What it means when each further result of a repeated call differs from the first.
+UNREPEATABLE = {
+    "overwritten": "a later call overwrote an earlier result",
+    "unsteady": "the same call gave another result",
+    "stale": "an array that was given new values gave another result than a new array",
+    "poisoned": "other values past the inputs' ends and in free memory gave another result",
+}
+
 
 def plain_modes(setting: Setting) -> list[Mode]:
     return ["value", "reverse"] if setting.uses("reverse") else ["value"]
@@ -42,11 +50,11 @@ def leaves_inputs_alone(trial: Trial) -> Judged:
     for mode in plain_modes(trial.setting):
         with suppress(Unsupported):
             if isinstance(trial.answer(mode), Reply):
-                _wrote_nothing(trial, mode, views=False)
+                wrote_nothing(trial, mode, views=False)
     return Judged()
 
 
-def _wrote_nothing(trial: Trial, mode: Mode, views: bool) -> None:
+def wrote_nothing(trial: Trial, mode: Mode, views: bool) -> None:
     call, reply = trial.call(mode, views), trial.reply(mode, views)
     for name in reply.changed:
         assertion = f"assert read(placed[{name!r}]).tobytes() == {name}.tobytes()"
@@ -58,21 +66,28 @@ def _wrote_nothing(trial: Trial, mode: Mode, views: bool) -> None:
 
 def repeats(trial: Trial) -> Judged:
     trial.presume(has_signature)
+    return is_repeatable(trial)
+
+
+def is_repeatable(trial: Trial) -> Judged:
     call = trial.call("repeat")
     first, *others = (result.values for result in trial.reply("repeat").results)
     if first is None:
         raise NotJudged
-    faults = {
-        "overwritten": "a later call overwrote an earlier result",
-        "unsteady": "the same call gave another result",
-        "stale": "an array that was given new values gave another result than a new array",
-    }
-    for position, (other, (kind, message)) in enumerate(
-        zip(others, faults.items(), strict=False), 1
-    ):
-        if other is None or not np.array_equal(first, other, equal_nan=True):
-            assertion = f"assert np.array_equal(results[0], results[{position}], equal_nan=True)"
+    for position, (other, kind) in enumerate(zip(others, UNREPEATABLE, strict=False), 1):
+        if other is not None and np.array_equal(first, other, equal_nan=True):
+            continue
+        message, name = UNREPEATABLE[kind], f"results[{position}]"
+        atomic = trial.setting.executed == "gpu" and kind != "overwritten"
+        if not atomic or other is None or other.shape != first.shape:
+            assertion = f"assert np.array_equal(results[0], {name}, equal_nan=True)"
             raise Violation(kind, message, call, assertion)
+        # Atomics add in another order each time, so each result may use all of its budget.
+        (right, *_) = trial.expected()
+        gap = other.astype(right.value.dtype) - first.astype(right.value.dtype)
+        allowed = Expected(np.zeros_like(gap), 2 * right.budget)
+        source = f"{name}.astype(float) - results[0].astype(float)"
+        within(call, f"{message}, and the difference", gap, allowed, source)
     return Judged(bool(first.any()))
 
 
@@ -85,7 +100,7 @@ def handles_views(trial: Trial) -> Judged:
             with prefixed("on a view"):
                 judged |= matches_oracle(trial, mode, views=True)
             if not trial.reply(mode).changed:
-                _wrote_nothing(trial, mode, views=True)
+                wrote_nothing(trial, mode, views=True)
     return judged
 
 
@@ -135,7 +150,10 @@ def survives_empty(trial: Trial) -> Judged:
 CONDUCT = (
     Property("inputs_unchanged", "no input is written to, also not backward", leaves_inputs_alone),
     Property(
-        "repeatable", "a call repeats bit for bit, and spares earlier results", repeats, every=3
+        "repeatable",
+        "a call repeats, also amid poisoned memory, and spares earlier results",
+        repeats,
+        every=3,
     ),
     Property(
         "views",

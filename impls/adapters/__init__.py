@@ -18,6 +18,9 @@ class Adapter(Protocol):
     def prepare(self, device: str) -> str:
         """Start up, and return the device's full name. Raises LookupError if it is absent."""
 
+    def gpu_facts(self, device: str) -> tuple[str, int, str]:
+        """The GPU's name, the bytes of it that may be used, and the TF32 settings in force."""
+
     def precision(self, dtype: str) -> AbstractContextManager[Any]:
         """A context in which the framework honours this dtype."""
 
@@ -28,9 +31,13 @@ class Adapter(Protocol):
     ) -> Any:
         """Only in frameworks with mutable arrays, like `copy`."""
 
+    def window(self, memory: Any, start: int, size: int) -> Any:
+        """A part of flat memory, with no offset to show it. Only in frameworks with fences."""
+
     def copy(self, array: Any) -> Any: ...
 
-    def read(self, array: Any) -> Array: ...
+    def read(self, array: Any) -> Array:
+        """Once the device has finished all its work."""
 
     def describe(self, array: Any) -> tuple[str, str]:
         """The dtype and device that an array really has."""

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -39,6 +39,13 @@ def prepare(device: str) -> str:
         raise LookupError(f"JAX {jax.__version__} does not see it") from error
     value(jax.numpy.negative, [x], None, [])  # the compiler's start is not the target's time
     return describe(x)[1]
+
+
+def gpu_facts(device: str) -> tuple[str, int, str]:
+    gpu, config = find_device(device), cast(Any, jax.config)
+    asked = config.jax_default_matmul_precision
+    tf32 = f"jax_default_matmul_precision={asked or 'default, which allows TF32'}"
+    return gpu.device_kind, (gpu.memory_stats() or {}).get("bytes_limit", 0), tf32
 
 
 def precision(dtype: str) -> Any:

@@ -29,6 +29,10 @@ def view(memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: 
     return np.ndarray(shape, memory.dtype, memory, offset * size, [s * size for s in strides])
 
 
+def window(memory: Any, start: int, size: int) -> Any:
+    return memory[start : start + size]
+
+
 def copy(array: Any) -> Any:
     return array.copy()
 

@@ -15,9 +15,23 @@ KIT = SimpleNamespace(array=ARRAY, frozen=torch.detach, join=torch.cat, permute=
 def prepare(device: str) -> str:
     if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
         raise LookupError(f"torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
-    x = torch.ones(1, device=device)
+    x = torch.ones(1, device=select_device(device))
     reverse(torch.neg, [x], x, [])  # autograd's first use is slow, and is not the target's time
     return str(x.device)
+
+
+def select_device(device: str) -> str:
+    """Kernels are launched on the current GPU, wherever their arguments lie."""
+    if device != "cpu":
+        torch.cuda.set_device(torch.device(device).index or 0)
+    return device
+
+
+def gpu_facts(device: str) -> tuple[str, int, str]:
+    backends: Any = torch.backends
+    matmul, convolution = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
+    tf32 = f"matmul {matmul == 'tf32'}, convolution {convolution == 'tf32'}"
+    return torch.cuda.get_device_name(device), torch.cuda.mem_get_info(device)[0], tf32
 
 
 def precision(dtype: str) -> Any:
@@ -33,11 +47,17 @@ def view(memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: 
     return memory.as_strided(shape, strides, offset)
 
 
+def window(memory: Any, start: int, size: int) -> Any:
+    return torch.from_dlpack(memory[start : start + size])  # type: ignore[attr-defined]
+
+
 def copy(array: Any) -> Any:
     return array.clone()
 
 
 def read(array: Any) -> Any:
+    if not array.is_cpu:  # the target may have used another stream
+        torch.cuda.synchronize(array.device)
     array = array.detach().cpu().resolve_neg()
     if array.dtype == torch.bfloat16:
         from ml_dtypes import bfloat16  # slow to import
@@ -52,7 +72,13 @@ def describe(array: Any) -> tuple[str, str]:
 
 def lacks_kernel(error: Exception) -> bool:
     signs = r"not implemented for '|derivative for .* is not implemented|@once_differentiable"
-    return isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
+    signs += r"|not currently support double backward|non-empty donated buffers"  # torch.compile
+    if isinstance(error, RuntimeError) and re.search(signs, str(error)):
+        return True
+    needs_gpu = r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers"
+    needs_gpu += r"|Expected a cuda device"
+    out_of_graphs = type(error).__name__ == "FailOnRecompileLimitHit"
+    return out_of_graphs or bool(re.search(needs_gpu, str(error)) and not torch.cuda.device_count())
 
 
 def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:

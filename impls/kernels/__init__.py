@@ -1,1 +1,1 @@
-"""Reference kernels for GPUs, in Triton and Pallas."""
+"""Reference kernels for GPUs, in Triton and Pallas, and what it takes to audit anyone's kernels."""

@@ -70,6 +70,7 @@ class Sweep:
         self.orders, self.whole = orders, whole
         self.full = setting.profile.full_sweep
         self.thrifty = setting.framework.compiles or not self.full
+        self.compiled = setting.compiled
         self.kept = setting.convention.axis == "kept"
         self.next_order = cycle(orders).__next__
 
@@ -81,11 +82,25 @@ class Sweep:
             self.counts(),
         )
         parts += (self.layers(), self.extremes())
+        if self.compiled:
+            parts = (self.few_graphs(),)
         return (replace(recipe, seed=seed) for seed, recipe in enumerate(chain(*parts)))
 
     def matrix(self, count: int, length: int, across: bool = False) -> Recipe:
         """Slices that are rows, or columns if across."""
         return Recipe((length, count) if across else (count, length), int(across == self.kept))
+
+    def few_graphs(self) -> Iterator[Recipe]:
+        """A compiler with dynamic shapes needs new code for each rank, dim, p and layout alone."""
+        for p in self.orders:
+            rows = replace(self.matrix(len(PATTERNS), 6), cotangents=tuple(COTANGENTS), p=p)
+            for turn in range(3 if p != 2 else 12):
+                scales = ALL_SCALES[turn % 7 :] + ALL_SCALES[: turn % 7]
+                views = VIEWS[0] if p == 2 else rows.layouts
+                yield replace(rows, patterns=tuple(PATTERNS), scales=scales, layouts=views, limit=0)
+            long = self.matrix(3, 2**11 + 1).shape
+            yield replace(rows, shape=long, patterns=("exact", "sparse"), scales=(0, HIGHEST))
+        yield Recipe((2, 3, 4), 1, scales=(1, -3, 3))
 
     def geometries(self) -> Iterator[Recipe]:
         """Every dim of every rank, on each kind of view."""
