@@ -1,5 +1,6 @@
 """Finds out whether a target has kernels, without importing a kernel language for nothing."""
 
+import copyreg
 import os
 import re
 import sys
@@ -52,3 +53,11 @@ LANGUAGES = {
 def choose_interpreter(device: str) -> None:
     """Triton decides as it is imported, so this comes before the target is."""
     os.environ["TRITON_INTERPRET"] = str(int(device == "cpu"))
+
+
+def make_kernels_picklable() -> None:
+    """A Triton kernel holds a lock. It travels as its plain function, and is decorated anew."""
+    if triton := sys.modules.get("triton"):
+        interpreter = import_module("triton.runtime.interpreter")
+        for kind in (triton.JITFunction, interpreter.InterpretedFunction):
+            copyreg.pickle(kind, lambda kernel: (triton.jit, (kernel.fn,)))

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from weightcheck.impls.kernels.triton_tiles import accumulator
 
-BLOCK = 4096
+BLOCK = 1024
+INTERPRETED_BLOCK = 2**16  # there a program takes milliseconds, however little it does
 WORD = tl.constexpr(2.0**-32)
 TURN = tl.constexpr(6.283185307179586)
 
@@ -41,9 +42,10 @@ def _fill(tensor: Tensor, law: list[float], normal: bool) -> Tensor:
     # In a tensor, since Triton narrows a Python number to float32.
     numbers = tensor.new_tensor(law, dtype=accumulator(tensor))
     if size := tensor.numel():
+        block = min(triton.next_power_of_2(size), INTERPRETED_BLOCK) if tensor.is_cpu else BLOCK
         with torch.cuda.device_of(tensor):
-            grid = (triton.cdiv(size, BLOCK),)
-            fill_kernel[grid](dense, seed, numbers, size, NORMAL=normal, BLOCK=BLOCK)
+            grid = (triton.cdiv(size, block),)
+            fill_kernel[grid](dense, seed, numbers, size, NORMAL=normal, BLOCK=block)
     return tensor.copy_(dense)
 
 

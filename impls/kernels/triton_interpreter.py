@@ -43,7 +43,7 @@ def complete_interpreter(device: str) -> None:
         set_grid(builder, x, y, z)
 
     builder.set_grid_dim = set_modest_grid
-    # The checks are computed and then ignored, which doubles the time.
+    # The checks are computed and then ignored, which only takes time.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     if device != "cpu":
         return
