@@ -9,9 +9,13 @@ from typing import Any
 import paddle
 
 
+def packed(array: Any) -> Any:
+    return array.clone().contiguous()  # contiguous() alone would cut a view off from its base
+
+
 def holding(gradient: Any) -> Any:
     parameter = paddle.create_parameter(gradient.shape, gradient.dtype)
-    parameter.grad = gradient.contiguous().clone()
+    parameter.grad = packed(gradient)
     return parameter
 
 
@@ -41,7 +45,7 @@ def ClipGradByGlobalNorm_(arrays: Any, maxnorm: float) -> None:
 
 def decay(param: Any, grad: Any, regularizer: Any) -> None:
     weight = holding(grad)
-    weight.set_value(param.contiguous())
+    weight.set_value(packed(param))
     optimizer = paddle.optimizer.SGD(parameters=[weight])
     ((_, grad[...]),) = optimizer.append_regularization_ops([(weight, weight.grad)], regularizer)
 

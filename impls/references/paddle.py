@@ -58,8 +58,10 @@ def _factor(x: Tensor, p: float, axes: list[int]) -> tuple[Tensor, Tensor, Tenso
 
 
 def _power(base: Tensor, exponent: float) -> Tensor:
-    """A Python exponent would be narrowed to float32."""
-    return base if exponent == 1 else base ** paddle.full_like(base, exponent)
+    """A Python exponent is narrowed to float32, but a tensor has no second derivative."""
+    if exponent == 1:
+        return base
+    return base ** (exponent if (2 * exponent) % 1 == 0 else paddle.full_like(base, exponent))
 
 
 # To Paddle, no axes means all of them.
