@@ -17,7 +17,7 @@ from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
 from weightcheck.options import Options
-from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.conventions import Convention, named
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case
@@ -93,14 +93,21 @@ def _measure(pair: Pair, benches: Benches) -> Iterator[Layer]:
 def _named(names: Sequence[str], options: Options) -> list[Target]:
     if own := next((name for name in names if ":" in name), None):
         raise UsageError(f"--target takes the name of a built-in target, which {own!r} is not")
-    return plan.select(names, options)
+    if not (targets := list(filter(_fits, plan.select(names, options)))):
+        raise UsageError(f"{', '.join(names)}: its norms run along dim, unlike a layer's")
+    return targets
 
 
 def _installed() -> list[Target]:
-    """Each library's weight norm, and our reference for a framework that has none."""
-    found = [t for t in BUILT_IN.values() if t.op == OP and plan.is_installed(t)]
-    libraries = [target for target in found if not target.name.startswith("ref-")]
-    covered = {target.framework for target in libraries}
-    return libraries + [
-        t for t in found if t.name == f"ref-{t.framework}/{OP}" and t.framework not in covered
-    ]
+    """Each library's first weight norm, and our reference for a framework that has none."""
+    found = [t for t in BUILT_IN.values() if t.op == OP and _fits(t) and plan.is_installed(t)]
+    chosen: dict[str, Target] = {}
+    for target in found:
+        if not target.name.startswith("ref-"):
+            chosen.setdefault(target.library or target.framework, target)
+    bare = {target.framework for target in found} - {t.framework for t in chosen.values()}
+    return [*chosen.values(), *(BUILT_IN[f"ref-{name}/{OP}"] for name in sorted(bare))]
+
+
+def _fits(target: Target) -> bool:
+    return named(target.convention, OP).axis == "kept"

@@ -82,7 +82,8 @@ class LayerRule(Sampler):
             )
 
     def charted(self, setting: Setting) -> Case:
-        return next(self.unseeded(setting))
+        kind = self.kinds[0]
+        return _case(setting, kind, LARGE[kind], "weight", True, 2**17, 2)
 
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         call, layer = super().call(case, setting, mode), dict(case.parameters)

@@ -12,7 +12,7 @@ from weightcheck.impls.interface import Reply
 from weightcheck.properties.accuracy import is_accurate
 from weightcheck.properties.outcomes import Unsupported
 from weightcheck.properties.slices.charts import charts
-from weightcheck.properties.slices.operation import SliceOperation
+from weightcheck.properties.slices.operation import SliceOperation, SweptOperation
 from weightcheck.properties.slices.ranges import range_map
 from weightcheck.properties.slices.sweep import Sweep
 from weightcheck.properties.trial import Bench, Trial
@@ -55,7 +55,7 @@ def _correctly_rounded(trial: Trial) -> bool:
     return bool((error <= format.ulp(value) / 2 + oracle_error)[normal].all())
 
 
-def open_behaviour(operation: SliceOperation, bench: Bench) -> Iterator[dict[str, Any]]:
+def open_behaviour(operation: SweptOperation, bench: Bench) -> Iterator[dict[str, Any]]:
     for question, case, mode in operation.open_questions(bench.setting):
         if not bench.setting.uses(mode):
             continue

@@ -87,6 +87,11 @@ for (const select of filters) {
   };
 }
 
+const bar = document.querySelector(".bar");
+new ResizeObserver(() => {
+  document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`);
+}).observe(bar);
+
 document.body.classList.remove("static");
 document.getElementById("filters").hidden = false;
 addEventListener("hashchange", () => follow(location.hash));

@@ -1,0 +1,218 @@
+"""The grouping of findings, the data for plots, and the Markdown, JUnit and HTML text."""
+
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from sample_reports import (
+    SHOWN,
+    clipped_normal,
+    finding,
+    measured,
+    report_of,
+    sequential,
+    stored,
+    survey,
+    unruly,
+)
+from support import weightcheck
+
+from weightcheck.impls.references import init_numpy
+from weightcheck.impls.references.numpy import renorm, weight_norm
+from weightcheck.oracles.formats import FORMATS
+from weightcheck.records import Summary
+from weightcheck.render import html, junit, markdown
+from weightcheck.render.faults import causes, distinct_faults, headline
+
+
+class Parsed(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def causes_of(*findings):
+    return [(cause.targets, cause.dtypes) for cause in causes(distinct_faults(findings))]
+
+
+def suites(report):
+    return ElementTree.fromstring(junit.render(report).encode())
+
+
+def test_one_cause_covers_dtypes_followers_and_operations():
+    view = {"property": "views", "message": "on a view, nothing is written", "mismatch": None}
+    first = finding("torch/renorm", "float32", "gradient")
+    assert causes_of(
+        first,
+        finding("torch/renorm", "float16", "gradient", message="the gradient is not finite"),
+        finding("torch/renorm", "float32", "gradient_with_graph", same_fault_as=first.id),
+        finding("paddle/normal", **view),
+        finding("paddle/uniform", input="a=0", **view),
+    ) == [
+        (["torch/renorm"], ["float16", "float32"]),
+        (["paddle/uniform", "paddle/normal"], ["float32"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        finding("jax/renorm"),
+        finding("torch/weight_norm"),  # "outside its budget" is no sign of a common cause
+        finding("torch/renorm", "float64", corner="a zero slice"),
+        finding("torch/renorm", "float16", input="x=[[300]]", cause="A sum overflows."),
+        finding("torch/renorm", "float64", known=True),
+    ],
+)
+def test_different_causes_stay_apart(other):
+    assert len(causes_of(finding("torch/renorm"), other)) == 2
+
+
+def test_new_errors_come_first_and_libraries_take_turns():
+    found = causes_of(
+        finding("torch/a", known=True),
+        finding("torch/b", severity="warning"),
+        finding("torch/c", "float16"),
+        finding("torch/d"),
+        finding("jax/e", "bfloat16"),
+    )
+    assert [targets[0][-1] for targets, _ in found] == list("decba")
+
+
+def test_a_new_finding_is_not_hidden_behind_a_known_one():
+    old = finding("torch/renorm", known=True)
+    new = finding("torch/renorm", property="gradient", same_fault_as=old.id)
+    assert [fault.lead for fault in distinct_faults([old, new])] == [new, old]
+
+
+@pytest.mark.parametrize(
+    ("observed", "right", "words"),
+    [
+        (0.11111111, 0.0, "0.1111 where it should be 0"),
+        (0.9999999666, 1.0, "0.99999997 where it should be 1"),
+        ("nan", 0.6, "NaN where it should be 0.6"),
+    ],
+)
+def test_a_headline_has_the_digits_that_tell_wrong_from_right(observed, right, words):
+    fault = finding("torch/renorm", mismatch={"observed": observed, "right": right})
+    assert headline(fault) == f"the result is {words}"
+
+
+@pytest.mark.parametrize("renderer", [html, markdown, junit])
+def test_an_earlier_report_and_an_empty_one_render(renderer):
+    assert "0.5714 where it should be 0.7163" in renderer.render(stored())
+    assert "nothing to check" in renderer.render(report_of())
+
+
+def test_text_stays_text_in_html():
+    page, plain = Parsed(html.render(unruly()).encode().decode()), Parsed(html.render(stored()))
+    assert "img" not in page.tags
+    assert page.tags.count("script") == plain.tags.count("script") == 1
+    assert page.text.count(SHOWN) > 20
+
+
+def test_text_stays_text_in_markdown():
+    text = markdown.render(unruly()).encode().decode()
+    page = Parsed(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text))
+    assert not {"img", "script", "a", "em"} & set(page.tags)
+    assert (page.tags.count("h1"), page.tags.count("pre"), page.tags.count("strong")) == (1, 1, 1)
+    assert page.text.count(SHOWN) == text.count("onerror") > 20
+
+
+def test_text_stays_text_in_junit():
+    failure = suites(unruly()).find(".//failure")
+    assert failure.get("message") == SHOWN
+    assert f"cause      {SHOWN}" in failure.text
+
+
+@pytest.mark.parametrize(("strict", "failures"), [(False, 1), (True, 2)])
+def test_junit_fails_what_fails_the_run(strict, failures):
+    report = report_of(
+        finding("torch/a"),
+        finding("torch/b", severity="warning"),
+        finding("torch/c", known=True, reason="reported upstream"),
+        clean=["torch/d"],
+        strict=strict,
+    )
+    report.summaries.append(Summary("torch/e", "e", "float32", "inconclusive", "no such device"))
+    root = suites(report)
+    assert [int(root.get(key)) for key in ("tests", "failures", "errors")] == [5, failures, 0]
+    assert [skipped.get("message") for skipped in root.iter("skipped")] == [
+        "known: reported upstream",
+        "inconclusive: no such device",
+    ]
+
+
+def test_junit_is_not_green_when_the_run_is_inconclusive():
+    assert suites(report_of(clean=["torch/a"])).get("errors") == "0"
+    assert suites(report_of(clean=["torch/a"], interrupted=True)).get("errors") == "1"
+
+
+@pytest.mark.parametrize("renderer", [html, markdown])
+def test_an_interpreted_pass_says_so(renderer):
+    report = report_of(clean=["ref-triton/renorm"])
+    assert "interpreted" not in renderer.render(report)
+    report.results = [replace(result, executed="interpreted") for result in report.results]
+    assert "interpreted" in renderer.render(report)
+
+
+def test_plots_are_measured_only_on_request():
+    assert "charts" not in measured(sequential, "weight_norm", charts=False)
+    assert not measured(clipped_normal, "normal", charts=False)
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("function", [weight_norm, renorm])
+def test_correct_code_is_plotted_under_its_budget(function, dtype):
+    charts = measured(function, function.__name__, dtype)["charts"]
+    assert len(charts["length"]) == 5 and len(charts["magnitude"]) > 20
+    assert all(error <= budget for _, error, budget in charts["length"] + charts["magnitude"])
+    assert sum(charts["ulps"]["counts"][:4]) == 2**12
+
+
+def test_plots_show_a_running_sum_and_an_overflow():
+    charts = survey().summaries[0].measured["charts"]
+    assert charts["length"][0][1] < 4 and charts["length"][-1][1] > 1000
+    wrong = [size for size, error, budget in charts["magnitude"] if error > budget]
+    assert 1e19 < min(size for size in wrong if size > 1) < 1e22
+
+
+def test_a_target_that_raises_has_no_plots():
+    def raises(*arguments, **keywords):
+        raise RuntimeError
+
+    assert not measured(raises, "weight_norm")["charts"]
+    assert not measured(raises, "normal")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+@pytest.mark.parametrize("op", ["uniform", "normal", "kaiming_uniform"])
+def test_the_exact_law_is_plotted_as_it_is_rounded(op, dtype):
+    data = measured(getattr(init_numpy, op), op, dtype)["charts"]["histogram"]
+    counts, expected = np.array(data["counts"]), np.array(data["expected"])
+    assert counts.sum() > 10**5
+    assert np.abs(np.sqrt(counts) - np.sqrt(expected)).max() < 2.5  # 5σ
+
+
+def test_a_histogram_shows_missing_tails():
+    data = survey().summaries[1].measured["charts"]["histogram"]
+    assert sum(data["counts"][:10]) == 0 and sum(data["expected"][:10]) > 500
+
+
+def test_the_command_line_writes_each_format(tmp_path):
+    options = ("--html", "r.html", "--markdown", "r.md", "--junit", "r.xml", "--profile", "quick")
+    run = weightcheck("audit", "ref-numpy/renorm", "--dtype", "float32", *options, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert Parsed((tmp_path / "r.html").read_text()).tags.count("svg") == 3
+    assert "| `ref-numpy/renorm` | renorm | pass |" in (tmp_path / "r.md").read_text()
+    assert ElementTree.parse(tmp_path / "r.xml").getroot().get("failures") == "0"
