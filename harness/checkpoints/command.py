@@ -35,20 +35,18 @@ def checkpoint(
     json: Annotated[Path | None, _option("--json", "FILE", "Write the JSON report.")] = None,
 ) -> None:
     """Measure each framework's weight norm on the real weights of a checkpoint."""
-    from weightcheck import storage
     from weightcheck.checkpoints.examine import OP, examine
     from weightcheck.checkpoints.terminal import show
     from weightcheck.options import Options
     from weightcheck.oracles.formats import FORMATS
+    from weightcheck.outputs import Outputs
     from weightcheck.terminal import make_console
 
     options = Options(op=OP, dtypes=dtypes or tuple(FORMATS), strict=strict, timeout=timeout)
-    if json:
-        storage.prepare_output(json)
+    outputs = Outputs({"json": json})
     report = examine(path, targets or [], options, json)
     try:
-        if json:  # first, since whoever reads the terminal may have gone
-            storage.write(json, storage.to_json(report))
+        outputs.write(report)  # first, since whoever reads the terminal may have gone
     finally:
         show(report, make_console())
     raise typer.Exit(EXIT["interrupted" if report.interrupted else report.verdict])

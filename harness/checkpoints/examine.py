@@ -23,7 +23,7 @@ from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case
 from weightcheck.properties.trial import Bench
 from weightcheck.properties.weight_norm import WeightNorm
-from weightcheck.runner import _environment
+from weightcheck.runner import environment
 from weightcheck.workers import Pool
 
 OP = WeightNorm.name
@@ -59,12 +59,11 @@ def examine(
                 layers += _measure(pair, benches)
         except KeyboardInterrupt:
             interrupted = True
-    libraries = (name for t in targets for name in (t.framework, t.library) if name)
     return CheckpointReport(
         str(path),
         len(tensors),
         options.strict,
-        _environment(libraries),
+        environment(targets),
         layers,
         skipped,
         interrupted,
