@@ -65,7 +65,7 @@ def unruly():
         notes=[UNRULY],
         environment={UNRULY: UNRULY},
         targets=[{"name": UNRULY, "convention": UNRULY, "keys": {"eps_mode": UNRULY}}],
-        fixed=[dict.fromkeys(("target", "dtype", "property", "message"), UNRULY)],
+        fixed=[dict.fromkeys(("target", "dtype", "property", "corner"), UNRULY)],
         disagreements=[labels | {"answers": [answer]}],
     )
     measured = {"open": [{"question": UNRULY, "observed": UNRULY}]}

@@ -90,9 +90,10 @@ def _measure(pair: Pair, benches: Benches) -> Iterator[Layer]:
 
 
 def _named(names: Sequence[str], options: Options) -> list[Target]:
-    if own := next((name for name in names if ":" in name), None):
+    if own := next((name for name in names if ":" in name or name.endswith(".py")), None):
         raise UsageError(f"--target takes the name of a built-in target, which {own!r} is not")
-    if not (targets := list(filter(_fits, plan.select(names, options)))):
+    found = {t.name: t for name in names for t in plan.built_ins(name, options)}
+    if not (targets := list(filter(_fits, found.values()))):
         raise UsageError(f"{', '.join(names)}: its norms run along dim, unlike a layer's")
     return targets
 

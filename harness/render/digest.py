@@ -32,22 +32,26 @@ class Row:
     summaries: dict[str, Summary]
     results: dict[str, list[Result]]
 
-    @property
-    def rank(self) -> tuple[object, ...]:
-        statuses = {summary.status for summary in self.summaries.values()}
-        worst = 0 if "fail" in statuses else 1 if "warn" in statuses else 2
-        return worst, library_order(library(self.name))
-
 
 def rows(report: Report) -> list[Row]:
-    """Those that fail first, then those that warn."""
     found: dict[tuple[str, str], Row] = {}
     for s in report.summaries:
         row = found.setdefault((s.target, s.op), Row(s.target, s.op, {}, {}))
         row.summaries[s.dtype], row.results[s.dtype] = s, []
     for result in report.results:
         found[result.target, result.op].results[result.dtype].append(result)
-    return sorted(found.values(), key=lambda row: row.rank)
+    return list(found.values())
+
+
+def ranked(report: Report) -> list[Row]:
+    """The targets that fail, then those that warn, then the rest."""
+
+    def rank(row: Row) -> tuple[object, ...]:
+        statuses = {summary.status for summary in row.summaries.values()}
+        worst = 0 if "fail" in statuses else 1 if "warn" in statuses else 2
+        return worst, library_order(library(row.name))
+
+    return sorted(rows(report), key=rank)
 
 
 def dtypes(report: Report) -> list[str]:
@@ -87,8 +91,11 @@ def about(report: Report) -> list[tuple[str, str]]:
 
 
 def fixed(report: Report) -> Iterator[str]:
+    where = defaultdict(list)
     for entry in report.fixed:
-        yield f"{entry['target']} in {entry['dtype']}, {entry['property']}: {entry['message']}"
+        corner = f" ({entry['corner']})" * bool(entry["corner"])
+        where[entry["target"], entry["property"] + corner].append(entry["dtype"])
+    return (f"{target} in {', '.join(each)}: {what}" for (target, what), each in where.items())
 
 
 def measured(summary: Summary, results: Sequence[Result]) -> Iterator[str]:

@@ -61,7 +61,7 @@ class Page:
         findings = defaultdict(list)
         for finding in sorted(report.findings, key=lambda f: (f.severity, bool(f.same_fault_as))):
             findings[finding.target, finding.dtype].append(finding)
-        self.rows = digest.rows(report)
+        self.rows = digest.ranked(report)
         self.ops = {row.name: row.op for row in self.rows}
         self.cells = {
             row.name: {

@@ -114,7 +114,7 @@ def _matrix(report: Report) -> list[str]:
         how = f" ({text(executed)})" if (executed := ran.get((row.name, dtype))) else ""
         return STATUS.get(summary.status, text(summary.status)) + how
 
-    rows = digest.rows(report)
+    rows = digest.ranked(report)
     cells = ([code(r.name), text(r.op), *(cell(r, dtype) for dtype in dtypes)] for r in rows)
     return _table(["target", "operation", *dtypes], cells)
 
@@ -126,7 +126,7 @@ def _ranges(report: Report) -> list[str]:
             code(row.name),
             *(digest.span(maps[d].get("value")) if maps.get(d) else "" for d in dtypes),
         ]
-        for row, maps in digest.ranges(digest.rows(report))
+        for row, maps in digest.ranges(digest.ranked(report))
     )
     return _table(["target", *dtypes], rows)
 
