@@ -1,5 +1,9 @@
 """Batch norm, the ResNet unit and folding."""
 
-from weightcheck.impls.interface import Target
+from weightcheck.impls.catalog.makers import reference
 
-TARGETS: tuple[Target, ...] = ()
+TARGETS = tuple(
+    reference(framework, function, f"units_{framework}")
+    for framework in ("numpy", "torch", "jax")
+    for function in ("batch_norm", "resnet_unit")
+)

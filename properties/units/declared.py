@@ -1,5 +1,6 @@
 """The operations of this folder."""
 
 from weightcheck.properties.operation import Operation
+from weightcheck.properties.units.declaration import BatchNorm, ResNetUnit
 
-OPERATIONS: tuple[Operation, ...] = ()
+OPERATIONS: tuple[Operation, ...] = (BatchNorm(), ResNetUnit())

@@ -1,0 +1,123 @@
+"""Batch norm, the ResNet unit and folding in NumPy. All arithmetic is in float64."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Statistics = tuple[Array, Array]
+Branch = tuple[Array, ...]  # filter, scale, bias, mean, var
+
+TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
+
+
+def batch_norm(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    mean: Array,
+    var: Array,
+    *,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    layout: str = "NHWC",
+    training: bool = True,
+) -> tuple[Array, Statistics]:
+    """y, and the running statistics: momentum·old + (1 − momentum)·batch, with unbiased variance."""
+    y, statistics = _normalize(_read(x, layout), (scale, bias, mean, var), momentum, eps, training)
+    return _write(y, layout, x), statistics
+
+
+def resnet_unit(
+    x: Array,
+    main: Branch,
+    z: Array | None = None,
+    shortcut: Branch | None = None,
+    *,
+    stride: int = 1,
+    stride_z: int = 1,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    layout: str = "NHWC",
+    training: bool = True,
+    padding: int | None = None,
+    dilation: int = 1,
+    groups: int = 1,
+    act: str | None = "relu",
+) -> tuple[Array, Statistics, Statistics | None]:
+    """act(BN(conv(x)) + r), where r is 0, z, or BN(conv(z)) with a shortcut."""
+    if act not in ("relu", None):
+        raise ValueError(f"act must be 'relu' or None, not {act!r}")
+    if shortcut is not None and z is None:
+        raise ValueError("a shortcut needs z")
+
+    def branch(source: Array, arrays: Branch, step: int) -> tuple[Array, Statistics]:
+        image, filter = _read(source, layout), _read(arrays[0], layout)
+        convolved = _convolve(image, filter, step, padding, dilation, groups)
+        return _normalize(convolved, arrays[1:], momentum, eps, training)
+
+    y, statistics = branch(x, main, stride)
+    statistics_z = None
+    if z is not None:
+        r, statistics_z = branch(z, shortcut, stride_z) if shortcut else (_read(z, layout), None)
+        if r.shape != y.shape:
+            raise ValueError(f"in NHWC, the residual has shape {r.shape} and the output {y.shape}")
+        y = y + r
+    return _write(np.maximum(y, 0) if act else y, layout, x), statistics, statistics_z
+
+
+def _read(x: Array, layout: str) -> Array:
+    if layout not in TO_NHWC:
+        raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
+    return x.transpose(TO_NHWC[layout]).astype(np.float64)
+
+
+def _write(y: Array, layout: str, like: Array) -> Array:
+    return np.ascontiguousarray(y.transpose(np.argsort(TO_NHWC[layout])), like.dtype)
+
+
+def _convolve(
+    x: Array, filter: Array, stride: int, padding: int | None, dilation: int, groups: int
+) -> Array:
+    count, k, _, depth = filter.shape
+    edge = (k - 1) // 2 if padding is None else padding
+    padded = np.pad(x, [(0, 0), (edge, edge), (edge, edge), (0, 0)])
+    span = dilation * (k - 1) + 1
+    windows = sliding_window_view(padded, (span, span), (1, 2))
+    windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation]
+    shape = windows.shape[:3]
+    columns = windows.reshape(-1, groups, depth * k * k).swapaxes(0, 1)
+    weights = filter.transpose(0, 3, 1, 2).reshape(groups, count // groups, -1)
+    return np.asarray(columns @ weights.mT).swapaxes(0, 1).reshape(*shape, count)
+
+
+def _normalize(
+    x: Array, vectors: Branch, momentum: float, eps: float, training: bool
+) -> tuple[Array, Statistics]:
+    scale, bias, mean, var = vectors
+    n = x[..., 0].size
+    if any(vector.shape != x.shape[3:] for vector in vectors):
+        raise ValueError(f"scale, bias, mean and var must have shape {x.shape[3:]}")
+    if not eps >= 0:
+        raise ValueError(f"eps must not be negative, not {eps}")
+    if training and n < 2:
+        raise ValueError("training needs at least two values in each channel")
+    centre, spread = mean.astype(np.float64), var.astype(np.float64)
+    if training:
+        batch_mean, batch_var = _moments(x)
+        mean = (momentum * centre + (1 - momentum) * batch_mean).astype(mean.dtype)
+        var = (momentum * spread + (1 - momentum) * batch_var * (n / (n - 1))).astype(var.dtype)
+        centre, spread = batch_mean, batch_var
+    return (x - centre) / np.sqrt(spread + eps) * scale + bias, (mean, var)
+
+
+def _moments(x: Array) -> Statistics:
+    # NumPy sums pairwise only along contiguous memory, so give each channel a row.
+    rows = np.ascontiguousarray(x.reshape(-1, x.shape[3]).T)
+    mean = rows.mean(1, keepdims=True)
+    mean += (rows - mean).mean(1, keepdims=True)  # exact for a constant channel
+    deviations = rows - mean
+    # Dividing first keeps the sum of squares from overflowing.
+    return mean.ravel(), (deviations * (deviations / rows.shape[1])).sum(1)

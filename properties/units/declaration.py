@@ -1,0 +1,240 @@
+"""The declarations of batch norm and of the ResNet unit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from weightcheck.impls.interface import Mode
+from weightcheck.oracles.formats import FORMATS, Array
+from weightcheck.oracles.unit import BRANCH, VECTORS, Unit
+from weightcheck.properties.accuracy import derivative, runs
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.conduct import leaves_inputs_alone
+from weightcheck.properties.operation import Move, Property, like
+from weightcheck.properties.outcomes import Violation
+from weightcheck.properties.trial import Bench, Check, Trial
+from weightcheck.properties.units import causes, checks, moves, relations
+from weightcheck.properties.units.arguments import (
+    FROM_NHWC,
+    OPTIONAL,
+    STRIDES,
+    TO_NHWC,
+    USUAL,
+    format_of,
+    permuted,
+    validate,
+)
+from weightcheck.properties.units.edges import edge_properties
+from weightcheck.properties.units.operation import UnitOperation
+from weightcheck.properties.units.sweep import some_forms
+
+
+class UnitDeclaration(UnitOperation):
+    @cached_property
+    def properties(self) -> Sequence[Property]:
+        def core(name: str, meaning: str, check: Check, **more: Any) -> Property:
+            return Property(name, meaning, check, conventional=True, decisive=True, **more)
+
+        def of_mode(name: str, meaning: str, mode: Mode, *follows: str, **more: Any) -> Property:
+            check = partial(checks.matches_oracle, mode=mode)
+            return replace(derivative(name, meaning, mode, *follows), check=check, **more)
+
+        def relation(name: str, meaning: str, check: Check, **more: Any) -> Property:
+            follows = ("runs", "signature", "running_statistics", "accuracy")
+            return Property(name, meaning, check, cases=self.some_cases, follows=follows, **more)
+
+        def out_of_place(setting: Setting) -> bool:
+            return not setting.in_place
+
+        unfused = relation(
+            "unfused",
+            "the fused result is relu of the sum of its parts, each from a call of its own",
+            relations.fused_equals_unfused,
+            applies=out_of_place,
+            corollary=True,
+        )
+        return [
+            Property("runs", "the call returns", runs),
+            Property("signature", "each result has its shape, dtype, device", checks.has_signature),
+            core(
+                "accuracy",
+                "each element, and any intermediate, is within its error budget",
+                checks.is_accurate,
+                against="value",
+            ),
+            core(
+                "running_statistics",
+                "so are the new running mean and variance",
+                checks.updates_statistics,
+                follows=("accuracy",),
+            ),
+            Property("inference", "inference changes no statistic", checks.keeps_statistics),
+            of_mode("gradient", "reverse mode is within budget", "reverse"),
+            of_mode(
+                "gradient_with_graph",
+                "so it is with create_graph=True",
+                "reverse_with_graph",
+                "gradient",
+                every=2,
+            ),
+            of_mode("second_derivative", "the gradient's gradient is too", "second", "gradient"),
+            Property("inputs_unchanged", "no input is written to", leaves_inputs_alone),
+            Property(
+                "views",
+                "transposed, strided and offset views are handled as well",
+                checks.handles_views,
+                applies=lambda setting: setting.framework.mutable,
+            ),
+            Property(
+                "independence",
+                "a NaN in one channel leaves the others right",
+                checks.channels_are_independent,
+                every=3,
+            ),
+            of_mode(
+                "gradient_in_a_model",
+                "the gradient is right with frozen inputs, calls in between and a second pass",
+                "interleaved",
+                "gradient",
+                cases=self.some_cases,
+            ),
+            of_mode(
+                "forward_mode",
+                "forward mode is within budget",
+                "forward",
+                "gradient",
+                cases=self.some_cases,
+            ),
+            relation(
+                "eager",
+                "the results are also right without jit",
+                partial(checks.matches_oracle, mode="eager"),
+                applies=lambda setting: setting.uses("eager"),
+                every=2,
+            ),
+            Property(
+                "repeatable",
+                "a call repeats bit for bit, and spares earlier results",
+                checks.repeats,
+                cases=self.some_cases,
+            ),
+            relation("layouts", "NHWC and NCHW agree", relations.layouts_agree, corollary=True),
+            relation(
+                "several_steps",
+                "the running statistics are right when three steps each get those of the last",
+                relations.follows_several_steps,
+                applies=out_of_place,
+            ),
+            *[unfused] * self.convolves,
+            *edge_properties(self),
+        ]
+
+    def some_cases(self, setting: Setting) -> Iterator[Case]:
+        """A few of each mode, for properties that need further calls or compilations."""
+        count = (2, 4) if setting.framework.compiles else (6, 24)
+        forms = islice(some_forms(setting, self.convolves), count[setting.profile.full_sweep])
+        return self.build_all(forms, setting)
+
+    def moves(self, setting: Setting) -> Sequence[Move]:
+        return moves.moves(setting)
+
+    def complexity(self, case: Case, setting: Setting) -> tuple[float, ...]:
+        return moves.complexity(case)
+
+    def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
+        return "" if explained else causes.likely_cause(Trial(bench, case), violation)
+
+    def parsed(self, arrays: Mapping[str, Any], values: Sequence[Any], setting: Setting) -> Case:
+        """A keyword that was left out has the layer's default."""
+        for name, array in arrays.items():
+            if not isinstance(array, np.ndarray):
+                raise ValueError(f"{name} is not an array: its type is {type(array).__name__}")
+        defaults = STRIDES | USUAL | OPTIONAL if self.convolves else USUAL
+        parameters = {}
+        for (key, default), value in zip(defaults.items(), values, strict=True):
+            value = default if value is None and key != "act" else value
+            if key in ("momentum", "eps"):
+                value = float(value)
+            if key not in OPTIONAL or value != default:
+                parameters[key] = int(value) if isinstance(value, Integral) else value
+        case = Case(arrays, parameters)
+        validate(case, setting)
+        return case.with_parameters(training=bool(parameters["training"]))
+
+    def unpack(self, result: Any, case: Case) -> Mapping[str, Array | None]:
+        """The whole result, or y alone."""
+        format, parameters = FORMATS[case.first.dtype.name], dict(case.parameters)
+        layout = parameters.pop("layout")
+        arrays = {name: permuted(x, TO_NHWC[layout]) for name, x in case.arrays.items()}
+        unit, parts = Unit(format, arrays, **parameters), {"y": result}
+        if isinstance(result, list):
+            saved = result[-1] if result and isinstance(result[-1], dict) else {}
+            y, *pairs = [part for part in result if part is not None and part is not saved] or [None]
+            if [isinstance(p, list) and len(p) for p in pairs] != [2] * len(unit.branches):
+                raise TypeError("the result must be y, or y and a (mean, var) for each branch")
+            if unknown := [k for k in saved if k not in unit.stages and saved[k] is not None]:
+                raise TypeError(f"the intermediates are {', '.join(unit.stages)}, not {unknown[0]}")
+            statistics = (x for pair in pairs for x in pair)
+            parts = {"y": y, **dict(zip(unit.statistics, statistics, strict=True))}
+            parts |= {k: x for k, x in saved.items() if x is not None}
+
+        def checked(name: str) -> Array | None:
+            if name not in parts or (name.startswith("saved") and not unit.training):
+                return None
+            model = permuted(unit.restore(name, _blank(unit, name)), FROM_NHWC[layout])
+            dtype = format_of(name, format).dtype
+            dtype = getattr(parts[name], "dtype", dtype) if name in unit.stages else dtype
+            return like(np.empty(model.shape, dtype), parts[name], checks.words(name))
+
+        return {checks.words(name): checked(name) for name in unit.results}
+
+
+def _blank(unit: Unit, name: str) -> Array:
+    wide = name.startswith(("mean", "var", "saved"))
+    return np.empty((1 if wide else prod(unit.shape[:3]), unit.shape[3]), bool).T
+
+
+class BatchNorm(UnitDeclaration):
+    name = "batch_norm"
+    signature = "f(x, scale, bias, mean, var, *, momentum, eps, layout, training)"
+    meaning = "y, (new_mean, new_var): each channel is standardized, scaled and shifted"
+    inputs = ("x", *VECTORS)
+    keys = ("running_variance", "momentum_weights", "eps_position")
+    convolves = False
+
+    def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
+        return self.parsed(dict(zip(self.inputs, arguments, strict=False)), arguments[5:], setting)
+
+
+class ResNetUnit(UnitDeclaration):
+    name = "resnet_unit"
+    signature = (
+        "f(x, main, z, shortcut, *, stride, stride_z, momentum, eps, layout, training, "
+        "padding=None, dilation=1, groups=1, act='relu')"
+    )
+    meaning = "relu(BN(conv(x)) + r), (new_mean, new_var), shortcut_stats"
+    inputs = ("x",)
+    nested = ("main", "z", "shortcut")
+    keys = (*BatchNorm.keys, "matmul")
+    convolves = True
+
+    def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
+        x, main, z, shortcut, *values = arguments
+        if shortcut is not None and z is None:
+            raise ValueError("a shortcut needs z")
+        arrays = {"x": x, **_branch("main", main, "")}
+        arrays |= {} if z is None else {"z": z}
+        arrays |= {} if shortcut is None else _branch("shortcut", shortcut, "_z")
+        return self.parsed(arrays, values, setting)
+
+
+def _branch(name: str, arrays: Any, end: str) -> dict[str, Any]:
+    if not isinstance(arrays, list) or len(arrays) != len(BRANCH):
+        raise ValueError(f"{name} must be ({', '.join(BRANCH)})")
+    return {part + end: array for part, array in zip(BRANCH, arrays, strict=True)}
