@@ -2,6 +2,7 @@
 
 import re
 import sys
+from ast import literal_eval
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.options import declare
-from weightcheck.oracles.formats import FORMATS, Array
+from weightcheck.oracles.formats import FORMATS, Array, Format
 from weightcheck.properties.case import Setting
 from weightcheck.properties.operation import Formula
 from weightcheck.properties.outcomes import Violation, within
@@ -53,23 +54,36 @@ def assert_accurate(
 
     expected = operation.expect(case, setting, "value", "stepwise", exact=False)
     call = operation.call(case, setting, "value")
-    try:
-        for (name, array), right in zip(observed.items(), expected, strict=False):
-            within(call, name, array, right, "")
-    except Violation as violation:
-        assert violation.mismatch
-        with np.errstate(all="ignore"):
-            lines = mismatch_lines(mismatch_data(violation.mismatch, format))
-        details = "".join(f"\n  {k:9} {text}" for k, text in [("input", call_text(call)), *lines])
-        raise AssertionError(f"{op} in {format.name}: {violation.message}{details}") from None
+    wrong = []
+    for (name, array), right in zip(observed.items(), expected, strict=False):
+        try:
+            if array is not None:
+                within(call, name, array, right, "")
+        except Violation as violation:
+            wrong.append(violation)
+    if wrong:
+        raise AssertionError(f"{op} in {format.name}: {_described(wrong, format)}")
     if np.isinf(expected[0].budget).all():
         raise AssertionError(f"{op}: nothing was checked, as the exact result is nowhere finite")
+
+
+def _described(wrong: Sequence[Violation], format: Format) -> str:
+    first, *others = wrong
+    assert first.mismatch
+    with np.errstate(all="ignore"):
+        lines = mismatch_lines(mismatch_data(first.mismatch, format))
+    if others:
+        lines.append(("also", "; ".join(violation.message for violation in others)))
+    lines.insert(0, ("input", call_text(first.call)))
+    return first.message + "".join(f"\n  {key:9} {text}" for key, text in lines)
 
 
 def _arguments(operation: Formula, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
     """In the order of the signature, with NumPy arrays in place of the caller's."""
     before, _, after = operation.signature.partition("*")
-    positional, by_keyword = re.findall(r"\w+", before)[1:], re.findall(r"\w+", after)
+    positional = re.findall(r"\w+", before)[1:]
+    defaults = re.findall(r"(\w+)(?:=([^,)]+))?", after)
+    by_keyword = {name: literal_eval(default or "None") for name, default in defaults}
     if len(arguments) != len(positional):
         count = len(arguments)
         raise UsageError(f"{operation.name} is {operation.signature}, but got {count} arguments")
@@ -81,7 +95,7 @@ def _arguments(operation: Formula, arguments: Sequence[Any], keywords: dict[str,
             return _read_all(list(value) if isinstance(value, Iterator) else value, name)
         return _read(value, name) if name in operation.inputs else value
 
-    return [*map(read, positional, arguments), *map(keywords.get, by_keyword)]
+    return [*map(read, positional, arguments), *(by_keyword | keywords).values()]
 
 
 def _first_array(value: Any) -> Array:
@@ -96,6 +110,8 @@ def _read_all(tree: Any, name: str) -> Any:
     """Sequences become lists, and what is no array stays as it is."""
     if isinstance(tree, list | tuple):
         return [_read_all(part, name) for part in tree]
+    if isinstance(tree, dict):
+        return {key: _read_all(part, name) for key, part in tree.items()}
     return _read(tree, name, ("bool", *FORMATS)) if _adapter_of(tree) else tree
 
 

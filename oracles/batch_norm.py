@@ -40,32 +40,39 @@ def correction(n: int, convention: Convention) -> Fraction:
     return Fraction(n, n - 1) if convention.running_variance == "unbiased" else Fraction(1)
 
 
-def moments(x: Traced) -> tuple[Traced, Traced]:
-    """The mean and the biased variance, by two passes or by Welford's updates."""
-    data, n = x.bounded, x.value.shape[-1]
-    arithmetic, share = data.arithmetic, x.constant(Fraction(1, n))
-    carried = data.error.mean(-1, keepdims=True)
-    size = data.size.mean(-1, keepdims=True) + carried
-    # A running mean is rounded at each value, also at a zero.
-    additions = min(n, 2 * sqrt(n)) if arithmetic.model == "blocked" else n
-    drift = (additions + 2) * arithmetic.addition * size
-    error = carried + drift + FEW * arithmetic.step * size + arithmetic.underflow
-    mean = Traced(
+def average(x: Traced) -> Traced:
+    data, arithmetic = x.bounded, x.bounded.arithmetic
+    size = (data.size + data.error).mean(-1, keepdims=True)
+    error = data.error.mean(-1, keepdims=True) + _drift(data)
+    error += FEW * arithmetic.step * size + arithmetic.underflow
+    return Traced(
         Bounded(data.value.mean(-1, keepdims=True), error, arithmetic),
-        (x, lambda c, _: c * share),
+        (x, lambda c, _: c * x.constant(Fraction(1, x.value.shape[-1]))),
     )
 
-    # Deviations from a running mean each have their own drift. A shift δ that they all have in
-    # common, as from rounding the final mean, adds only δ² to the variance.
-    deviations = Bounded(data.value - mean.value, data.error + drift, arithmetic)
-    var = deviations.blurred(np.array(1)).power(Fraction(2)).sum() * share.bounded
-    var = replace(var, error=var.error + (error + carried) ** 2)
 
-    def pullback(c: Traced, _: Traced) -> Traced:
-        return c * x.constant(Fraction(2, n)) * (x + -mean)
+def variance(x: Bounded, mean: Bounded, deviations: Traced) -> Traced:
+    """The biased one, by two passes or by Welford's updates.
 
-    # The mean's share of the gradient cancels, but its rounding errors do not.
-    return mean, Traced(var, (x, pullback), (mean, lambda c, v: -pullback(c, v)))
+    Deviations from a running mean each have their own drift. A shift δ that all of them share, as
+    from rounding the final mean, adds only δ².
+    """
+    n = x.value.shape[-1]
+    drifted = Bounded(deviations.value, x.error + _drift(x), x.arithmetic).blurred(np.array(1))
+    var = drifted.power(Fraction(2)).sum() * x.arithmetic.constant(Fraction(1, n))
+    shift = mean.error + x.error.mean(-1, keepdims=True)
+    return Traced(
+        replace(var, error=var.error + shift**2),
+        (deviations, lambda c, _: c * c.constant(Fraction(2, n)) * deviations),
+    )
+
+
+def _drift(x: Bounded) -> Array:
+    """What summing costs a mean. A running mean is rounded at each value, also at a zero."""
+    n = x.value.shape[-1]
+    additions = min(n, 2 * sqrt(n)) if x.arithmetic.model == "blocked" else n
+    size = (x.size + x.error).mean(-1, keepdims=True)
+    return np.asarray((additions + 2) * x.arithmetic.addition * size)
 
 
 def invstd(var: Traced, eps: float, convention: Convention) -> Traced:
@@ -75,17 +82,17 @@ def invstd(var: Traced, eps: float, convention: Convention) -> Traced:
     return var.exactly(1) / (var.power(0.5) + guard)
 
 
-def affine(x: Traced, mean: Traced, gain: Traced, bias: Traced) -> Traced:
+def affine(x: Traced, mean: Traced, deviations: Traced, gain: Traced, bias: Traced) -> Traced:
     """(x − mean)·gain + bias, or x·gain + (bias − mean·gain).
 
     Folding rounds x and the mean before they cancel. An error of the gain is common to both, and
     cancels with them. The gradient for the gain is bounded as the difference of two sums.
     """
-    centred = x.bounded.blurred(FEW) + mean.bounded.blurred(FEW).signed(np.array(-1))
+    centred = deviations.bounded
+    folding = FEW * centred.arithmetic.step * (x.bounded.size + mean.bounded.size + centred.error)
     scaled = Traced(
-        centred * gain.bounded,
-        (x, lambda c, _: c * gain),
-        (mean, lambda c, _: -(c * gain)),
+        replace(centred, error=centred.error + folding) * gain.bounded,
+        (deviations, lambda c, _: c * gain),
         (gain, lambda c, _: (c * x.blurred(FEW)).sum() + -(c * mean).sum()),
     )
     return scaled + bias.blurred(FEW)

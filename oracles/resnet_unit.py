@@ -82,15 +82,18 @@ class Evaluation:
             x = unit.convolutions[end].formula(image=x, filter=self.given[f"filter{end}"])
             self.stages[f"conv{end}"] = x.bounded
         if unit.training:
-            mean, var = bn.moments(x)
-            self.batch |= {f"mean{end}": mean.bounded, f"var{end}": var.bounded}
-        invstd = bn.invstd(var, unit.eps, unit.convention)
-        self.stages |= {f"saved_mean{end}": mean.bounded, f"saved_invstd{end}": invstd.bounded}
-        if unit.convolutions and not unit.training:  # the convolution's sum may start from them
+            mean = bn.average(x)
+        elif unit.convolutions:  # once folded, the convolution's sum may start from these two
             terms = np.count_nonzero(unit.rows(f"filter{end}"), 1, keepdims=True)
             roundings = terms * self.arithmetic.addition / self.arithmetic.step
             mean, bias = mean.blurred(roundings), bias.blurred(roundings)
-        return bn.affine(x, mean, scale * invstd, bias)
+        deviations = x + -mean
+        if unit.training:
+            var = bn.variance(x.bounded, mean.bounded, deviations)
+            self.batch |= {f"mean{end}": mean.bounded, f"var{end}": var.bounded}
+        invstd = bn.invstd(var, unit.eps, unit.convention)
+        self.stages |= {f"saved_mean{end}": mean.bounded, f"saved_invstd{end}": invstd.bounded}
+        return bn.affine(x, mean, deviations, scale * invstd, bias)
 
     def running(self, name: str, signs: Sequence[int] = (1,)) -> Expected:
         """A running statistic after a step on each of these multiples of the inputs."""
@@ -163,7 +166,9 @@ def exact(unit: Unit, what: Quantity) -> list[Array]:
     oracle = Oracle(lambda *learned: list(results(*learned)["y"].flat), NotImplemented)
     tangents = [as_row(f"d{name}") for name in unit.learned if what != "reverse"]
     inputs = list(map(as_row, unit.learned))
-    found_rows = oracle.exact(Question(unit.storage, inputs, {}, as_row("cotangent"), tangents), what)
+    found_rows = oracle.exact(
+        Question(unit.storage, inputs, {}, as_row("cotangent"), tangents), what
+    )
     return [to_extended(row[0]) for row in found_rows]
 
 

@@ -175,7 +175,9 @@ class UnitDeclaration(UnitOperation):
         unit, parts = Unit(format, arrays, **parameters), {"y": result}
         if isinstance(result, list):
             saved = result[-1] if result and isinstance(result[-1], dict) else {}
-            y, *pairs = [part for part in result if part is not None and part is not saved] or [None]
+            y, *pairs = [part for part in result if part is not None and part is not saved] or [
+                None
+            ]
             if [isinstance(p, list) and len(p) for p in pairs] != [2] * len(unit.branches):
                 raise TypeError("the result must be y, or y and a (mean, var) for each branch")
             if unknown := [k for k in saved if k not in unit.stages and saved[k] is not None]:

@@ -32,7 +32,9 @@ def edge_properties(operation: UnitOperation) -> list[Property]:
     properties = [
         warning("nan_kept", "a NaN reaches the result", _keeps_nan, _with_nan),
         warning("constant_channel", "a constant channel gives its bias", _is_level, _constants),
-        warning("overflow", "a sum of squares overflows no sooner than the variance", _holds, _huge),
+        warning(
+            "overflow", "a sum of squares overflows no sooner than the variance", _holds, _huge
+        ),
         warning("summation", "long sums are nearly as accurate as blocked ones", _blocks, _long),
         refusal("invalid_layout", "an unknown layout", lambda c: _cubed(c, layout="NWHC")),
         refusal("invalid_eps", "a negative eps", lambda c: c.with_parameters(eps=-1e-5)),

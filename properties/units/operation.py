@@ -45,7 +45,9 @@ class UnitOperation(Formula):
         yield from self.build_all(sweep(setting, self.convolves), setting)
         yield from islice(drawn, setting.profile.draws)
 
-    def build_all(self, recipes: Iterable[tuple[Form, Filling]], setting: Setting) -> Iterator[Case]:
+    def build_all(
+        self, recipes: Iterable[tuple[Form, Filling]], setting: Setting
+    ) -> Iterator[Case]:
         return (case for recipe in recipes if (case := build(*recipe, setting)))
 
     def plain(self, setting: Setting, x: ArrayLike, **parameters: Any) -> Case:
