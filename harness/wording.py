@@ -1,5 +1,6 @@
 """Arrays, calls and mismatches as short text and plain data."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,22 @@ def array_text(array: Array) -> str:
 
 
 def _short(value: Any) -> str:
-    long = isinstance(value, list) and len(value) > SHOWN
-    return f"{nested(value[:3])[:-1]}, …]" if long else nested(value)
+    if not isinstance(value, list):
+        return number(value)
+    shown = map(_short, value) if len(value) <= SHOWN else [*map(_short, value[:3]), "…"]
+    return f"[{', '.join(shown)}]"
+
+
+def _scenario_parameters(call: Call) -> Iterator[str]:
+    """Those with a leading underscore say what the operands or the options show already."""
+    for name, value in call.parameters:
+        if name == "steps":
+            steps = (f"{do}({nested(rest)[1:-1]})" if rest else do for do, *rest in value)
+            yield f"steps: {' → '.join(steps) or 'none'}"
+        elif isinstance(value, dict):
+            yield from (f"{key}={_short(entry)}" for key, entry in value.items())
+        elif not name.startswith("_"):
+            yield f"{name}={_short(value)}"
 
 
 def call_text(call: Call) -> str:
@@ -54,6 +69,8 @@ def call_text(call: Call) -> str:
         ]
 
     parameters = [f"{name}={_short(value)}" for name, value in call.parameters]
+    if call.scenario:
+        return "  ".join([*operands(0, None), *_scenario_parameters(call)])
     if call.plain:
         return "  ".join([*(f"shape={x.values.shape}" for x in call.inputs), *parameters])
     if sampling := call.sampling:

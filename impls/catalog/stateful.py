@@ -1,5 +1,41 @@
 """Layers, whole-model rules and freezing."""
 
-from weightcheck.impls.interface import Target
+from collections.abc import Iterator
 
-TARGETS: tuple[Target, ...] = ()
+from weightcheck.impls.interface import FRAMEWORKS, Target
+
+LAYER = "weight_norm_layer"
+
+
+def _references(framework: str) -> Iterator[Target]:
+    module = f"weightcheck.impls.references.layers_{framework}"
+    yield Target(f"ref-{framework}/{LAYER}", LAYER, framework, f"{module}:WeightNormLayer")
+    for op in ("max_norm_model", "max_norm_module", "embedding_max_norm"):
+        yield Target(f"ref-{framework}/{op}", op, framework, f"{module}:{op}")
+    in_place = FRAMEWORKS[framework].mutable
+    name = "freeze_" if in_place else "freeze"
+    source = f"{module}:{name}"
+    yield Target(f"ref-{framework}/{name}", "freeze", framework, source, in_place=in_place)
+
+
+def _binding(name: str, op: str, framework: str, function: str) -> Target:
+    library = name.partition("/")[0]
+    source = f"weightcheck.impls.bindings.{library}_layers:{function}"
+    return Target(name, op, framework, source, library, library=library)
+
+
+TARGETS = (
+    *_references("numpy"),
+    *_references("torch"),
+    *_references("jax"),
+    *_references("paddle"),
+    _binding("torch/weight_norm_hook", LAYER, "torch", "Hook"),
+    _binding("torch/weight_norm_parametrization", LAYER, "torch", "Parametrization"),
+    _binding("torch/Embedding", "embedding_max_norm", "torch", "torch_embedding"),
+    _binding("paddle/weight_norm_hook", LAYER, "paddle", "Hook"),
+    _binding("paddle/embedding", "embedding_max_norm", "paddle", "paddle_embedding"),
+    _binding("flax/linen.WeightNorm", LAYER, "jax", "Linen"),
+    _binding("flax/nnx.WeightNorm", LAYER, "jax", "Nnx"),
+    _binding("equinox/WeightNorm", LAYER, "jax", "Equinox"),
+    _binding("keras/kernel_constraint", "max_norm_module", "jax", "attached_max_norm"),
+)

@@ -1,5 +1,16 @@
 """The operations of this folder."""
 
 from weightcheck.properties.operation import Operation
+from weightcheck.properties.stateful.embedding import EmbeddingMaxNorm
+from weightcheck.properties.stateful.freeze import Freeze
+from weightcheck.properties.stateful.lifecycle import WeightNormLayer
+from weightcheck.properties.stateful.model import MaxNormModel
+from weightcheck.properties.stateful.module import MaxNormModule
 
-OPERATIONS: tuple[Operation, ...] = ()
+OPERATIONS: tuple[Operation, ...] = (
+    WeightNormLayer(),
+    MaxNormModel(),
+    MaxNormModule(),
+    EmbeddingMaxNorm(),
+    Freeze(),
+)

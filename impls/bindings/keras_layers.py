@@ -1,0 +1,29 @@
+"""keras's MaxNorm, attached to a layer and applied by an optimizer."""
+
+import os
+from typing import Any
+
+
+def attached_max_norm(module: Any, maxnorm: float, dim: int) -> Any:
+    os.environ["KERAS_BACKEND"] = "jax"
+    import keras
+
+    kernel, bias = module["weight"], module["bias"]
+    constraint = keras.constraints.MaxNorm(maxnorm, dim)
+    options = {"dtype": kernel.dtype.name}
+    if kernel.ndim == 1:
+        layer = keras.layers.LayerNormalization(gamma_constraint=constraint, **options)
+        layer.build((1, len(kernel)))
+    else:
+        *size, inputs, outputs = kernel.shape
+        kinds = ("Dense", "Conv1D", "Conv2D", "Conv3D")
+        make = getattr(keras.layers, kinds[len(size)])
+        options |= {"kernel_constraint": constraint, "kernel_initializer": "zeros"}
+        layer = make(outputs, *[size] * bool(size), **options)
+        layer.build((1, *size, inputs))
+    stored, stored_bias = layer.weights
+    stored.assign(kernel)
+    stored_bias.assign(keras.ops.full(stored_bias.shape, bias[0]))
+    # A step that goes nowhere, after which the optimizer applies each variable's constraint.
+    keras.optimizers.SGD().apply([keras.ops.zeros_like(x) for x in layer.weights], layer.weights)
+    return module | {"weight": stored.value, "bias": stored_bias.value[:1].repeat(len(bias))}

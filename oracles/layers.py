@@ -1,0 +1,84 @@
+"""What a layer makes of weight norm and renorm: wrapping, adding a bias, and limiting twice."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from mpmath import mpf
+
+from weightcheck.oracles import renorm, weight_norm
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import Array, Format
+from weightcheck.oracles.norms import exact_guard, exact_norm, guard, norm
+from weightcheck.oracles.oracle import Expected, Oracle
+from weightcheck.oracles.traced import Traced
+
+# v may be stored as any multiple of w. That rounds each element twice, and moves ‖v‖ by as much.
+RESCALING = 4
+
+
+def _gain_guard(convention: Convention, gain: str) -> Convention:
+    """Every initial gain but 1 is the norm under some guard."""
+    guards = {"norm": replace(convention, eps=0.0), "sqrt": replace(convention, eps_mode="sqrt")}
+    return guards.get(gain, convention)
+
+
+def _wrapped(w: Sequence[mpf], *, convention: Convention, gain: str) -> list[mpf]:
+    g = mpf(1) if gain == "ones" else exact_guard(exact_norm(w, 2), _gain_guard(convention, gain))
+    return weight_norm.definition(w, [g], convention=convention)
+
+
+def _wrapped_formula(w: Traced, *, convention: Convention, gain: str) -> tuple[Traced, Array]:
+    g = w.exactly(1) if gain == "ones" else guard(norm(w, 2), _gain_guard(convention, gain))[0]
+    result, smoothness = weight_norm.formula(w, g, convention=convention)
+    return result.blurred(np.array(RESCALING)), smoothness
+
+
+def _limited(
+    x: Sequence[mpf], *, p: float, limits: Sequence[float], convention: Convention
+) -> list[mpf]:
+    for maxnorm in limits:
+        x = renorm.definition(x, p=p, maxnorm=maxnorm, convention=convention)
+    return list(x)
+
+
+def _limited_formula(
+    x: Traced, *, p: float, limits: Sequence[float], convention: Convention
+) -> tuple[Traced, Array]:
+    for maxnorm in limits:
+        x, _ = renorm.formula(x, p=p, maxnorm=maxnorm, convention=convention)
+    return x, np.array(0)
+
+
+# The weight just after wrapping. `gain` is a value of initial_gain, or "guarded" for the g that
+# makes up for eps.
+WRAPPED = Oracle(_wrapped, _wrapped_formula)
+# Renorm to each of the limits in turn.
+LIMITED = Oracle(_limited, _limited_formula)
+
+
+def exactly(values: Array) -> Expected:
+    wide = np.asarray(values.astype(np.float64), np.longdouble)
+    return Expected(wide, np.zeros_like(wide))
+
+
+def either(first: Expected, second: Expected) -> Expected:
+    """The first value, with room for the second."""
+    reach = np.abs(second.value - first.value) + second.budget
+    return Expected(first.value, np.maximum(first.budget, reach))
+
+
+def affine(weight: Expected, bias: Expected, format: Format) -> Expected:
+    """A layer's output for a one-hot input. Only adding the bias rounds, perhaps in two steps."""
+    value = weight.value.astype(np.longdouble) + bias.value
+    budget = _or_flushed(weight, format) + _or_flushed(bias, format)
+    rounding = format.unit + format.accumulator.unit * (format is not format.accumulator)
+    rounding += float(np.finfo(np.longdouble).eps)
+    budget = budget + np.where(bias.value == 0, 0, rounding * (np.abs(value) + budget))
+    fits = np.abs(value) + budget <= format.largest
+    return Expected(value, np.where(fits, _or_flushed(Expected(value, budget), format), np.inf))
+
+
+def _or_flushed(expected: Expected, format: Format) -> Array:
+    size, budget = np.abs(expected.value), expected.budget
+    return np.where(size - budget < format.smallest_normal, np.maximum(budget, size), budget)
