@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weightcheck.impls.execution import summarize
+from weightcheck.impls.failures import summarize
 from weightcheck.impls.scenarios.placing import Backend
 
 EDITS = {"g": [2, -0.5], "v": [-1, 2, 0.5]}  # factors that turn a slice, and round nothing
