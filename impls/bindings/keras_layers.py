@@ -25,5 +25,6 @@ def attached_max_norm(module: Any, maxnorm: float, dim: int) -> Any:
     stored.assign(kernel)
     stored_bias.assign(keras.ops.full(stored_bias.shape, bias[0]))
     # A step that goes nowhere, after which the optimizer applies each variable's constraint.
-    keras.optimizers.SGD().apply([keras.ops.zeros_like(x) for x in layer.weights], layer.weights)
+    gradients = [keras.ops.zeros_like(x.value) for x in layer.weights]
+    keras.optimizers.SGD().apply(gradients, layer.weights)
     return module | {"weight": stored.value, "bias": stored_bias.value[:1].repeat(len(bias))}

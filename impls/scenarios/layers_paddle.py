@@ -103,7 +103,9 @@ class PaddleLayers(WrapperDefaults):
 class PaddleModels:
     def child(self, kind: str, weight: Any, filled: Any, frozen: bool) -> Any:
         if weight is None:
-            return nn.ReLU() if kind == "relu" else nn.LayerNorm(1, 1e-5, False, False)
+            return (
+                nn.ReLU() if kind == "relu" else nn.LayerNorm(1, weight_attr=False, bias_attr=False)
+            )
         size = weight.shape[0]
         layer = {
             "embedding": lambda: nn.Embedding(*weight.shape),

@@ -212,6 +212,8 @@ def play(life: Life, steps: Any, honouring: Any, is_unsupported: Any) -> dict[st
             except Exception as error:
                 unsupported = isinstance(error, NotImplementedError) or is_unsupported(error)
                 record = {"unsupported" if unsupported else "error": summarize(error)}
+                if unsupported and action == "read":  # no later step depends on it
+                    record["state"] = life.state()
             records.append(record)
             if "state" not in record:
                 break

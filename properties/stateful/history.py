@@ -68,7 +68,7 @@ class Snapshot:
         if not size.max() <= GAINS[1]:
             return None
         convention = weight_norm.for_dim(self.trial.setting.convention, self.stage.dims[name])
-        question = (slicing, [v, g], {"convention": convention}, self.stage.format, cotangent)
+        question = (slicing, [v, g], {"convention": convention}, self.stage.arithmetic, cotangent)
         return ask(self.trial, weight_norm.ORACLE, *question)
 
     def weight(self, name: str) -> Expected | None:
@@ -133,8 +133,8 @@ class Moment:
         spread = Expected(bias.value.reshape(along), bias.budget.reshape(along))
         judged = Judged(informative=False)
         for key, inputs, right in (
-            ("offset", "a zero input", affine(bias, exactly(np.zeros(1)), format)),
-            ("output", "one-hot inputs", affine(weight, spread, format)),
+            ("offset", "a zero input", affine(bias, exactly(np.zeros(1)), layer.stage.arithmetic)),
+            ("output", "one-hot inputs", affine(weight, spread, layer.stage.arithmetic)),
         )[:: 1 if rest else -1]:
             name, source = f"{what} for {inputs}", f"{self.source}[{key!r}]"
             judged |= is_right(self.call, name, self.record[key], right, format, source)

@@ -1,6 +1,6 @@
 """What must hold at each step in the life of a weight-normed layer."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -27,25 +27,29 @@ Invariant = Callable[[Moment], Judged | None]
 RUNNING = ("forward", "infer")
 
 
-def at(actions: Collection[str] | None, invariant: Invariant) -> Check:
+def at(actions: Sequence[str] | None, invariant: Invariant) -> Check:
     """The invariant at each step that has one of these actions, or at every step."""
 
     def check(trial: Trial) -> Judged:
-        moments, judged = history(trial), None
-        for moment in moments:
-            due = actions is None or moment.action in actions
+        judged = None
+        for moment in history(trial):
             if "unsupported" in moment.record:
-                never_ran = not any(m.after and m.action in RUNNING for m in moments)
-                basic = never_ran and moment.action in ("build", "wrap", *RUNNING)
-                if judged is None and (due or basic):
+                if judged is None and _is_needed(moment, actions):
                     raise Unsupported(moment.record["unsupported"])
-            elif due and (found := invariant(moment)):
+            elif (actions is None or moment.action in actions) and (found := invariant(moment)):
                 judged = found | (judged or found)
         if judged is None:
             raise NotJudged
         return judged
 
     return check
+
+
+def _is_needed(moment: Moment, actions: Sequence[str] | None) -> bool:
+    """Every check needs a layer that can be wrapped and run, and the first of its actions."""
+    if moment.action == "wrap":
+        return not (moment.before and moment.before.stage.dims)
+    return moment.action in ("build", *RUNNING, *(actions or ())[:1])
 
 
 def sound(moment: Moment, answers_for_errors: bool = False) -> tuple[Snapshot, Snapshot] | None:
@@ -79,7 +83,7 @@ def spares(moment: Moment, before: Snapshot, after: Snapshot, keys: Collection[s
 
 def runs(moment: Moment) -> Judged | None:
     moment.must_run()
-    return Judged() if moment.number else None
+    return Judged() if moment.action in ("train", *RUNNING) else None
 
 
 def is_stored_as_declared(moment: Moment) -> Judged | None:
@@ -120,9 +124,9 @@ def wrapping_preserves(moment: Moment, anywhere: bool = False) -> Judged | None:
 
     def with_gain(gain: str) -> Expected:
         parameters = {"convention": convention, "gain": gain}
-        return ask(trial, WRAPPED, slicing, [w], parameters, after.stage.format, None, "rescaled")[
-            0
-        ]
+        return ask(
+            trial, WRAPPED, slicing, [w], parameters, after.stage.arithmetic, None, "rescaled"
+        )[0]
 
     gain = "norm" if anywhere else convention.initial_gain
     right = with_gain(gain)
@@ -191,7 +195,7 @@ def is_fresh(moment: Moment) -> Judged | None:
     states, (_, name) = sound(moment, answers_for_errors=True), moment.step
     if not (states and (right := states[0].weight(name))):
         return None
-    what, value = f"{name} is stale: the value read", moment.record["value"]
+    what, value = f"{name} is not what g and v stand for: the value read", moment.record["value"]
     with unless_miscomputed(moment):
         format, source = states[0].stage.format, f'{moment.source}["value"]'
         return is_right(moment.call, what, value, right, format, source)

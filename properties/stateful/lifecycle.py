@@ -102,7 +102,7 @@ class WeightNormLayer(Stateful):
             Property(
                 "parameters_unchanged",
                 "a forward pass changes no stored parameter",
-                at(("read", *RUNNING), invariants.changes_nothing),
+                at((*RUNNING, "read"), invariants.changes_nothing),
             ),
             Property(
                 "fresh_weight",
@@ -172,7 +172,8 @@ class WeightNormLayer(Stateful):
     def complexity(self, case: Case, setting: Setting) -> tuple[float, ...]:
         steps = case.parameters["steps"]
         oddities = [case.parameters["bias"], case.parameters["name"] != "weight"]
-        oddities += [step == ["infer"] or (step[0] == "wrap" and step[2] != 0) for step in steps]
+        oddities += [step == ["infer"] for step in steps]
+        oddities += [abs(0.5 if s[2] is None else s[2]) for s in steps if s[0].startswith("wrap")]
         size = (case.first.size, case.first.ndim)
         return (len(steps), sum(oddities), *size, clutter(case.first, setting.format))
 
@@ -195,7 +196,8 @@ class WeightNormLayer(Stateful):
                 renamed = [["weight" if word in (name, old) else word for word in s] for s in steps]
                 yield with_steps(case.with_parameters(name="weight"), renamed)
             for k, step in enumerate(steps):
-                plain = {"infer": ["forward"], "wrap": [*step[:2], 0]}.get(step[0], step)
-                yield with_steps(case, [*steps[:k], plain, *steps[k + 1 :]])
+                others = [[*step[:2], dim] for dim in (0, 1, 2, -3) if step[0].startswith("wrap")]
+                for plain in [["forward"]] if step == ["infer"] else others:
+                    yield with_steps(case, [*steps[:k], plain, *steps[k + 1 :]])
 
         return [fewer_steps, plainer_steps, *array_moves(setting)]

@@ -28,6 +28,7 @@ Shape = tuple[int, ...]
 Geometry = tuple[Shape, int | None]
 
 STEPS = 16
+TURNS = 9  # the fewest that the sweep tells each story, so that each property has enough cases
 NAMES = ("weight", "kernel", "weight", "weight_hh_l0", "weight", "w_v")
 SCALES = (0, -3, 3, LOWEST + 1, 1, HIGHEST, -7)  # log₂ of a bound on the weights' size
 
@@ -87,7 +88,7 @@ def new_layer(setting: Setting, shape: Shape, scale: int, name: str, bias: bool,
 
 def sweep(setting: Setting) -> Iterator[Case]:
     chosen = geometries(setting)
-    for turn, (shape, dim) in enumerate(islice(cycle(chosen), max(len(chosen), 12))):
+    for turn, (shape, dim) in enumerate(islice(cycle(chosen), max(len(chosen), TURNS))):
         name, scale = NAMES[turn % len(NAMES)], SCALES[turn % len(SCALES)]
         for number in range(len(stories(name, dim, 0, ""))):
             case = new_layer(setting, shape, scale, name, (turn + number) % 4 > 0, turn)

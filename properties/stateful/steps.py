@@ -49,6 +49,11 @@ class Stage:
             return self.setting.format
         return FLOAT64 if self.format is FLOAT32 else FLOAT32
 
+    @property
+    def arithmetic(self) -> Format:
+        """A cast to a wider format earns no tighter budget: that one was not asked for."""
+        return min(self.format, self.setting.format, key=lambda format: format.precision)
+
     def keys(self, name: str) -> list[str]:
         return [f"{name}_g", f"{name}_v"] if name in self.dims else [name]
 
