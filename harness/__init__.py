@@ -6,17 +6,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from weightcheck.api import audit
     from weightcheck.assertion import assert_accurate
+    from weightcheck.defining import operation
     from weightcheck.errors import UsageError
     from weightcheck.gate.testing import as_test
     from weightcheck.records import Finding, Report, Result
 
-__all__ = ["Finding", "Report", "Result", "UsageError", "as_test", "assert_accurate", "audit"]
+__all__ = [
+    "Finding",
+    "Report",
+    "Result",
+    "UsageError",
+    "as_test",
+    "assert_accurate",
+    "audit",
+    "operation",
+]
 
 # Loaded on first use, so that a worker or a reference implementation pays for none of it.
 _HOMES = {
     "audit": "api",
     "as_test": "gate.testing",
     "assert_accurate": "assertion",
+    "operation": "defining",
     "UsageError": "errors",
     "Finding": "records",
     "Report": "records",

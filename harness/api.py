@@ -18,6 +18,7 @@ from weightcheck.impls.interface import Target
 from weightcheck.options import Options
 from weightcheck.outputs import Outputs
 from weightcheck.plan import own_target
+from weightcheck.properties.operation import Operation
 from weightcheck.records import Report
 
 File = str | PathLike[str] | None
@@ -25,7 +26,7 @@ File = str | PathLike[str] | None
 
 def audit(
     target: Callable[..., Any] | str | EllipsisType = ...,
-    op: str | None = None,
+    op: str | Operation | None = None,
     framework: str | None = None,
     *,
     dtypes: Iterable[str] | str | None = None,

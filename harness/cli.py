@@ -11,6 +11,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from weightcheck.checkpoints.command import checkpoint
 from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError
 from weightcheck.outputs import Outputs
@@ -68,7 +69,10 @@ def audit(
             show_default=False,
         ),
     ] = None,
-    op: Annotated[str | None, option("--op", "NAME", "What the function computes.")] = None,
+    op: Annotated[
+        str | None,
+        option("--op", "NAME", "What the function computes: a name, or file.py:operation."),
+    ] = None,
     framework: Annotated[
         str | None, option("--framework", "NAME", "Whose arrays it takes.")
     ] = None,
@@ -227,6 +231,9 @@ def model(
 
     outputs = Outputs({"json": json})
     _conclude(examine(source, against, expect, parse_seed(seed), seeds, timeout), show, outputs)
+
+
+app.command()(checkpoint)
 
 
 @app.command("list")

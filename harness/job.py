@@ -1,15 +1,14 @@
 """From what was asked for, and any configuration, to a report."""
 
-import os
+import fnmatch
 import shlex
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from weightcheck import plan
+from weightcheck import plan, plugins
 from weightcheck.errors import UsageError
 from weightcheck.gate import config, shards
 from weightcheck.gate.config import Config, Entry
@@ -95,24 +94,23 @@ def of_entries(entries: Sequence[Entry], chosen: Chosen, found: Config | None) -
         raise UsageError(
             f'{found.path}: [tool.weightcheck] has no targets. For all built-ins: targets = ["*"]'
         )
-    if found and (root := os.path.abspath(found.path.parent)) not in (os.getcwd(), *sys.path):
-        sys.path.append(root)  # workers inherit it, and so find the project's modules
     settings = found.settings if found else {}
     options = Options.of({**settings, **chosen})
+    chosen = {**chosen, "seed": options.seed}  # a random one is drawn once
     units: dict[str, list[Unit]] = {}
     absent: list[Target] = []
     for entry in entries:
         declared = layered(settings, entry.settings)
-        if any(declared.get(key, chosen[key]) != chosen[key] for key in FILTERS if key in chosen):
+        if not _passes(declared, chosen):
             continue
-        own = Options.of(layered(declared, chosen, {"seed": options.seed}))
-        for target in _targets(entry, own, absent):
-            if found and target.name in units and ":" in entry.target:
-                raise UsageError(f"{found.path} has {entry.name} twice. Give one of them a name.")
-            units[target.name] = plan.units([target], own)
+        own = _units(entry, layered(declared, chosen), absent)
+        if not own and not (found and chosen.keys() & {*FILTERS, "in_place"}):
+            raise _nothing_left([entry])
+        if found and ":" in entry.target and entry.name in units:
+            raise UsageError(f"{found.path} has {entry.name} twice. Give one of them a name.")
+        units |= own
     if not units:
-        asked = ", ".join(repr(entry.name) for entry in entries)
-        raise UsageError(f"--op, --framework and --in-place leave no target of {asked}")
+        raise _nothing_left(entries)
     return Job(options, [unit for each in units.values() for unit in each], notes=[*_notes(absent)])
 
 
@@ -129,17 +127,39 @@ def _entries_named(name: str, found: Config) -> list[Entry]:
     return list(filter(matches, found.entries)) or [Entry(name, name, {})]
 
 
-def _targets(entry: Entry, options: Options, absent: list[Target]) -> list[Target]:
-    if ":" in entry.target:
+def _passes(declared: Chosen, chosen: Chosen) -> bool:
+    """Whether a target that says what it is gets past --op and --framework."""
+    own, asked = (Options(op=x.get("op"), framework=x.get("framework")) for x in (declared, chosen))
+    pairs = ((own.op_name, asked.op_name), (own.framework, asked.framework))
+    return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
+def _units(entry: Entry, settings: Chosen, absent: list[Target]) -> dict[str, list[Unit]]:
+    """By the name of each target that the entry stands for."""
+    options, pattern = Options.of(settings), entry.target
+    if ":" in pattern:
         if entry.name in BUILT_IN:
             raise UsageError(f"{entry.name} is the name of a built-in target")
-        return [plan.own_target(entry.name, entry.target, options)]
-    wanted = plan.built_ins(entry.target, options)
-    installed = list(filter(plan.is_installed, wanted))
-    if wanted and not installed:
-        raise plan.not_installed(entry.target, wanted[0])
-    absent += (target for target in wanted if target not in installed)
-    return installed
+        return {entry.name: plan.units([plan.own_target(entry.name, pattern, options)], options)}
+    offered = {} if pattern in BUILT_IN else plugins.offered_targets()
+    wanted = plan.built_ins(pattern, options, offered)
+    absent += (target for target in wanted if not plan.is_installed(target))
+    units = {t.name: plan.units([t], options) for t in wanted if t not in absent}
+    for name in fnmatch.filter(offered, pattern):
+        other = config.offered(name, offered[name])
+        if (
+            _passes(other.settings, settings)
+            and other.settings.get("in_place", False) >= options.in_place
+        ):
+            units |= _units(other, layered(other.settings, settings), absent)
+    if wanted and not units:
+        raise plan.not_installed(pattern, wanted[0])
+    return units
+
+
+def _nothing_left(entries: Sequence[Entry]) -> UsageError:
+    asked = ", ".join(repr(entry.name) for entry in entries)
+    return UsageError(f"--op, --framework and --in-place leave no target of {asked}")
 
 
 def _notes(absent: Sequence[Target]) -> Iterator[str]:
@@ -162,6 +182,8 @@ def _command(names: Sequence[str], chosen: Chosen) -> str:
             words += [word for dtype in value for word in ("--dtype", dtype)]
         elif key == "set":
             words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
+        elif key == "op":
+            words += [flag, plugins.source_of(plugins.operation_for(value)) or value.name]
         elif key not in UNSPOKEN and value is not False:
             words += [flag] if value is True else [flag, str(value)]
     return shlex.join(words)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
+from weightcheck import plugins
+from weightcheck.gate import config
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.oracles.conventions import KEYS, NAMED
 from weightcheck.plan import extra_for, is_installed
@@ -19,12 +21,13 @@ def show_all(console: Console) -> None:
         console.print(listing)
         console.print()
 
+    operations = [*OPERATIONS.values(), *plugins.offered_operations()]
     section(
         ("Operations", "call", "meaning"),
-        ((op.name, op.signature, op.meaning) for op in OPERATIONS.values()),
+        ((op.name, op.signature, op.meaning) for op in operations),
     )
     owners: dict[tuple[str, str, str], list[str]] = {}
-    for op in OPERATIONS.values():
+    for op in operations:
         for prop in op.properties:
             owners.setdefault((prop.severity, prop.name, prop.meaning), []).append(op.name)
     section(
@@ -61,3 +64,8 @@ def show_all(console: Console) -> None:
             for t in BUILT_IN.values()
         ),
     )
+    if offered := [config.offered(*pair) for pair in plugins.offered_targets().items()]:
+        section(
+            ("Targets of other packages", "operation", "function"),
+            ((entry.name, str(entry.settings.get("op", "")), entry.target) for entry in offered),
+        )

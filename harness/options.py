@@ -14,15 +14,16 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.oracles.conventions import KEYS, NAMED, Convention, named
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.plugins import operation_for
 from weightcheck.properties.case import PROFILES
-from weightcheck.properties.registry import OPERATIONS
+from weightcheck.properties.operation import Operation
 
 MAX_DEFAULT_JOBS = 4  # each worker holds a framework
 
 
 @dataclass(frozen=True)
 class Options:
-    op: str | None = None
+    op: str | Operation | None = None
     framework: str | None = None
     dtypes: Sequence[str] = tuple(FORMATS)
     device: str = "cpu"
@@ -47,8 +48,9 @@ class Options:
         return cls(keys=values.pop("set", {}), **values)
 
     def __post_init__(self) -> None:
+        if self.op is not None:
+            operation_for(self.op)
         for what, name, choices in (
-            ("operation", self.op, list(OPERATIONS)),
             ("framework", self.framework, list(FRAMEWORKS)),
             ("convention", self.convention, list(NAMED)),
         ):
@@ -71,6 +73,10 @@ class Options:
                 raise UsageError(f"{flag} must be true or false, not {value!r}")
         for key, value in self.keys.items():
             _key_value(key, value)
+
+    @property
+    def op_name(self) -> str | None:
+        return None if self.op is None else operation_for(self.op).name
 
     @property
     def workers(self) -> int:
@@ -130,13 +136,11 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def declare(name: str, op: str, keys: Mapping[str, Any]) -> Convention:
+def declare(name: str, op: str | Operation, keys: Mapping[str, Any]) -> Convention:
     """A named convention with some keys set anew. Those that do not apply to op are left out."""
-    values, applying = (
-        {key: _key_value(key, value) for key, value in keys.items()},
-        OPERATIONS[op].keys,
-    )
-    convention = named(one_of("convention", name, NAMED), op, applying)
+    values = {key: _key_value(key, value) for key, value in keys.items()}
+    applying = (operation := operation_for(op)).keys
+    convention = named(one_of("convention", name, NAMED), operation.name, applying)
     return replace(convention, **{key: values[key] for key in values if key in applying})
 
 

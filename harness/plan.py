@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.options import Options, declare
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.plugins import operation_for, source_of
 from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.diagnosis import changes
 from weightcheck.properties.operation import Formula, Operation
@@ -26,10 +27,7 @@ class Unit:
     target: Target
     setting: Setting
     timeout: float
-
-    @property
-    def operation(self) -> Operation:
-        return OPERATIONS[self.target.op]
+    operation: Operation
 
     @property
     def label(self) -> dict[str, Any]:
@@ -40,23 +38,27 @@ class Unit:
         """Shared by the units whose answers are compared with each other."""
         return self.target.op, self.setting.format.name
 
+    @property
+    def libraries(self) -> list[str]:
+        return [name for name in (self.target.framework, self.target.library) if name]
+
     def named(self, convention: str) -> Convention:
-        return declare(convention, self.target.op, {})
+        return declare(convention, self.operation, {})
 
     def command(self) -> str | None:
         """The command line that audits this unit alone."""
         target, setting = self.target, self.setting
-        if target.source is None:
+        if target.source is None or (op := source_of(self.operation)) is None:
             return None
         built_in = BUILT_IN.get(target.name)
         words = ["weightcheck", "audit", target.name if built_in else target.source]
         if not built_in:
-            words += ["--op", target.op, "--framework", target.framework]
+            words += ["--op", op, "--framework", target.framework]
             words += ["--in-place"] * target.in_place
         words += ["--dtype", setting.format.name]
         for option, value, default in (
             ("--convention", target.convention, built_in.convention if built_in else "textbook"),
-            ("--order", setting.order, default_order(target)),
+            ("--order", setting.order, default_order(target, self.operation)),
             ("--device", setting.device, "cpu"),
             ("--profile", setting.profile.name, "standard"),
             ("--seed", setting.seed, 0),
@@ -70,6 +72,8 @@ class Unit:
     def declaration(self) -> dict[str, object]:
         """What a report keeps of the target, so that `replay` can find it again."""
         target, keys = self.target, asdict(self.setting.convention)
+        op = source_of(self.operation)
+        own = {"op_source": op, "absolute_op_source": op and absolute(op)}
         return {
             "name": target.name,
             "op": target.op,
@@ -80,7 +84,7 @@ class Unit:
             "order": self.setting.order,
             "convention": target.convention,
             "keys": {key: keys[key] for key in self.operation.keys},
-        }
+        } | ({} if target.op in OPERATIONS else own)
 
 
 def absolute(source: str) -> str:
@@ -88,9 +92,9 @@ def absolute(source: str) -> str:
     return f"{os.path.abspath(place)}:{name}" if place.endswith(".py") else source
 
 
-def default_order(target: Target) -> int:
+def default_order(target: Target, operation: Operation) -> int:
     """In-place code is mostly written for no_grad, so its derivatives are checked on request."""
-    if not isinstance(OPERATIONS[target.op], Formula):
+    if not isinstance(operation, Formula):
         return 0
     return int("reverse" in FRAMEWORKS[target.framework].modes and not target.in_place)
 
@@ -104,19 +108,22 @@ def extra_for(target: Target) -> str:
 
 
 def units(targets: Sequence[Target], options: Options) -> list[Unit]:
-    return [
-        Unit(target, setting_for(target, dtype, options), options.timeout)
-        for target in targets
-        for dtype in dict.fromkeys(options.dtypes)
-    ]
+    dtypes = dict.fromkeys(options.dtypes)
+    return [unit_for(target, dtype, options) for target in targets for dtype in dtypes]
+
+
+def unit_for(target: Target, dtype: str, options: Options) -> Unit:
+    operation = operation_for(options.op or target.op)
+    return Unit(target, setting_for(target, dtype, options), options.timeout, operation)
 
 
 def setting_for(target: Target, dtype: str, options: Options) -> Setting:
+    operation = operation_for(options.op or target.op)
     return Setting(
         FRAMEWORKS[target.framework],
         FORMATS[dtype],
-        declare(target.convention, target.op, options.keys),
-        default_order(target) if options.order is None else options.order,
+        declare(target.convention, operation, options.keys),
+        default_order(target, operation) if options.order is None else options.order,
         target.in_place,
         target.twin is not None,
         options.device,
@@ -129,32 +136,37 @@ def setting_for(target: Target, dtype: str, options: Options) -> Setting:
 def own_target(name: str, source: str | None, options: Options) -> Target:
     if source is not None and not all(source.rpartition(":")):
         raise UsageError(f"{source!r} must have the form file.py:function or module:function")
-    if options.op is None:
-        raise UsageError(f"say what {name} computes with --op: {', '.join(OPERATIONS)}")
+    if (op := options.op_name) is None:
+        raise UsageError(
+            f"say what {name} computes with --op. `weightcheck list` shows the choices."
+        )
     if options.framework is None:
         raise UsageError(f"say whose arrays {name} takes with --framework: {', '.join(FRAMEWORKS)}")
     if options.in_place and not FRAMEWORKS[options.framework].mutable:
         raise UsageError(f"{options.framework} arrays cannot be written in place")
     convention = options.convention or "textbook"
-    target = Target(name, options.op, options.framework, source, convention, options.in_place)
+    target = Target(name, op, options.framework, source, convention, options.in_place)
     if not is_installed(target):
         raise not_installed(name, target)
     return target
 
 
-def built_ins(pattern: str, options: Options) -> list[Target]:
-    """Those that match the name or glob and pass the filters, installed or not."""
+def built_ins(pattern: str, options: Options, others: Collection[str] = ()) -> list[Target]:
+    """Those that match the name or glob and pass the filters, installed or not.
+
+    It is no error if it matches only some of the other names.
+    """
     matches = [target for name, target in BUILT_IN.items() if fnmatchcase(name, pattern)]
-    if not matches:
+    if not matches and not any(fnmatchcase(name, pattern) for name in others):
         if pattern.endswith(".py"):
             raise UsageError(f"name a function in the file, as in {pattern}:function")
         globs = dict.fromkeys(f"{name.partition('/')[0]}/*" for name in BUILT_IN)
-        advice = hint(pattern, [*BUILT_IN, *globs]) or "`weightcheck list` shows them."
+        advice = hint(pattern, [*BUILT_IN, *others, *globs]) or "`weightcheck list` shows them."
         raise UsageError(f"no built-in target matches {pattern!r}. {advice}")
     return [
         replace(target, convention=options.convention or target.convention)
         for target in matches
-        if options.op in (None, target.op)
+        if options.op_name in (None, target.op)
         and options.framework in (None, target.framework)
         and (target.in_place or not options.in_place)
     ]

@@ -13,7 +13,8 @@ from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.options import Options
 from weightcheck.outcome import Outcome, unchecked
-from weightcheck.plan import Unit, setting_for
+from weightcheck.plan import Unit, unit_for
+from weightcheck.plugins import operation_for
 from weightcheck.properties.case import Case
 from weightcheck.properties.operation import Property
 from weightcheck.records import JUDGED, REGRESSIONS, Finding, Report
@@ -25,16 +26,18 @@ def replay(path: Path, timeout: float | None, strict: bool, progress: Progress) 
     old = read_report(path)
     units: dict[tuple[str, str], Unit] = {}
     stored = defaultdict(list)
+    notes = []
     with refusing_damage(path):
         options = Options(
             device=old.device, profile=old.profile, seed=old.seed, timeout=old.timeout
         )
         declarations = {declaration["name"]: declaration for declaration in old.targets}
-        caseless = [finding for finding in old.findings if finding.property in REGRESSIONS]
         for finding in old.findings:
-            if finding.property not in REGRESSIONS:
-                key = (finding.target, finding.dtype)
-                units[key] = _unit(declarations[finding.target], finding.dtype, options)
+            key, declaration = (finding.target, finding.dtype), declarations[finding.target]
+            if obstacle := _obstacle(finding, declaration):
+                notes.append(f"{finding.target} in {finding.dtype} was not replayed: {obstacle}")
+            else:
+                units[key] = _unit(declaration, finding.dtype, options)
                 stored[key].append(_failure(units[key], finding))
 
     timeout = old.timeout if timeout is None else timeout
@@ -51,20 +54,35 @@ def replay(path: Path, timeout: float | None, strict: bool, progress: Progress) 
 
     report = runner.each(rerun, [replace(unit, timeout=timeout) for unit in units.values()])
     report.command = shlex.join(["weightcheck", "replay", str(path)])
-    report.notes = [
-        f"The {f.property} finding of {f.target} in {f.dtype} stores no case. "
-        "Audit it against its baseline again."
-        for f in caseless
-    ]
-    report.complete = not caseless and all(s.status in JUDGED for s in report.summaries)
+    report.notes = list(dict.fromkeys(notes))
+    report.complete = not notes and all(s.status in JUDGED for s in report.summaries)
     return report
+
+
+def _obstacle(finding: Finding, declaration: dict[str, Any]) -> str:
+    if finding.property in REGRESSIONS:
+        return f"its {finding.property} finding stores no case, and needs the baseline"
+    if "op_source" in declaration:
+        if (op := _operation(declaration)) is None:
+            return "its operation was a Python object, which cannot be imported"
+        try:
+            operation_for(op)
+        except UsageError as error:
+            return str(error)
+    return ""
+
+
+def _operation(declaration: dict[str, Any]) -> str | None:
+    if "op_source" not in declaration:
+        return str(declaration["op"])
+    return _source(declaration["op_source"], declaration["absolute_op_source"])
 
 
 def _unit(declaration: dict[str, Any], dtype: str, options: Options) -> Unit:
     name, convention = declaration["name"], declaration["convention"]
     options = replace(
         options,
-        op=declaration["op"],
+        op=_operation(declaration),
         dtypes=[dtype],
         order=declaration["order"],
         keys=declaration["keys"],
@@ -77,7 +95,7 @@ def _unit(declaration: dict[str, Any], dtype: str, options: Options) -> Unit:
         target = Target(
             name, declaration["op"], framework, source, convention, declaration["in_place"]
         )
-    return Unit(target, setting_for(target, dtype, options), options.timeout)
+    return unit_for(target, dtype, options)
 
 
 def _source(typed: str | None, absolute: str | None) -> str | None:

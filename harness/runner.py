@@ -15,7 +15,6 @@ from weightcheck import crosscheck
 from weightcheck.errors import UsageError
 from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.impls.interface import Target
 from weightcheck.options import Options
 from weightcheck.outcome import Outcome, outcome_of, unchecked
 from weightcheck.plan import Unit
@@ -95,7 +94,7 @@ class Runner:
             options.device,
             options.strict,
             options.timeout,
-            environment(unit.target for unit in units),
+            environment(library for unit in units for library in unit.libraries),
             [unit.declaration() for unit in units],
             [outcome.summary for outcome in outcomes],
             interrupted=self.interrupted,
@@ -166,12 +165,11 @@ class Runner:
             return [entry for each in answers.values() for entry in crosscheck.disagreements(each)]
 
 
-def environment(targets: Iterable[Target]) -> dict[str, Any]:
+def environment(libraries: Iterable[str]) -> dict[str, Any]:
     versions = {
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
     }
-    libraries = (name for target in targets for name in (target.framework, target.library) if name)
     for package in dict.fromkeys(("weightcheck", "numpy", "mpmath", "hypothesis", *libraries)):
         with suppress(PackageNotFoundError):
             versions[package] = version({"paddle": "paddlepaddle"}.get(package, package))

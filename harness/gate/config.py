@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import sys
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ def read(path: Path) -> Config | None:
     if (table := table_of(path)) is None:
         return None
     with _inside(f"{path}, [tool.weightcheck]"):
-        settings = _settings(table, ("targets", *OF_A_TARGET, *OF_THE_RUN))
+        settings = _settings(table, ("targets", *OF_A_TARGET, *OF_THE_RUN), path.parent)
         if not isinstance(targets := settings.pop("targets", []), list):
             raise UsageError(
                 "targets must be a list, or tables headed [[tool.weightcheck.targets]]"
@@ -56,6 +57,15 @@ def read(path: Path) -> Config | None:
         with _inside(f"{path}, target {number}"):
             entries.append(_entry(target, path.parent))
     return Config(path, settings, entries)
+
+
+def offered(name: str, table: object) -> Entry:
+    """A target that an installed package declares."""
+    with _inside(f"the installed target {name}"):
+        entry = _entry(table, Path())
+        if ":" not in entry.target:
+            raise UsageError("it must have the form module:function")
+    return Entry(entry.target, name, entry.settings)
 
 
 def table_of(path: Path) -> Any:
@@ -91,7 +101,7 @@ def _entry(item: object, folder: Path) -> Entry:
     table = {"target": item} if isinstance(item, str) else item
     if misplaced := [key for key in OF_THE_RUN if isinstance(table, dict) and key in table]:
         raise UsageError(f"{misplaced[0]} is for the whole run: move it up to [tool.weightcheck]")
-    settings = _settings(table, ("target", "name", *OF_A_TARGET))
+    settings = _settings(table, ("target", "name", *OF_A_TARGET), folder)
     if "target" not in settings:
         raise UsageError('it needs a key such as target = "file.py:function"')
     target = settings.pop("target")
@@ -101,12 +111,17 @@ def _entry(item: object, folder: Path) -> Entry:
             raise UsageError(f"{key} must be a line of text, not {text!r}")
     if name != target and ":" not in target:
         raise UsageError("a built-in target keeps its name")
-    place, _, function = target.rpartition(":")
-    moved = place.endswith(".py") and folder != Path()
-    return Entry(f"{folder / place}:{function}" if moved else target, name, settings)
+    return Entry(_from_here(target, folder), name, settings)
 
 
-def _settings(table: object, keys: Collection[str]) -> dict[str, Any]:
+def _from_here(source: str, folder: Path) -> str:
+    place, _, name = source.rpartition(":")
+    if place and not place.endswith(".py") and (root := os.path.abspath(folder)) not in sys.path:
+        sys.path.append(root)  # workers inherit it, and so find the project's modules too
+    return f"{folder / place}:{name}" if place.endswith(".py") and folder != Path() else source
+
+
+def _settings(table: object, keys: Collection[str], folder: Path) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise UsageError(f"it must be a table, not {table!r}")
     from weightcheck.options import Options  # slow to import, and most files have no table
@@ -114,6 +129,8 @@ def _settings(table: object, keys: Collection[str]) -> dict[str, Any]:
     settings = {one_of("key", k.replace("-", "_"), keys): value for k, value in table.items()}
     if len(settings) < len(table):
         raise UsageError("in_place and in-place are the same key")
+    if isinstance(op := settings.get("op"), str):
+        settings["op"] = _from_here(op, folder)
     Options.of({key: settings[key] for key in (*OF_A_TARGET, *OF_THE_RUN) if key in settings})
     return settings
 

@@ -33,7 +33,7 @@ def split(units: Sequence["Unit"], number: int, count: int) -> tuple[Shard, list
         min(shards, key=len).extend(group)
     # Paths differ between machines, and they do not change what is checked.
     plan = [
-        (unit.label, unit.declaration() | {"source": None, "absolute_source": None})
+        (unit.label, {k: v for k, v in unit.declaration().items() if not k.endswith("source")})
         for unit in units
     ]
     digest = sha256(json.dumps(plan).encode()).hexdigest()[:12]

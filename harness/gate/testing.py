@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from weightcheck.properties.operation import Operation
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,7 @@ class AuditTest:
 
 def as_test(
     target: Callable[..., Any] | str,
-    op: str | None = None,
+    op: "str | Operation | None" = None,
     framework: str | None = None,
     **options: Any,
 ) -> AuditTest:
