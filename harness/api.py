@@ -15,6 +15,7 @@ import cloudpickle
 from weightcheck import job
 from weightcheck.errors import UsageError
 from weightcheck.impls.interface import Target
+from weightcheck.impls.kernels.languages import make_kernels_picklable
 from weightcheck.options import Options
 from weightcheck.outputs import Outputs
 from weightcheck.plan import own_target
@@ -103,6 +104,7 @@ def wrap(function: Callable[..., Any], options: Options) -> Target:
         source or (f"{module.__name__}:{name}" if module else name), source, options
     )
     by_value = module is not None and not importable
+    make_kernels_picklable()
     try:
         if by_value:
             cloudpickle.register_pickle_by_value(module)

@@ -47,9 +47,11 @@ class Job:
                 "say which baseline to write: --baseline FILE, or baseline in [tool.weightcheck]"
             )
         report = Runner(options, progress, pool).audit(self.units, gate.review if gate else None)
-        report.command, report.notes, report.shard = self.command, list(self.notes), self.shard
+        report.command, report.shard = self.command, self.shard
+        report.notes += self.notes
+        report.notes += gate.strangers(self.everything) if gate and self.everything else []
+        report.notes.sort()  # as a merge of shards has them
         if gate:
-            report.notes += gate.strangers(self.everything) if self.everything else []
             gate.conclude(report)
         return report
 

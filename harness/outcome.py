@@ -1,5 +1,6 @@
 """What is kept of one unit once it is done: records, and none of its arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
     fixed: list[dict[str, Any]] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
     # Tiny failing cases to put to other targets. None if this one is in no state to be compared.
     questions: list[crosscheck.Question] | None = None
     stopped: bool = False  # the target hung or crashed too often
@@ -43,6 +45,7 @@ def outcome_of(unit: Unit, examination: Examination, loaded: Loaded) -> Outcome:
         list(findings.results(unit, examination)),
         list(findings.findings(unit, examination, loaded)),
         environment=loaded.environment,
+        notes=loaded.notes,
         questions=crosscheck.witnesses(examination),
         stopped=examination.stopped,
     )

@@ -38,10 +38,6 @@ class Unit:
         """Shared by the units whose answers are compared with each other."""
         return self.target.op, self.setting.format.name
 
-    @property
-    def libraries(self) -> list[str]:
-        return [name for name in (self.target.framework, self.target.library) if name]
-
     def named(self, convention: str) -> Convention:
         return declare(convention, self.operation, {})
 
@@ -104,7 +100,8 @@ def is_installed(target: Target) -> bool:
 
 
 def extra_for(target: Target) -> str:
-    return target.framework if target.library in (None, target.framework) else "libraries"
+    library = target.library or target.framework
+    return library if library in (*FRAMEWORKS, "triton") else "libraries"
 
 
 def units(targets: Sequence[Target], options: Options) -> list[Unit]:

@@ -15,9 +15,11 @@ from weightcheck import crosscheck
 from weightcheck.errors import UsageError
 from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import Target
 from weightcheck.options import Options
 from weightcheck.outcome import Outcome, outcome_of, unchecked
 from weightcheck.plan import Unit
+from weightcheck.probing import bench_for
 from weightcheck.properties.trial import Bench
 from weightcheck.records import Report
 from weightcheck.worker import Loaded, NoDevice
@@ -94,7 +96,7 @@ class Runner:
             options.device,
             options.strict,
             options.timeout,
-            environment(library for unit in units for library in unit.libraries),
+            environment(unit.target for unit in units),
             [unit.declaration() for unit in units],
             [outcome.summary for outcome in outcomes],
             interrupted=self.interrupted,
@@ -104,6 +106,7 @@ class Runner:
             report.results += outcome.results
             report.findings += outcome.findings
             report.fixed += outcome.fixed
+        report.notes = sorted({note for outcome in outcomes for note in outcome.notes})
         return report
 
     @contextmanager
@@ -113,17 +116,10 @@ class Runner:
             self.pool.session(unit.target, unit.setting.device) as session,
             np.errstate(all="ignore"),
         ):
-            loaded = session.loaded
-            setting = replace(
-                unit.setting,
-                device=loaded.device,
-                keywords=loaded.keywords,
-                executed=loaded.executed,
-            )
-            yield Bench(unit.operation, setting, session.run), loaded
+            yield bench_for(session, unit.operation, unit.setting)
 
     def _load_only(self, unit: Unit) -> None:
-        with suppress(NoDevice, Interrupted), self._bench(unit):
+        with suppress(NoDevice, Interrupted), self.pool.session(unit.target, unit.setting.device):
             pass
 
     def _map(self, work: Callable[[Unit], R], units: Sequence[Unit]) -> list[R]:
@@ -165,11 +161,12 @@ class Runner:
             return [entry for each in answers.values() for entry in crosscheck.disagreements(each)]
 
 
-def environment(libraries: Iterable[str]) -> dict[str, Any]:
+def environment(targets: Iterable[Target]) -> dict[str, Any]:
     versions = {
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
     }
+    libraries = (name for target in targets for name in (target.framework, target.library) if name)
     for package in dict.fromkeys(("weightcheck", "numpy", "mpmath", "hypothesis", *libraries)):
         with suppress(PackageNotFoundError):
             versions[package] = version({"paddle": "paddlepaddle"}.get(package, package))

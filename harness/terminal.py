@@ -27,6 +27,7 @@ STYLES = {
 }
 PIPED_WIDTH = 120
 MAX_DISAGREEMENTS = 6
+ON_A_GPU = ("gpu", "driver", "tf32")  # how those keys of the environment end
 
 
 def make_console(file: IO[str] | None = None, stderr: bool = False) -> Console:
@@ -71,7 +72,7 @@ def show(report: Report, console: Console) -> None:
         section(console, "Where targets disagree", _disagreements(report.disagreements))
         section(console, "Left open by the mathematics, and not judged", _open(report.summaries))
     section(console, "Not checked", _unchecked(report))
-    section(console, "Fixed since the baseline", _fixed(report.fixed))
+    section(console, "Fixed since the baseline", digest.fixed(report))
     section(console, "Notes", report.notes)
     console.print()
     console.print(_conclusion(report, faults), soft_wrap=True)
@@ -86,10 +87,11 @@ def _overview(report: Report) -> Table:
         for dtype, summary in row.summaries.items():
             results, status = row.results[dtype], standing(summary, findings[row.name, dtype])
             cases = [result.cases for result in results if result.property not in REGRESSIONS]
+            interpreted = any(result.executed == "interpreted" for result in results)
             overview.add_row(
                 plain(row.name),
                 plain(dtype),
-                plain(status, STYLES[status]),
+                plain(status + " (interpreted)" * interpreted, STYLES[status]),
                 str(max(cases, default=0)),
                 plain("; ".join(digest.measured(summary, results))),
             )
@@ -144,15 +146,6 @@ def _unchecked(report: Report) -> Iterator[str]:
         yield f"{gap.target} in {', '.join(gap.dtypes)}{which}: {gap.reason}"
 
 
-def _fixed(entries: Sequence[dict[str, Any]]) -> Iterator[str]:
-    dtypes = defaultdict(list)
-    for entry in entries:
-        corner = f" ({entry['corner']})" * bool(entry["corner"])
-        dtypes[entry["target"], entry["property"] + corner].append(entry["dtype"])
-    for (target, what), each in dtypes.items():
-        yield f"{target} in {', '.join(each)}: {what}"
-
-
 def _conclusion(report: Report, faults: Sequence[Fault]) -> Text:
     new = Counter(fault.lead.severity for fault in faults if not fault.lead.known)
     adjective = "new " * bool(report.baseline)
@@ -167,6 +160,9 @@ def _conclusion(report: Report, faults: Sequence[Fault]) -> Text:
         notes.append("--strict makes warnings fail")
     if not report.summaries:
         notes = ["there was nothing to check"]
+    if any(result.executed == "interpreted" for result in report.results):
+        notes.append("kernels were interpreted")
+    notes += [f"{k} {v}" for k, v in report.environment.items() if k.endswith(ON_A_GPU)]
     if report.shard:
         notes.append(f"shard {report.shard.number}/{report.shard.count}")
     if report.interrupted:

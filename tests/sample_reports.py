@@ -47,7 +47,9 @@ def report_of(*findings, clean=(), **fields):
     outcomes += [(name, name.partition("/")[2], "float32", "accuracy", "") for name in clean]
     for target, op, dtype, name, severity in outcomes:
         status = {"error": "fail", "warning": "warn", "": "pass"}[severity]
-        report.results.append(Result(target, op, dtype, name, status, "cpu", 9, 9, 0, 0, 0, None, ""))
+        report.results.append(
+            Result(target, op, dtype, name, status, "cpu", 9, 9, 0, 0, 0, None, "")
+        )
         if all((s.target, s.dtype) != (target, dtype) for s in report.summaries):
             report.summaries.append(Summary(target, op, dtype, status))
     return replace(report, **fields)

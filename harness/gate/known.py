@@ -89,9 +89,9 @@ class Comparison:
     def _run(self, witness: Witness) -> Outcome:
         """Today's code, audited as it was when the witness was found."""
         if (key := (witness.seed, witness.profile)) not in self._runs:
-            setting = replace(
-                self.bench.setting, seed=witness.seed, profile=PROFILES[key[1]], charts=False
-            )
+            setting = replace(self.bench.setting, seed=witness.seed, charts=False)
+            if not setting.compiled:  # such a target gets the same few cases in every profile
+                setting = replace(setting, profile=PROFILES[witness.profile])
             examination = Examination(replace(self.bench, setting=setting))
             examination.audit()
             unit = replace(self.outcome.unit, setting=setting)

@@ -90,6 +90,6 @@ class Gate:
         return name, target.op, unit.setting.format.name, device
 
     def _upgrades(self, outcome: Outcome) -> Iterator[str]:
-        for name, version in (environment(outcome.unit.libraries) | outcome.environment).items():
+        for name, version in (environment([outcome.unit.target]) | outcome.environment).items():
             if (before := self.old.environment.get(name, version)) != version:
                 yield f"{name} {before} → {version}"

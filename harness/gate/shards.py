@@ -133,7 +133,7 @@ def _joined(reports: Sequence[Report], summaries: list[Summary]) -> Report:
         interrupted=any(report.interrupted for report in reports),
         complete=all(report.complete for report in reports),
         command="\n".join(_unique(report.command for report in reports if report.command)),
-        notes=_unique(all_of("notes")),
+        notes=sorted(set(all_of("notes"))),
         shard=None,
     )
 
