@@ -134,7 +134,7 @@ def test_a_long_slice_underflows_although_its_sum_would_not():
 def test_a_wrong_slice_is_an_error_in_the_working_range_and_a_warning_beyond(part, monkeypatch):
     monkeypatch.setattr(slices, "PART", part)
     half = accuracy_of(naive, parts_of([[3, 4], [300, 400], [0, 0]], [[1]] * 3), FLOAT16)
-    assert (half.status, half.wrong, half.not_finite) == ("fail", [1], [2])
+    assert (half.status, half.wrong, half.unjudged, half.not_finite) == ("fail", [1], [2], [2])
     assert (half.error, half.worst_slice) == (1, 1)
     huge = parts_of([[3, 4], [3e19, 4e19]], [[1]] * 2)
     assert accuracy_of(naive, huge, FLOAT32).status == "warn"

@@ -38,7 +38,7 @@ def accuracies(parts: Sequence[Case], format: Format, benches: dict[str, Bench])
             except Violation as violation:
                 obstacles[name] = "fail", violation.message
     return [
-        Accuracy(name, format.name, obstacles[name][0], None, None, [], [], obstacles[name][1])
+        Accuracy(name, format.name, obstacles[name][0], detail=obstacles[name][1])
         if name in obstacles
         else _accuracy(name, format, *map(np.concatenate, zip(*judged[name], strict=True)))
         for name in benches
@@ -102,6 +102,7 @@ def _accuracy(
         None if worst is None else float(errors[worst]),
         worst,
         indices(wrong),
+        indices(np.isnan(errors) & ~wrong),
         indices(not_finite),
         "no slice has a defined result in this dtype" * (status == "inconclusive"),
     )

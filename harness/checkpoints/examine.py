@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
+from rich.progress import track
 
 from weightcheck import plan
 from weightcheck.checkpoints.accuracy import accuracies
@@ -24,6 +25,7 @@ from weightcheck.properties.case import Case
 from weightcheck.properties.trial import Bench
 from weightcheck.properties.weight_norm import WeightNorm
 from weightcheck.runner import environment
+from weightcheck.terminal import make_console
 from weightcheck.workers import Pool
 
 OP = WeightNorm.name
@@ -55,7 +57,9 @@ def examine(
                 setting = plan.setting_for(target, dtype, options)
                 bench[target.name] = Bench(WeightNorm(), setting, session.run)
         try:
-            for pair in pairs:
+            console = make_console(stderr=True)
+            quiet = not console.is_terminal
+            for pair in track(pairs, "layers", console=console, transient=True, disable=quiet):
                 layers += _measure(pair, benches)
         except KeyboardInterrupt:
             interrupted = True

@@ -115,7 +115,7 @@ class Reader:
         except Trouble as trouble:
             raise UsageError(
                 f"{path} is truncated, damaged or not a file of torch weights: "
-                f"torch.load {trouble.detail}"
+                f"torch.load {trouble.detail.partition('. In PyTorch')[0]}"
             ) from None
 
 

@@ -1,6 +1,6 @@
 """What `weightcheck checkpoint` yields. Slices are named by their index along dim."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from weightcheck.records import Status, Verdict
@@ -25,10 +25,11 @@ class Accuracy:
     target: str
     dtype: str
     status: Status
-    error: float | None  # the largest relative L2 error of a judged slice
-    worst_slice: int | None
-    wrong: list[int]  # beyond the budget
-    not_finite: list[int]  # in the result, whether judged or not
+    error: float | None = None  # the largest relative L2 error of a judged slice
+    worst_slice: int | None = None
+    wrong: list[int] = field(default_factory=list)  # beyond the budget
+    unjudged: list[int] = field(default_factory=list)  # the dtype leaves their result undefined
+    not_finite: list[int] = field(default_factory=list)  # in the result, whether judged or not
     detail: str = ""
 
 

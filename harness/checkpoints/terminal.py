@@ -81,9 +81,11 @@ def _hazards(each: Sequence[Hazards]) -> Iterator[str]:
 def _troubles(results: Sequence[Accuracy]) -> Iterator[str]:
     dtypes = defaultdict(list)
     for r in results:
-        undefined = sorted({*r.not_finite} - {*r.wrong})
         lines = [f"{_slices(r.wrong)} outside the error budget"] * bool(r.wrong)
-        lines += [f"{_slices(undefined)} not finite, and not judged"] * bool(undefined)
+        if r.unjudged:
+            undefined = sorted({*r.not_finite} & {*r.unjudged})
+            gives = f"; NaN or inf in {_slices(undefined)}" * bool(undefined)
+            lines.append(f"{_slices(r.unjudged)} not judged{gives}")
         for line in lines + [r.detail] * (r.status == "fail" and bool(r.detail)):
             dtypes[r.target, line].append(r.dtype)
     for (target, line), names in dtypes.items():
@@ -95,7 +97,8 @@ def _unchecked(report: CheckpointReport) -> Iterator[str]:
     if any("beside it" in line for line in report.skipped):
         yield "If this file is one shard of several, name their index or their folder."
     results = (r for layer in report.layers for r in layer.results if r.status != "fail")
-    yield from dict.fromkeys(f"{r.target} in {r.dtype}: {r.detail}" for r in results if r.detail)
+    lines = (f"{r.target} in {r.dtype}: {r.detail.partition('. ')[0]}" for r in results if r.detail)
+    yield from dict.fromkeys(lines)
 
 
 def _conclusion(report: CheckpointReport) -> str:

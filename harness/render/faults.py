@@ -15,6 +15,7 @@ WIDE = {"float32", "float64"}
 LAW = {"written", "support", "mean", "scale", "shape", "positions", "resolution", "independence"}
 
 VAGUE = re.compile(r"is (outside its error budget|not finite|off by more than chance.*)$")
+LOUD = re.compile(r"\b(raised|crashed|gave no answer)\b")
 NUMBER = re.compile(r"b?float\d+|-?\d[\d.,]*(e[-+]?\d+)?")
 OPENING = re.compile(r"^(the|an?|on|in|at|with|without|given|every|after|when|right|it|its|some) ")
 DRAWS = re.compile(r"\s*\(\d+ draws from seed \d+\)$")
@@ -160,12 +161,20 @@ def _tier(finding: Finding) -> tuple[bool, bool]:
 
 def _weight(fault: Fault) -> tuple[object, ...]:
     """Lowest for a silent and gross error, in a common dtype, on an input that is easy to read."""
-    lead, gross = fault.lead, False
+    lead = fault.lead
+    gross = not LOUD.search(lead.message)
     if lead.mismatch:
         observed, right = float(lead.mismatch["observed"]), float(lead.mismatch["right"])
         gross = not abs(observed - right) <= 0.01 * abs(right)
     narrow = not WIDE & set(fault.dtypes)
-    return narrow, not gross, -len(fault.dtypes), len(witness(lead)), len(lead.target)
+    return (
+        narrow,
+        not gross,
+        -len(fault.dtypes),
+        not lead.cause,
+        len(witness(lead)),
+        len(lead.target),
+    )
 
 
 def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:

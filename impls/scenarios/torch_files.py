@@ -21,11 +21,16 @@ def contents(load: Any, device: str, _: Any, path: str) -> dict[str, Any]:
             return {"code": named[1]}
         # torch's own message begins with advice to unpickle it anyway.
         raise ValueError(str(refusal.__context__ or refusal)) from None
-    return {"tensors": {name: (describe(x)[0], tuple(x.shape)) for name, x in found.items()}}
+    return {"tensors": {name: (_kind(x), tuple(x.shape)) for name, x in found.items()}}
 
 
 def tensor(load: Any, device: str, _: Any, path: str, name: str) -> dict[str, Any]:
     return {"values": read(_tensors(load, path)[name].contiguous())}
+
+
+def _kind(x: Any) -> str:
+    dense = x.layout == torch.strided and not x.is_meta
+    return describe(x)[0] if dense else "a sparse or meta tensor"
 
 
 @lru_cache(maxsize=1)
