@@ -64,7 +64,8 @@ class Browser:
     def _receive(self):
         while b"\0" not in self.buffer:
             assert select.select([self.input], [], [], PATIENCE)[0], "Chromium is silent"
-            assert (chunk := os.read(self.input, 2**20)), "Chromium has gone"
+            chunk = os.read(self.input, 2**20)
+            assert chunk, "Chromium has gone"
             self.buffer += chunk
         line, self.buffer = self.buffer.split(b"\0", 1)
         self.events.append(json.loads(line))

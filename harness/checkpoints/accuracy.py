@@ -78,14 +78,14 @@ def _judge(trial: Trial, oracle: Callable[[Convention], Expected]) -> tuple[Arra
     working = _within(peak, LOWEST, HIGHEST) & _within(gain, -FACTOR, FACTOR)
     return (
         np.where(np.isfinite(budget).all(1), relative_errors(observed, right), np.nan),
-        ~admitted.all(1),
-        ~np.isfinite(observed).all(1),
+        np.asarray(~admitted.all(1)),
+        np.asarray(~np.isfinite(observed).all(1)),
         working & (v.shape[1] <= MAX_LENGTH),
     )
 
 
 def _within(sizes: Array, low: int, high: int) -> Array:
-    return (sizes == 0) | ((sizes >= 2.0**low) & (sizes <= 2.0**high))
+    return np.asarray((sizes == 0) | ((sizes >= 2.0**low) & (sizes <= 2.0**high)))
 
 
 def _accuracy(

@@ -58,7 +58,8 @@ class Reader:
         return {tensor.name: tensor for tensor in found}
 
     def _shards(self, index: Path) -> list[Tensor]:
-        places, found = _weight_map(index), {}
+        places = _weight_map(index)
+        found: dict[str, Tensor] = {}
         self.files.append(index)
         for name in dict.fromkeys(places.values()):
             if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
@@ -97,7 +98,10 @@ class Reader:
         def read(name: str) -> Array:
             return np.asarray(self._ask("tensor", path, name)["values"])
 
-        return [Tensor(name, *form, partial(read, name)) for name, form in facts["tensors"].items()]
+        return [
+            Tensor(name, dtype, shape, partial(read, name))
+            for name, (dtype, shape) in facts["tensors"].items()
+        ]
 
     @cached_property
     def _session(self) -> Session:

@@ -31,7 +31,8 @@ def _risks(part: Case, format: Format) -> tuple[Array, ...]:
         narrow_g * (narrow_v / norms(narrow_v)[:, None]), g * (v / norms(v)[:, None])
     )
     ordinary = finite & ~zero
-    return np.where(ordinary, errors, np.nan), zero, overflow, ordinary & lost & ~overflow, ~finite
+    marks = (zero, overflow, ordinary & lost & ~overflow, ~finite)
+    return np.where(ordinary, errors, np.nan), *map(np.asarray, marks)
 
 
 def _wide_rows(case: Case) -> list[Array]:

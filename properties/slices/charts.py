@@ -43,11 +43,13 @@ def _by_length(operation: SliceOperation, bench: Bench) -> Iterator[tuple[int, T
 
 def _by_magnitude(operation: SliceOperation, bench: Bench) -> list[list[float]]:
     """The range map's own cases. Each point is the worst of the rungs around it."""
-    setting, rungs = bench.setting, []
+    setting, blocks = bench.setting, []
     for band in (*bands(setting.format, False), *bands(setting.format, True)):
-        errors, budgets = _relative(operation, Trial(bench, band_case(operation, setting, band)))
-        rungs += zip(band, errors, budgets, strict=True)
-    ladder = np.array(sorted(rung for rung in rungs if rung[2] > 0), float).reshape(-1, 3)
+        trial = Trial(bench, band_case(operation, setting, band))
+        blocks.append(np.column_stack([band, *_relative(operation, trial)]))
+    rungs = np.vstack(blocks)
+    ladder = rungs[rungs[:, 2] > 0]
+    ladder = ladder[ladder[:, 0].argsort()]
     groups = [group.T for group in np.array_split(ladder, POINTS) if len(group)]
     return [_worst(errors, budgets, 2.0**k) for k, errors, budgets in groups]
 
