@@ -99,6 +99,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
             "initial_gain": "sqrt",
         },
         "initializers": {"fan_layout": "mixed"},
+        "embedding_max_norm": {"eps": 1e-7},
         "clip_global_norm": {"eps": 1e-6},
         "batch_norm": _BIASED,
     },

@@ -8,6 +8,7 @@ from operator import index
 from typing import Any
 
 import numpy as np
+from mpmath import mpf
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
@@ -15,6 +16,7 @@ from weightcheck.impls.interface import Mode
 from weightcheck.oracles import renorm
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.norms import exact_guard
 from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses
@@ -63,6 +65,16 @@ class Renorm(SliceDeclaration):
                 "slices below maxnorm keep their bits",
                 self.keeps_small_slices,
                 applies=spares_small_slices,
+            ),
+            Property(
+                "legal_slices",
+                "where every slice is rescaled, eps does not move those below maxnorm",
+                self.spares_legal_slices,
+                "warning",
+                applies=lambda s: not spares_small_slices(s) and s.convention.eps > 0,
+                cases=self.near_eps,
+                needs=("runs", "signature"),
+                shrinks=False,
             ),
             *self.refusals(),
         )
@@ -184,6 +196,16 @@ class Renorm(SliceDeclaration):
             "wide(value(f, [put(read(results[0]), device)], None, [])[0]) - wide(results[0])",
         )
         return replace(judged, informative=bool((np.abs(wide(y)) > budget).any()))
+
+    def near_eps(self, setting: Setting) -> Iterator[Case]:
+        guard = float(exact_guard(mpf(0), setting.convention))
+        scale = max(guard / 10, setting.format.smallest_normal)
+        yield self.scaled_to(setting, [[3 * scale, 4 * scale]], max(1.0, 10 * scale))
+
+    def spares_legal_slices(self, trial: Trial) -> Judged:
+        x, rounding = wide(trial.case.first), trial.expected()[0].budget
+        name = "a slice below maxnorm, which the convention's eps moves,"
+        return within(trial.call(), name, trial.result(), Expected(x, rounding), "wide(results[0])")
 
     def keeps_small_slices(self, trial: Trial) -> Judged:
         (right,), x = trial.expected(), trial.case.first

@@ -12,7 +12,9 @@ import numpy as np
 from weightcheck import plan
 from weightcheck.examination import Examination
 from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.execution import Executor
+from weightcheck.loading import load
 from weightcheck.options import Options
 from weightcheck.properties.trial import Bench
 
@@ -87,3 +89,28 @@ def audit(*arguments, cwd):
 
 def _refuse(constant):
     raise ValueError(f"{constant} is not JSON")
+
+
+def bench_of(name, dtype, **options):
+    """A built-in target in this very process."""
+    target = BUILT_IN[name]
+    options = {"convention": target.convention, "profile": "quick", **options}
+    twin = target.twin and load(target.twin)
+    return bench_for(
+        load(target.source),
+        target.op,
+        target.framework,
+        dtype,
+        twin,
+        in_place=target.in_place,
+        **options,
+    )
+
+
+def sweep(bench, prop):
+    """One property on the cases that every seed shares."""
+    profile = replace(bench.setting.profile, draws=0)
+    examination = Examination(replace(bench, setting=replace(bench.setting, profile=profile)))
+    with np.errstate(all="ignore"):
+        examination.audit(only=prop)
+    return examination

@@ -1,32 +1,29 @@
 """Every faulty implementation fails, every correct one passes, and the references pass strictly."""
 
-from dataclasses import replace
 from itertools import cycle
 from zlib import crc32
 
 import pytest
-from support import bench_for, examine, marked, statuses
+from support import FRAMEWORKS, bench_for, bench_of, examine, marked, statuses, sweep
 
-from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN, initializers, norms
-from weightcheck.loading import load
 from weightcheck.oracles.formats import FORMATS
-from weightcheck.properties.case import Profile
 
 NORMS = ("weight_norm", "renorm")
-SWEEP_ONLY = Profile("sweep", full_sweep=True, draws=0)
+PARTS = (*FRAMEWORKS, "initializers", "modifiers")
 
 
 @pytest.mark.parametrize(
     ("framework", "function"),
-    [pytest.param(fw, function, id=f"{fw}-{name}") for fw, name, function in marked("faulty")],
+    [
+        pytest.param(fw, function, id=f"{fw}-{name}")
+        for fw, name, function in marked("faulty", *PARTS)
+    ],
 )
 def test_a_fault_is_found_and_shrunk_by_the_sweep_that_every_seed_shares(framework, function):
     mark = function.mark
     bench = bench_for(function, mark.op, framework, *mark.dtypes, **mark.options)
-    bench = replace(bench, setting=replace(bench.setting, profile=SWEEP_ONLY))
-    examination = Examination(bench)
-    examination.audit(only=mark.breaks)
+    examination = sweep(bench, mark.breaks)
     assert statuses(examination) == {mark.breaks: "fail"}
     witness, _ = examination.tallies[mark.breaks].failure
     assert witness.first.size <= mark.elements
@@ -35,7 +32,7 @@ def test_a_fault_is_found_and_shrunk_by_the_sweep_that_every_seed_shares(framewo
 
 def correct_units():
     """Two dtypes each, in turn. benchmarks/detection.py runs all four on the standard profile."""
-    for turn, (framework, name, function) in enumerate(marked("correct")):
+    for turn, (framework, name, function) in enumerate(marked("correct", *PARTS)):
         wide, narrow = ("float32", "float64")[turn % 2], ("float16", "bfloat16")[turn // 2 % 2]
         runs = [
             (wide, "standard" if framework == "numpy" and turn % 3 == 0 else "quick"),
@@ -67,26 +64,16 @@ def references():
         dtypes = list(FORMATS) if target.op in NORMS and not target.in_place else [turn]
         if target.framework == "jax":
             dtypes = [on_jax[target.op]] if target.op in on_jax else []
+        if target.framework == "paddle":
+            dtypes = dtypes[-1:]
         yield from ((target.name, dtype) for dtype in dtypes)
 
 
 @pytest.mark.parametrize(("name", "dtype"), list(references()))
 def test_a_reference_passes_every_property_over_the_whole_dtype(name, dtype):
     target = BUILT_IN[name]
-    order = {"numpy": 0, "torch": 2, "jax": 1}[target.framework]
-    examination = examine(
-        bench_for(
-            load(target.source),
-            target.op,
-            target.framework,
-            dtype,
-            twin=target.twin and load(target.twin),
-            in_place=target.in_place,
-            order=order,
-            convention=target.convention,
-            profile="quick",
-        )
-    )
+    order = {"numpy": 0, "torch": 2, "paddle": 2, "jax": 1}[target.framework]
+    examination = examine(bench_of(name, dtype, order=order))
     assert set(statuses(examination).values()) == {"pass"}
     if target.op in NORMS:
         span = examination.measured["range"]["value"]

@@ -20,7 +20,7 @@ from weightcheck.properties.modifiers.constrain import L2Limit
 from weightcheck.properties.operation import Property, like
 from weightcheck.properties.slices import measurements
 from weightcheck.properties.slices.ranges import BEYOND, RUNG, still_accurate
-from weightcheck.properties.slices.recipes import Recipe
+from weightcheck.properties.slices.recipes import LOWEST, Recipe
 from weightcheck.properties.trial import Bench
 
 GLUE = "weightcheck.impls.glue.modifiers:on_parts"
@@ -126,6 +126,8 @@ def _joined(arrays: Sequence[Array]) -> Array:
 def _sharpened(recipe: Recipe) -> Iterator[Recipe]:
     """Arrays of different kinds blur each other's sum, so each kind also comes alone."""
     yield recipe
+    if len(recipe.scales) > 1 and np.prod(recipe.shape) <= LONG:  # and one large array hides all
+        yield replace(recipe, scales=tuple(max(scale - 7, LOWEST) for scale in recipe.scales))
     if np.prod(recipe.shape) > LONG and len(recipe.patterns) <= FEW_ROWS:
         for pattern, scale in dict(zip(recipe.patterns, recipe.scales, strict=False)).items():
             if pattern in ("exact", "sparse") and len(recipe.patterns) > 1:

@@ -1,0 +1,67 @@
+"""Live faults of real libraries are found by generation, each under its true convention."""
+
+import pytest
+from support import audit, bench_of, run_script, statuses, sweep
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "prop", "corner"),
+    [
+        ("torch/_weight_norm", "float64", "second_derivative", None),
+        ("torch/_weight_norm", "float16", "gradient_with_graph", "large values"),
+        ("torch/_weight_norm", "float32", "large_values", None),
+        ("torch/renorm", "float32", "gradient", "maxnorm=0"),
+        ("torch/clip_grad_norm_", "float32", "invalid_maxnorm", None),
+        ("paddle/renorm", "float32", "accuracy", "p≠2"),
+        ("paddle/renorm", "float64", "accuracy", None),
+        ("paddle/weight_norm", "float32", "large_values", None),
+        ("paddle/clip_grad_norm_", "float32", "invalid_maxnorm", None),
+        ("paddle/clip_grad_norm_of_iterator_", "float32", "accuracy", None),
+        ("flax/weight_norm", "float16", "accuracy", "large values"),
+        ("flax/weight_norm", "float16", "gradient", "small values"),
+        ("flax/nnx_weight_norm", "float32", "large_values", None),
+        ("equinox/weight_norm", "float16", "accuracy", "large values"),
+        ("keras/MaxNorm", "float16", "accuracy", "large values"),
+        ("keras/MaxNorm", "float32", "legal_slices", None),
+        ("optax/clip_by_global_norm", "float32", "invalid_maxnorm", None),
+    ],
+)
+def test_a_fault_is_found_and_shrunk(name, dtype, prop, corner):
+    failures = sweep(bench_of(name, dtype, order=2), prop).failures
+    witnesses = [tally.failure[0] for tally in failures if corner in (None, *tally.corners)]
+    assert witnesses and witnesses[0].first.size <= 2
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "torch/clamp",
+        "torch/clip_grad_norm_of_iterator_",
+        "paddle/weight_norm",
+        "paddle/clip",
+        "paddle/clip_grad_norm_",
+        "paddle/ClipGradByGlobalNorm_",
+        "paddle/L1Decay_",
+        "paddle/L2Decay_",
+        "optax/projection_box",
+        "optax/add_decayed_weights",
+        "keras/NonNeg",
+    ],
+)
+def test_sound_code_is_accurate_under_its_convention(name):
+    assert statuses(sweep(bench_of(name, "float32"), "accuracy")) == {"accuracy": "pass"}
+
+
+def test_paddle_has_gradients_and_says_what_it_has_no_kernel_for():
+    assert statuses(sweep(bench_of("paddle/weight_norm", "float32"), "gradient")) == {
+        "gradient": "pass"
+    }
+    assert statuses(sweep(bench_of("paddle/renorm", "float16"), "accuracy")) == {
+        "accuracy": "unsupported"
+    }
+
+
+def test_the_script_of_a_binding_needs_only_its_library(tmp_path):
+    name = "paddle/clip_grad_norm_of_iterator_"
+    _, report = audit(name, "--dtype", "float32", "--profile", "quick", cwd=tmp_path)
+    assert "AssertionError" in run_script(report["findings"][0]["script"], tmp_path).stderr
