@@ -64,7 +64,7 @@ def unruly():
     report = report_of(
         fault,
         command=UNRULY,
-        notes=[UNRULY],
+        notes=[UNRULY] * 3,
         environment={UNRULY: UNRULY},
         targets=[{"name": UNRULY, "convention": UNRULY, "keys": {"eps_mode": UNRULY}}],
         fixed=[dict.fromkeys(("target", "dtype", "property", "corner"), UNRULY)],

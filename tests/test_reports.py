@@ -64,6 +64,12 @@ def test_one_cause_covers_dtypes_followers_and_operations():
     ]
 
 
+def test_one_overflow_is_one_cause_for_every_property():
+    cause = "An intermediate may overflow float16."
+    faults = (finding("torch/renorm", "float16", name, cause=cause) for name in ("a", "b"))
+    assert len(causes_of(*faults)) == 1
+
+
 @pytest.mark.parametrize(
     "other",
     [
@@ -112,6 +118,16 @@ def test_a_headline_has_the_digits_that_tell_wrong_from_right(observed, right, w
 def test_an_earlier_report_and_an_empty_one_render(renderer):
     assert "0.5714 where it should be 0.7163" in renderer.render(stored())
     assert "nothing to check" in renderer.render(report_of())
+
+
+@pytest.mark.parametrize("renderer", [html, markdown])
+def test_known_faults_are_shown_apart_from_new_ones(renderer):
+    known = finding("torch/a", known=True, reason="reported upstream")
+    text = renderer.render(report_of(known))
+    assert "1 error and 0 warnings, all of which the baseline accepts" in text
+    assert "Accepted: reported upstream" in text
+    both = renderer.render(report_of(known, finding("torch/b", severity="warning")))
+    assert "0 errors and 1 warning that are new" in both
 
 
 def test_text_stays_text_in_html():

@@ -68,11 +68,12 @@ def conclusion(report: Report, faults: Sequence[Fault]) -> str:
 
     checks = count(sum(result.cases for result in report.results), "check")
     targets = count(len({summary.target for summary in report.summaries}), "target")
-    sentences = [f"{checks} of {targets} found {amounts(False)}."]
-    if any(known for known, _ in tally):
-        beyond = f"Beyond those: {amounts(False)}." if faults[0].lead.known is False else ""
-        sentences = [f"{checks} of {targets} found {amounts(True)} that the baseline accepts."]
-        sentences.append(beyond or "Nothing is new.")
+    found = amounts(False)
+    if faults and faults[-1].lead.known:
+        all_known = f"{amounts(True)}, all of which the baseline accepts"
+        some = f"{found} that are new. The baseline accepts another {amounts(True)}"
+        found = all_known if faults[0].lead.known else some
+    sentences = [f"{checks} of {targets} found {found}."]
     if report.strict and tally[False, "warning"]:
         sentences.append("--strict makes warnings fail.")
     if report.interrupted:

@@ -160,21 +160,14 @@ def _tier(finding: Finding) -> tuple[bool, bool]:
 
 
 def _weight(fault: Fault) -> tuple[object, ...]:
-    """Lowest for a silent and gross error, in a common dtype, on an input that is easy to read."""
+    """Lowest for a silent and gross error, in a common dtype, on an ordinary, short input."""
     lead = fault.lead
     gross = not LOUD.search(lead.message)
     if lead.mismatch:
         observed, right = float(lead.mismatch["observed"]), float(lead.mismatch["right"])
         gross = not abs(observed - right) <= 0.01 * abs(right)
-    narrow = not WIDE & set(fault.dtypes)
-    return (
-        narrow,
-        not gross,
-        -len(fault.dtypes),
-        not lead.cause,
-        len(witness(lead)),
-        len(lead.target),
-    )
+    harm = (not WIDE & set(fault.dtypes), not gross, bool(lead.corner), -len(fault.dtypes))
+    return *harm, not lead.cause, len(witness(lead)), len(lead.target)
 
 
 def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:
@@ -196,6 +189,8 @@ def _marks(f: Finding) -> Iterator[Hashable]:
     of_law = f.property in LAW and "draws" in f.case.get("parameters", ())
     yield f.op, f.property, f.corner, witness(f)
     yield f.op, f.property, f.corner, message, NUMBER.sub("#", f.cause)
+    if f.dtype in f.cause:  # an intermediate that leaves its range spoils several properties
+        yield f.op, f.dtype, guess
     if of_law:
         yield f.target, f.dtype
         yield f.dtype, f.property, message

@@ -27,7 +27,7 @@ def render(report: Report) -> str:
     blocks = [
         f"# weightcheck: {report.verdict}",
         text(digest.conclusion(report, faults)),
-        *map(text, report.notes),
+        *map(text, report.notes[:2]),
         *_section("Faults that matter most", [_in_full(c) for c in found[:IN_FULL]], "\n\n"),
         *_section("Other faults", [f"- {_in_brief(c)}" for c in found[IN_FULL:]]),
         *_section("Fixed since the baseline", [f"- {text(x)}" for x in digest.fixed(report)]),
@@ -37,6 +37,7 @@ def render(report: Report) -> str:
         *_section("Left open by the mathematics", list(_open(report))),
         *_section("Conventions", _conventions(report)),
         *_section("Not checked", _unchecked(report)),
+        *_section("More notes", [f"- {text(note)}" for note in report.notes[2:]]),
         *_section("This run", [f"- {text(k)}: {code(v)}" for k, v in digest.about(report)]),
     ]
     return "\n\n".join(blocks) + "\n"
