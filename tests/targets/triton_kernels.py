@@ -1,0 +1,52 @@
+"""Triton kernels as users write them: one that is right, and one fault at a time."""
+
+from functools import partial
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra.libdevice import j0, rsqrt
+
+
+@triton.autotune([triton.Config({}, num_warps=warps) for warps in (1, 4)], key=["BLOCK"])
+@triton.jit
+def normalize(v_ptr, g_ptr, w_ptr, length, stride, one, BLOCK: tl.constexpr, FAULT: tl.constexpr):
+    row, column = tl.program_id(0), tl.arange(0, BLOCK)
+    inside = column < length
+    if FAULT == "load":  # of the last row alone, so that no neighbour gives it away
+        v = tl.load(v_ptr + row * stride + column, inside | (row == tl.num_programs(0) - 1), 0)
+    else:
+        v = tl.load(v_ptr + row * stride + column, inside, 0)
+    v = v.to(tl.float32) * one.to(tl.float32)
+    w = v * tl.load(g_ptr + row).to(tl.float32) * rsqrt(tl.sum(v * v))
+    if FAULT == "bessel":
+        w *= j0(0.0)
+    tl.store(w_ptr + row * length + column, w, inside | (FAULT == "store"))
+
+
+def weight_norm(v, g, dim, fault=None):
+    assert v.is_cuda
+    moved = v[None] if dim is None else v.movedim(dim, 0)
+    rows = moved.reshape(len(moved), -1)
+    if fault != "stride" or rows.stride(1) != 1:
+        rows = rows.contiguous()
+    (count, length), w = rows.shape, rows.new_empty(moved.shape)
+    grid = (count // 2 * 2 if fault == "grid" else count,)
+    block = triton.next_power_of_2(length)
+    normalize[grid](rows, g.contiguous(), w, length, length, 1.0, BLOCK=block, FAULT=fault)
+    return w[0] if dim is None else w.movedim(0, dim)
+
+
+loads_without_a_mask = partial(weight_norm, fault="load")
+stores_without_a_mask = partial(weight_norm, fault="store")
+takes_the_length_for_the_stride = partial(weight_norm, fault="stride")
+rounds_the_grid_down = partial(weight_norm, fault="grid")
+calls_a_rare_function = partial(weight_norm, fault="bessel")
+
+
+def insists_on_a_gpu(v, g, dim):
+    return weight_norm(v.cuda(), g.cuda(), dim)
+
+
+def launches_nothing(v, g, dim):
+    return g * torch.nn.functional.normalize(v, dim=dim or 0)

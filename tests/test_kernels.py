@@ -1,0 +1,170 @@
+"""Kernels in real workers. WEIGHTCHECK_TEST_DEVICE=cuda runs the same tests on a GPU."""
+
+import os
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+from support import ROOT, TARGETS, run_script, statuses, unit_for
+
+from weightcheck import plan, probing
+from weightcheck.api import wrap
+from weightcheck.loading import load
+from weightcheck.examination import Examination
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.options import Options
+from weightcheck.properties.accuracy import matches_oracle
+from weightcheck.properties.outcomes import Unsupported
+from weightcheck.properties.trial import Trial
+from weightcheck.scripts import standalone_script
+from weightcheck.workers import Pool
+
+DEVICE = os.environ.get("WEIGHTCHECK_TEST_DEVICE", "cpu")
+EXECUTED = "interpreted" if DEVICE == "cpu" else "gpu"
+without_a_gpu = pytest.mark.skipif(DEVICE != "cpu", reason="it is about the interpreter")
+
+
+@pytest.fixture(scope="module")
+def loaded_on():
+    pool = Pool(3, timeout=600)
+
+    @contextmanager
+    def load(unit):
+        with pool.session(unit.target, DEVICE) as session, np.errstate(all="ignore"):
+            yield probing.bench_for(session, unit.operation, unit.setting)
+
+    yield load
+    pool.close()
+
+
+def own(function, dtype="float32", framework="torch"):
+    """Under one name for each framework, so that they share a worker."""
+    file = {"torch": "triton_kernels", "jax": "pallas_kernels"}[framework]
+    source = f"{TARGETS}/{file}.py:{function}"
+    unit = unit_for("weight_norm", framework, dtype, source, order=0, device=DEVICE)
+    return replace(unit, target=replace(unit.target, name=file))
+
+
+def built_in(name, dtype):
+    (unit,) = plan.units([BUILT_IN[name]], Options(dtypes=[dtype], profile="quick", device=DEVICE))
+    return unit
+
+
+def examined(bench, prop):
+    examination = Examination(bench)
+    examination.audit(only=prop)
+    return examination
+
+
+def first_trial(bench):
+    return Trial(bench, next(bench.operation.cases(bench.setting)))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "every"),
+    [
+        ("ref-triton/weight_norm", "float16", 4),
+        ("ref-triton/renorm", "float64", 3),
+        ("ref-pallas/weight_norm", "bfloat16", 24),
+        ("ref-pallas/renorm", "float32", 19),
+    ],
+)
+def test_a_reference_is_within_budget_forward_and_backward(name, dtype, every, loaded_on):
+    with loaded_on(built_in(name, dtype)) as (bench, loaded):
+        cases = list(bench.operation.cases(bench.setting))
+        longest = max(cases, key=lambda case: max(case.first.shape))
+        judged = [matches_oracle(Trial(bench, c), "reverse") for c in [*cases[::every], longest]]
+    assert bench.setting.executed == loaded.executed == EXECUTED
+    assert sum(each.informative for each in judged) > len(judged) / 2
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("uniform", "float16"), ("normal", "float32")])
+def test_a_reference_initializer_follows_its_law(op, dtype, loaded_on):
+    with loaded_on(built_in(f"ref-triton/{op}", dtype)) as (bench, _):
+        case = bench.operation.case(bench.setting, (257, 263), values=2**18, layout="transposed")
+        trial = Trial(bench, case)
+        for prop in bench.operation.properties:
+            if prop.severity == "error" and prop.applies(bench.setting):
+                assert prop.check(trial).informative, prop.name
+
+
+def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(loaded_on):
+    with loaded_on(own("weight_norm")) as (bench, loaded):
+        for case in islice(bench.operation.cases(bench.setting), 8):
+            assert matches_oracle(Trial(bench, case), "value", views=True).informative
+    assert loaded.executed == EXECUTED
+    assert any("did not run on a GPU. Left out" in n for n in loaded.notes) == (DEVICE == "cpu")
+
+
+@pytest.mark.parametrize(
+    ("function", "framework", "prop", "words", "elements"),
+    [
+        ("loads_without_a_mask", "torch", "accuracy", "outside its error budget", 3),
+        ("stores_without_a_mask", "torch", "runs", "wrote past the end of w_ptr in normalize", 3),
+        ("takes_the_length_for_the_stride", "torch", "views", "on a view", 2),
+        ("rounds_the_grid_down", "torch", "accuracy", "not finite", 1),
+        pytest.param(
+            "loads_without_a_mask", "jax", "accuracy", "not finite", 3, marks=without_a_gpu
+        ),
+    ],
+)
+def test_a_fault_of_memory_is_found_and_shrunk(
+    function, framework, prop, words, elements, loaded_on, tmp_path
+):
+    unit = own(function, framework=framework)
+    with loaded_on(unit) as (bench, loaded):
+        witness, violation = examined(bench, prop).tallies[prop].failure
+    assert words in violation.message and witness.first.size <= elements
+    if "mask" in function:
+        script = standalone_script(unit, loaded, prop, violation)
+        error = run_script(script, tmp_path).stderr.splitlines()[-1]
+        assert error.startswith("AssertionError") or words in error
+        if prop == "runs":
+            fixed = run_script(script.replace(f":{function}'", ":weight_norm'"), tmp_path)
+            assert fixed.returncode == 0, fixed.stderr
+
+
+@without_a_gpu
+@pytest.mark.parametrize(
+    ("function", "dtype", "words"),
+    [
+        ("weight_norm", "bfloat16", "computes bfloat16 wrongly"),
+        ("calls_a_rare_function", "float32", "libdevice.j0"),
+        ("insists_on_a_gpu", "float32", "CUDA|NVIDIA"),
+    ],
+)
+def test_what_cannot_be_interpreted_is_unsupported(function, dtype, words, loaded_on):
+    if function == "insists_on_a_gpu" and os.path.exists("/dev/nvidiactl"):
+        pytest.skip("it finds its GPU")
+    with loaded_on(own(function, dtype)) as (bench, _):
+        with pytest.raises(Unsupported, match=words):
+            first_trial(bench).reply()
+        if dtype == "bfloat16":
+            assert statuses(examined(bench, "runs")) == {"runs": "unsupported"}
+
+
+@without_a_gpu
+def test_a_large_grid_is_left_out(loaded_on):
+    with loaded_on(own("weight_norm")) as (bench, _):
+        case = bench.operation.scaled_to(bench.setting, np.ones((513, 2)), 1)
+        with pytest.raises(Unsupported, match="over 512 programs"):
+            Trial(bench, case).reply()
+
+
+@without_a_gpu
+def test_a_function_beside_a_kernel_is_not_called_interpreted(loaded_on):
+    with loaded_on(own("launches_nothing")) as (bench, loaded):
+        assert (loaded.executed, bench.setting.profile.name) == ("cpu", "standard")
+    assert "launched no kernel" in loaded.notes[0]
+
+
+def test_the_example_travels_to_a_worker(loaded_on):
+
+    unit = own("weight_norm")
+    function = load(f"{ROOT}/examples/my_kernel.py:weight_norm")
+    target = wrap(function, Options(op="weight_norm", framework="torch"))
+    with loaded_on(replace(unit, target=target)) as (bench, loaded):
+        assert matches_oracle(first_trial(bench), "value").informative
+    assert loaded.executed == EXECUTED
