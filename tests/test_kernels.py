@@ -104,13 +104,14 @@ def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(loaded_on):
         ("loads_without_a_mask", "torch", "accuracy", "outside its error budget", 3),
         ("stores_without_a_mask", "torch", "runs", "wrote past the end of w_ptr in normalize", 3),
         ("takes_the_length_for_the_stride", "torch", "views", "on a view", 2),
+        ("has_a_block_of_three", "torch", "runs", "power of 2", 1),
         ("rounds_the_grid_down", "torch", "accuracy", "not finite", 1),
         pytest.param(
             "loads_without_a_mask", "jax", "accuracy", "not finite", 3, marks=without_a_gpu
         ),
     ],
 )
-def test_a_fault_of_memory_is_found_and_shrunk(
+def test_a_fault_is_found_and_shrunk(
     function, framework, prop, words, elements, loaded_on, tmp_path
 ):
     unit = own(function, framework=framework)
@@ -132,6 +133,7 @@ def test_a_fault_of_memory_is_found_and_shrunk(
     [
         ("weight_norm", "bfloat16", "computes bfloat16 wrongly"),
         ("calls_a_rare_function", "float32", "libdevice.j0"),
+        ("converts_its_loop_index", "float32", "interpreter fails on normalize"),
         ("insists_on_a_gpu", "float32", "CUDA|NVIDIA"),
     ],
 )

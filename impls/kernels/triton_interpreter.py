@@ -6,6 +6,7 @@ What it cannot run rightly raises NotImplementedError. Standalone scripts quote 
 import dataclasses
 import inspect
 import sys
+import traceback
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -42,7 +43,12 @@ def complete_interpreter(device: str) -> None:
             raise NotImplementedError(f"a grid of over {MAX_PROGRAMS} programs is not interpreted")
         set_grid(builder, x, y, z)
 
-    builder.set_grid_dim = set_modest_grid
+    def binary_op(*operands: Any) -> Any:
+        """A comparison would keep its operands' type, and be of no use as a mask once broadcast."""
+        result = interpreter.InterpreterBuilder.binary_op(builder, *operands)
+        return dataclasses.replace(result, dtype=tl.int1) if result.data.dtype == bool else result
+
+    builder.set_grid_dim, builder.binary_op = set_modest_grid, binary_op
     # The checks are computed and then ignored, which only takes time.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     if device != "cpu":
@@ -95,14 +101,22 @@ def run_interpreted(run: Any) -> Callable[..., Any]:
         try:
             return run(kernel, *in_order, **named)
         except interpreter.InterpreterError as error:
-            cause: BaseException = error
-            while cause.__cause__:  # each function of the kernel has wrapped it again
-                cause = cause.__cause__
-            raise cause from None
+            raise blamed(error, kernel.fn.__name__) from None
         finally:
             interpreter._patch_lang = patch_language
 
     return launch
+
+
+def blamed(error: BaseException, kernel: str) -> BaseException:
+    """The kernel's own fault if the compiler would refuse it too, and else the interpreter's."""
+    while error.__cause__:  # each function of the kernel has wrapped it again
+        error = error.__cause__
+    file = traceback.extract_tb(error.__traceback__)[-1].filename
+    in_front_end = file.startswith(tuple(tl.__path__)) or file.endswith("triton/_utils.py")
+    if in_front_end or isinstance(error, AssertionError | NameError | NotImplementedError):
+        return error
+    return NotImplementedError(f"Triton's interpreter fails on {kernel}: {error!r}")
 
 
 def as_on_gpu(argument: Any, hint: Any) -> Any:

@@ -70,7 +70,7 @@ class Sweep:
         self.orders, self.whole = orders, whole
         self.full = setting.profile.full_sweep
         self.thrifty = setting.framework.compiles or not self.full
-        self.compiled = setting.compiled
+        self.compiled, self.interpreted = setting.compiled, setting.executed == "interpreted"
         self.kept = setting.convention.axis == "kept"
         self.next_order = cycle(orders).__next__
 
@@ -82,6 +82,8 @@ class Sweep:
             self.counts(),
         )
         parts += (self.layers(), self.extremes())
+        if self.interpreted:
+            parts += (self.for_kernels(),)
         if self.compiled:
             parts = (self.few_graphs(),)
         return (replace(recipe, seed=seed) for seed, recipe in enumerate(chain(*parts)))
@@ -89,6 +91,14 @@ class Sweep:
     def matrix(self, count: int, length: int, across: bool = False) -> Recipe:
         """Slices that are rows, or columns if across."""
         return Recipe((length, count) if across else (count, length), int(across == self.kept))
+
+    def for_kernels(self) -> Iterator[Recipe]:
+        """What a kernel gets wrong and a short sweep skips: strides, and one past a block."""
+        for views in VIEWS:
+            yield replace(self.matrix(3, 5), scales=(1, -3, 3), layouts=views)
+        for count, length in ((2, 1025), (2, 4097), (129, 3)):
+            recipe = replace(self.matrix(count, length), patterns=("exact", "sparse"))
+            yield replace(recipe, scales=(2, HIGHEST), cotangents=("sparse", "random"))
 
     def few_graphs(self) -> Iterator[Recipe]:
         """A compiler with dynamic shapes needs new code for each rank, dim, p and layout alone."""

@@ -21,6 +21,11 @@ def normalize(v_ptr, g_ptr, w_ptr, length, stride, one, BLOCK: tl.constexpr, FAU
     w = v * tl.load(g_ptr + row).to(tl.float32) * rsqrt(tl.sum(v * v))
     if FAULT == "bessel":
         w *= j0(0.0)
+    if FAULT == "index":
+        for step in range(1):
+            w += step.to(tl.float32)  # the interpreter's loops count in Python's integers
+    if FAULT == "block":
+        w += tl.sum(tl.arange(0, 3))
     tl.store(w_ptr + row * length + column, w, inside | (FAULT == "store"))
 
 
@@ -42,6 +47,8 @@ stores_without_a_mask = partial(weight_norm, fault="store")
 takes_the_length_for_the_stride = partial(weight_norm, fault="stride")
 rounds_the_grid_down = partial(weight_norm, fault="grid")
 calls_a_rare_function = partial(weight_norm, fault="bessel")
+converts_its_loop_index = partial(weight_norm, fault="index")
+has_a_block_of_three = partial(weight_norm, fault="block")
 
 
 def insists_on_a_gpu(v, g, dim):
