@@ -11,9 +11,9 @@ from support import ROOT, TARGETS, run_script, statuses, unit_for
 
 from weightcheck import plan, probing
 from weightcheck.api import wrap
-from weightcheck.loading import load
 from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.loading import load
 from weightcheck.options import Options
 from weightcheck.properties.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported

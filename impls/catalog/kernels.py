@@ -17,6 +17,7 @@ def _compiled(name: str, op: str, function: str, convention: str) -> Target:
 
 TARGETS = (
     *(_triton("norms", op) for op in NORMS),
+    *(_triton("units", op) for op in ("batch_norm", "resnet_unit")),
     *(_triton("initializers", op) for op in ("uniform", "normal")),
     *(Target(f"ref-pallas/{op}", op, "jax", f"{PACKAGE}.pallas_norms:{op}") for op in NORMS),
     *(_compiled(op, op, f"reference_{op}", "textbook") for op in NORMS),
