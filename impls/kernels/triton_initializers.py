@@ -1,7 +1,6 @@
 """Uniform and normal initialization as a Triton kernel, seeded by torch's generator."""
 
 from math import inf
-from typing import Any
 
 import torch
 import triton
@@ -51,8 +50,10 @@ def _fill(tensor: Tensor, law: list[float], normal: bool) -> Tensor:
 
 @triton.jit
 def fill_kernel(
-    out_ptr: Any, seed_ptr: Any, law_ptr: Any, size: Any, NORMAL: tl.constexpr, BLOCK: tl.constexpr
-) -> None:
+    out_ptr: tl.tensor, seed_ptr: tl.tensor, law_ptr: tl.tensor,
+    size: tl.tensor,
+    NORMAL: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     shift, scale = tl.load(law_ptr), tl.load(law_ptr + 1)
     lowest, highest = tl.load(law_ptr + 2), tl.load(law_ptr + 3)
@@ -66,6 +67,6 @@ def fill_kernel(
 
 
 @triton.jit
-def _unit(high: Any, low: Any, dtype: tl.constexpr) -> Any:
+def _unit(high: tl.tensor, low: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """Uniform on (0, 1], from two random words."""
     return (high.to(dtype) + (low.to(dtype) + 0.5) * WORD) * WORD

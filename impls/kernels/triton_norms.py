@@ -62,8 +62,9 @@ class _WithNorm(torch.autograd.Function):
 
 @triton.jit
 def forward_kernel(
-    x_ptr: Any, gain_ptr: Any, y_ptr: Any, peak_ptr: Any, norm_ptr: Any,
-    count: Any, length: Any, run: Any,
+    x_ptr: tl.tensor, gain_ptr: tl.tensor, y_ptr: tl.tensor, peak_ptr: tl.tensor,
+    norm_ptr: tl.tensor,
+    count: tl.tensor, length: tl.tensor, run: tl.tensor,
     P: tl.constexpr, CLIP: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = own_rows(ROWS)
@@ -95,9 +96,9 @@ def forward_kernel(
 
 @triton.jit
 def backward_kernel(
-    x_ptr: Any, gain_ptr: Any, peak_ptr: Any, norm_ptr: Any,
-    dy_ptr: Any, dx_ptr: Any, dgain_ptr: Any,
-    count: Any, length: Any, run: Any,
+    x_ptr: tl.tensor, gain_ptr: tl.tensor, peak_ptr: tl.tensor, norm_ptr: tl.tensor,
+    dy_ptr: tl.tensor, dx_ptr: tl.tensor, dgain_ptr: tl.tensor,
+    count: tl.tensor, length: tl.tensor, run: tl.tensor,
     P: tl.constexpr, CLIP: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = own_rows(ROWS)
@@ -130,14 +131,14 @@ def backward_kernel(
 
 
 @triton.jit
-def _spare(gain: Any, peak: Any, norm: Any, CLIP: tl.constexpr) -> Any:
+def _spare(gain: tl.tensor, peak: tl.tensor, norm: tl.tensor, CLIP: tl.constexpr) -> Any:
     """Which slices stay as they are, and a norm that the others may be divided by."""
     # With a limit of 0 none stays, since a zero slice too must have a zero gradient.
     return (peak * norm <= gain) & (gain > 0) & CLIP, tl.where((norm == 0) & CLIP, 1, norm)
 
 
 @triton.jit
-def _power(size: Any, P: tl.constexpr) -> Any:
+def _power(size: tl.tensor, P: tl.constexpr) -> tl.tensor:
     """sizeᴾ, and 0 where the size is."""
     if P == 0:
         result = (size > 0).to(size.dtype)

@@ -40,13 +40,16 @@ def accumulator(x: Tensor) -> torch.dtype:
 
 
 @triton.jit
-def own_rows(ROWS: tl.constexpr) -> Any:
+def own_rows(ROWS: tl.constexpr) -> tl.tensor:
     """This program's slices, as a column."""
     return (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
 
 
 @triton.jit
-def tile(row: Any, start: Any, count: Any, length: Any, run: Any, COLUMNS: tl.constexpr) -> Any:
+def tile(
+    row: tl.tensor, start: tl.tensor, count: tl.tensor, length: tl.tensor, run: tl.tensor,
+    COLUMNS: tl.constexpr,
+) -> Any:  # fmt: skip
     """The offsets of these slices' elements from `start` on, and which of them exist."""
     column = start + tl.arange(0, COLUMNS)[None, :]
     offsets = ((column // run).to(tl.int64) * count + row) * run + column % run

@@ -106,8 +106,9 @@ class _Stage(torch.autograd.Function):
 
 @triton.jit
 def forward_kernel(
-    x_ptr: Any, r_ptr: Any, scale_ptr: Any, bias_ptr: Any, moments_ptr: Any, y_ptr: Any,
-    count: Any, length: Any, run: Any,
+    x_ptr: tl.tensor, r_ptr: tl.tensor, scale_ptr: tl.tensor, bias_ptr: tl.tensor,
+    moments_ptr: tl.tensor, y_ptr: tl.tensor,
+    count: tl.tensor, length: tl.tensor, run: tl.tensor,
     TRAINING: tl.constexpr, RELU: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = own_rows(ROWS)
@@ -135,9 +136,10 @@ def forward_kernel(
 
 @triton.jit
 def backward_kernel(
-    x_ptr: Any, scale_ptr: Any, moments_ptr: Any, y_ptr: Any, dy_ptr: Any,
-    dx_ptr: Any, dr_ptr: Any, dscale_ptr: Any, dbias_ptr: Any,
-    count: Any, length: Any, run: Any,
+    x_ptr: tl.tensor, scale_ptr: tl.tensor, moments_ptr: tl.tensor, y_ptr: tl.tensor,
+    dy_ptr: tl.tensor, dx_ptr: tl.tensor, dr_ptr: tl.tensor, dscale_ptr: tl.tensor,
+    dbias_ptr: tl.tensor,
+    count: tl.tensor, length: tl.tensor, run: tl.tensor,
     TRAINING: tl.constexpr, RELU: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = own_rows(ROWS)
@@ -169,7 +171,7 @@ def backward_kernel(
 
 
 @triton.jit
-def _moments(moments_ptr: Any, row: Any, count: Any) -> Any:
+def _moments(moments_ptr: tl.tensor, row: tl.tensor, count: tl.tensor) -> Any:
     at, real = moments_ptr + 4 * row, row < count
     rough, rest = tl.load(at, real, 0), tl.load(at + 1, real, 0)
     return rough, rest, tl.load(at + 2, real, 1), tl.load(at + 3, real, 1)
@@ -177,9 +179,11 @@ def _moments(moments_ptr: Any, row: Any, count: Any) -> Any:
 
 @triton.jit
 def _average(
-    x_ptr: Any, rough: Any, rest: Any, row: Any, count: Any, length: Any, run: Any,
+    x_ptr: tl.tensor,
+    rough: tl.tensor, rest: tl.tensor, row: tl.tensor, count: tl.tensor, length: tl.tensor,
+    run: tl.tensor,
     SQUARE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-) -> Any:  # fmt: skip
+) -> tl.tensor:  # fmt: skip
     """Of x − rough − rest or of its square, for each channel."""
     terms = tl.full((ROWS, COLUMNS), 0, rough.dtype)
     for start in range(0, length, COLUMNS):
@@ -193,7 +197,9 @@ def _average(
 
 
 @triton.jit
-def _through_relu(dy_ptr: Any, y_ptr: Any, at: Any, inside: Any, RELU: tl.constexpr) -> Any:
+def _through_relu(
+    dy_ptr: tl.tensor, y_ptr: tl.tensor, at: tl.tensor, inside: tl.tensor, RELU: tl.constexpr
+) -> tl.tensor:
     dy = tl.load(dy_ptr + at, inside, 0)
     if RELU:
         dy = tl.where(tl.load(y_ptr + at, inside, 0) <= 0, 0, dy)
