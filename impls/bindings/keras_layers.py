@@ -23,6 +23,7 @@ def attached_max_norm(module: Any, maxnorm: float, dim: int) -> Any:
         layer.build((1, *size, inputs))
     stored, stored_bias = layer.weights
     stored.assign(kernel)
+    # keras's bias runs along the last axis. Ours is constant, so one element stands for it.
     stored_bias.assign(keras.ops.full(stored_bias.shape, bias[0]))
     # A step that goes nowhere, after which the optimizer applies each variable's constraint.
     gradients = [keras.ops.zeros_like(x.value) for x in layer.weights]

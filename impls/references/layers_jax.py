@@ -67,6 +67,7 @@ def max_norm_model(
     return [max_norm_module(m, limits[k]) if k in limits else m for k, m in enumerate(model)]
 
 
+@partial(jax.jit, static_argnums=(2, 3))
 def embedding_max_norm(
     table: Array, indices: Array, p: float, maxnorm: float
 ) -> tuple[Array, Array]:

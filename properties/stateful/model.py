@@ -35,7 +35,15 @@ from weightcheck.properties.trial import Trial
 Child = tuple[str, tuple[int, ...]]  # a kind, and the shape of any weight
 
 DEFAULTS = {"maxnorm": 2.0, "last_maxnorm": 0.5}
-LIMITS = ({}, {"maxnorm": 3.3, "last_maxnorm": 0.1}, {}, {"maxnorm": 0.7}, {"last_maxnorm": 1.3})
+LIMITS: tuple[dict[str, float], ...] = (
+    {},
+    {"maxnorm": 3.3, "last_maxnorm": 0.1},
+    {"maxnorm": 0.7},
+    {},
+    {"last_maxnorm": 1.3},
+    {"maxnorm": 0.003, "last_maxnorm": 0.0007},  # where an eps shows most
+    {"maxnorm": 300.0, "last_maxnorm": 300.0},
+)
 
 # The ranks of each kind's weight. A "layer" is the one that `kind_of` names for its rank.
 RANKS = {
@@ -118,7 +126,8 @@ class MaxNormModel(Stateful):
     def _build(self, setting: Setting, model: Sequence[Child], seed: int) -> Case:
         lowest = setting.convention.min_rank
         model = [(kind, shape) for kind, shape in model if kind != "layer" or len(shape) >= lowest]
-        limits = {k: v for k, v in LIMITS[seed % len(LIMITS)].items() if k in setting.keywords}
+        limits = LIMITS[seed % len(LIMITS)]
+        limits = limits if setting.keywords.issuperset(limits) else {}
         both = list((DEFAULTS | limits).values())
         shapes = (shape for _, shape in model if shape)
         weights = [weight_for(setting, shape, both, seed + k) for k, shape in enumerate(shapes)]

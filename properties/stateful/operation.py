@@ -46,7 +46,9 @@ class Stateful(Operation):
         """Each library's convention, each change of one key, and each usual eps."""
         declared = bench.setting.convention
         yield from (named(name, self.name, self.keys) for name in NAMED)
-        for key in (key for key in self.keys if not key.endswith("eps_mode")):
+        # Without an eps, these keys change nothing but the budget.
+        idle = () if declared.eps else ("eps_mode", "whole_eps_mode", "rescale")
+        for key in (key for key in self.keys if key not in idle):
             yield from (replace(declared, **{key: value}) for value in KEYS[key].choices)
         for mode in KEYS["eps_mode"].choices if "eps" in self.keys else ():
             yield from (replace(declared, eps=eps, eps_mode=mode) for eps in USUAL_EPS)
