@@ -138,7 +138,7 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
         compiled=compiled,
     )
     if device != "cpu":  # after the import, which may have changed the settings
-        loaded = _on_gpu(loaded, adapter, target.framework)
+        loaded = on_gpu(loaded, adapter, target.framework)
     return executor, loaded, launches
 
 
@@ -163,7 +163,7 @@ def _language(target: Target, source: str) -> Language | None:
     return language if found else None
 
 
-def _on_gpu(loaded: Loaded, adapter: Adapter, framework: str) -> Loaded:
+def on_gpu(loaded: Loaded, adapter: Adapter, framework: str) -> Loaded:
     name, memory, tf32 = adapter.gpu_facts(loaded.device)
     if override := os.environ.get("NVIDIA_TF32_OVERRIDE"):
         tf32 += f", NVIDIA_TF32_OVERRIDE={override}"

@@ -26,13 +26,11 @@ def compiled(function: Callable[..., Tensor], backend: str = "inductor") -> Call
         return run
 
     optimized = torch.compile(function, backend=counting, fullgraph=True, dynamic=True)
+    torch._functorch.config.donated_buffer = False  # else no backward pass can be run twice
 
     def call(*arguments: Any) -> Tensor:
         before = runs
-        with (
-            torch._dynamo.config.patch(recompile_limit=GRAPHS),
-            torch._functorch.config.patch(donated_buffer=False),  # so that a graph can be retained
-        ):
+        with torch._dynamo.config.patch(recompile_limit=GRAPHS):
             try:
                 result = optimized(*arguments)
             except torch._dynamo.exc.BackendCompilerFailed as error:

@@ -102,14 +102,13 @@ class Sweep:
 
     def few_graphs(self) -> Iterator[Recipe]:
         """A compiler with dynamic shapes needs new code for each rank, dim, p and layout alone."""
+        rows = replace(self.matrix(len(PATTERNS), 6), cotangents=tuple(COTANGENTS), limit=0)
         for p in self.orders:
-            rows = replace(self.matrix(len(PATTERNS), 6), cotangents=tuple(COTANGENTS), p=p)
-            for turn in range(3 if p != 2 else 12):
-                scales = ALL_SCALES[turn % 7 :] + ALL_SCALES[: turn % 7]
-                views = VIEWS[0] if p == 2 else rows.layouts
-                yield replace(rows, patterns=tuple(PATTERNS), scales=scales, layouts=views, limit=0)
-            long = self.matrix(3, 2**11 + 1).shape
-            yield replace(rows, shape=long, patterns=("exact", "sparse"), scales=(0, HIGHEST))
+            views = VIEWS[0] if p == 2 else rows.layouts
+            for scales in product(ALL_SCALES, ALL_SCALES if p == 2 else (2,)):
+                yield replace(rows, patterns=tuple(PATTERNS), scales=scales, layouts=views, p=p)
+            long = replace(rows, shape=self.matrix(3, 2**11 + 1).shape, p=p)
+            yield replace(long, patterns=("exact", "sparse"), scales=(0, HIGHEST))
         yield Recipe((2, 3, 4), 1, scales=(1, -3, 3))
 
     def geometries(self) -> Iterator[Recipe]:

@@ -1,0 +1,147 @@
+"""What a GPU needs of the harness, as far as a CPU can show it."""
+
+import ctypes
+import threading
+from itertools import islice
+
+import pytest
+from support import TARGETS, bench_for, run_script, unit_for
+
+from weightcheck import worker
+from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.failures import trouble_from
+from weightcheck.impls.interface import Trouble
+from weightcheck.properties.accuracy import matches_oracle
+from weightcheck.properties.trial import Trial
+from weightcheck.scripts import standalone_script
+from weightcheck.worker import Loaded, NoDevice
+from weightcheck.workers import GPU_BYTES, Pool, Session
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("CUDA error: an illegal memory access was encountered", "crashed"),
+        ("Triton Error [CUDA]: device-side assert triggered", "crashed"),
+        ("INTERNAL: Failed to launch: CUDA_ERROR_ILLEGAL_ADDRESS", "crashed"),
+        ("(External) CUDA error(700), an illegal memory access was encountered", "crashed"),
+        ("CUDA out of memory. Tried to allocate 2.00 GiB", "unsupported"),
+        ("CUDA error: out of memory", "unsupported"),
+        ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes", "unsupported"),
+        ("Out of memory error on GPU 0", "unsupported"),
+        ("expected a CUDA tensor of rank 2", "raised"),
+    ],
+)
+def test_errors_of_a_gpu_are_told_apart(text, kind):
+    trouble = trouble_from(RuntimeError(text), adapter_for("numpy"), "cuda:0")
+    assert trouble.kind == kind and text in trouble.detail
+    assert trouble.detail.startswith("the GPU is out of memory") == (kind == "unsupported")
+
+
+def test_exhausting_the_cpus_memory_stays_a_finding():
+    error = RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 8 TiB")
+    assert trouble_from(error, adapter_for("numpy"), "cpu").kind == "raised"
+
+
+@pytest.fixture
+def pool():
+    yield (pool := Pool(4, timeout=120))
+    pool.close()
+
+
+def test_a_cuda_error_is_followed_by_a_fresh_worker(pool):
+    unit = unit_for("renorm", source=f"{TARGETS}/careless.py:breaks_its_context")
+    operation, setting = unit.operation, unit.setting
+    good = operation.scaled_to(setting, [[3, 4]], 1)
+    with pool.session(unit.target, "cpu") as session:
+        with pytest.raises(Trouble, match="illegal memory access"):
+            session.run(operation.call(good.with_parameters(maxnorm=0), setting, "value"))
+        (result,) = session.run(operation.call(good, setting, "value")).results
+    assert result.values.tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch", "jax"])
+def test_a_missing_device_is_named(framework):
+    with pytest.raises(LookupError, match=r"GPUs|does not see it|only on the CPU"):
+        adapter_for(framework).prepare("cuda:99")
+
+
+def test_a_missing_device_is_never_replaced_by_the_cpu(pool):
+    target = unit_for("renorm", source=f"{TARGETS}/careless.py:breaks_its_context").target
+    with pytest.raises(NoDevice, match="no device cuda:99"), pool.session(target, "cuda:99"):
+        pass
+
+
+def test_no_more_workers_start_than_the_gpu_has_room_for(pool, monkeypatch):
+    loaded = Loaded("cuda:0", (), memory=2 * GPU_BYTES + 1)
+    monkeypatch.setattr(Session, "start", lambda _: loaded)
+    target, entered = unit_for("renorm").target, threading.Event()
+
+    def third():
+        with pool.session(target, "cuda"):
+            entered.set()
+
+    with pool.session(target, "cuda"):
+        with pool.session(target, "cuda"):
+            threading.Thread(target=third, daemon=True).start()
+            assert not entered.wait(0.2)
+        assert entered.wait(60)
+
+
+def test_the_report_gets_the_gpu_its_driver_and_tf32(tmp_path, monkeypatch):
+    import torch
+
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 1.2.3\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a mock")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (5, 8))
+    loaded = worker.on_gpu(Loaded("cuda:0", ()), adapter_for("torch"), "torch")
+    tf32 = "matmul False, convolution True"  # torch's defaults
+    assert loaded.environment == {"gpu": "a mock", "driver": "1.2.3", "torch tf32": tf32}
+    assert (loaded.executed, loaded.memory) == ("gpu", 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("reads_one_too_many", "past the inputs' ends"),
+        ("writes_one_too_many", "wrote past the end of x"),
+        ("leaves_zeros_unwritten", "free memory"),
+    ],
+)
+def test_poison_shows_a_fault_on_the_cpu_too(name, words, tmp_path):
+    import careless
+
+    bench = bench_for(getattr(careless, name), "renorm")
+    case = bench.operation.scaled_to(bench.setting, [[3, 4, 0]], 1)
+    (prop,) = (p for p in bench.operation.properties if p.name == "repeatable")
+    violation = Trial(bench, case).violation(prop.check)
+    assert words in violation.message
+    unit = unit_for("renorm", source=f"{TARGETS}/careless.py:{name}")
+    script = standalone_script(unit, Loaded("cpu", ()), prop.name, violation)
+    assert run_script(script, tmp_path).stderr.splitlines()[-1].startswith(("Assert", "Overrun"))
+
+
+def test_fences_as_on_a_gpu_spare_correct_code_and_catch_a_backward_pass():
+    from weightcheck.impls.references.torch import weight_norm
+
+    def overruns_backward(v, g, dim):
+        def write(dy):
+            ctypes.memset(dy.data_ptr() + dy.nbytes, 0, 1)
+
+        w = weight_norm(v, g, dim)
+        if w.requires_grad:
+            w.register_hook(write)
+        return w
+
+    def violations(function, views):
+        bench = bench_for(function, "weight_norm", "torch", "bfloat16", profile="quick")
+        bench.run.__self__.always_fenced = True
+        trials = (Trial(bench, case) for case in islice(bench.operation.cases(bench.setting), 12))
+        return [t.violation(lambda t: matches_oracle(t, "reverse", views)) for t in trials]
+
+    assert not any(violations(weight_norm, views=True))
+    for violation in violations(overruns_backward, views=False):
+        assert "wrote past the end of cotangent" in violation.message
