@@ -143,6 +143,10 @@ class Formula(Operation):
         A keyword that was left out is None. Raises ValueError for arguments that are not valid.
         """
 
+    def clears(self, case: Case, setting: Setting, result: Array) -> bool:
+        """Whether a shortcut shows that this result is judged and right. False decides nothing."""
+        return False
+
     def unpack(self, result: Any, case: Case) -> Mapping[str, Array | None]:
         """A caller's result by name, in the order of `expect`. Raises TypeError if malformed."""
         return {"the result": like(case.first, result, "the result")}

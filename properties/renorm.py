@@ -18,6 +18,7 @@ from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.norms import exact_guard
 from weightcheck.oracles.oracle import Expected
+from weightcheck.oracles.screen import Factor
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses
 from weightcheck.properties.numbers import significant
@@ -105,6 +106,13 @@ class Renorm(SliceDeclaration):
     def oracle_parameters(self, case: Case, setting: Setting) -> dict[str, Any]:
         p, maxnorm = case.parameters["p"], case.parameters["maxnorm"]
         return {"p": p, "maxnorm": maxnorm, "convention": setting.convention}
+
+    def factor(self, case: Case, setting: Setting) -> tuple[Factor, Convention] | None:
+        given = self.oracle_parameters(case, setting)
+        if given["p"] != 2 or setting.convention.rescale != "above":
+            return None
+        limit = given["maxnorm"]
+        return lambda n, guarded: np.where(n > limit, limit / guarded, 1), setting.convention
 
     def passed_parameters(self, case: Case, setting: Setting) -> dict[str, Any]:
         return {name: case.parameters[name] for name in ("p", "dim", "maxnorm")}

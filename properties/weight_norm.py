@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 
 from weightcheck.impls.interface import Mode
 from weightcheck.oracles import weight_norm
+from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.oracle import Expected
+from weightcheck.oracles.screen import Factor
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses
@@ -70,6 +72,10 @@ class WeightNorm(SliceDeclaration):
 
     def oracle_parameters(self, case: Case, setting: Setting) -> dict[str, Any]:
         return {"convention": weight_norm.for_dim(setting.convention, case.parameters["dim"])}
+
+    def factor(self, case: Case, setting: Setting) -> tuple[Factor, Convention]:
+        g = self.slicing(case, setting.convention).rows(case.arrays["g"])[:, 0].astype(float)
+        return lambda _, guarded: g / guarded, self.oracle_parameters(case, setting)["convention"]
 
     def passed_shape(self, case: Case, setting: Setting, name: str) -> tuple[int, ...]:
         array, dim = case.arrays[name], case.parameters["dim"]

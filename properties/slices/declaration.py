@@ -1,11 +1,14 @@
 """A slice operation, equipped with shrinking, diagnosis and measurements."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import FLOAT64, Array
+from weightcheck.oracles.screen import Factor, cleared
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Move
 from weightcheck.properties.outcomes import Violation
@@ -38,6 +41,22 @@ class SliceDeclaration(SliceOperation):
             "maxnorm=0": case.parameters.get("maxnorm") == 0,
         }
         return (name for name, inside in corners.items() if inside)
+
+    def factor(self, case: Case, setting: Setting) -> tuple[Factor, Convention] | None:
+        """What each slice is multiplied by, if that follows from its 2-norm."""
+        return None
+
+    def clears(self, case: Case, setting: Setting, result: Array) -> bool:
+        if setting.format is FLOAT64 or not (scaling := self.factor(case, setting)):
+            return False
+        factor, convention = scaling
+        question = self.question(case, setting, "value")
+        y = self.slicing(case, setting.convention).rows(result)
+        sure = cleared(question.inputs[0], y, factor, setting.format, convention)
+        if not sure.any():
+            return False
+        rest = replace(question, inputs=[x[~sure] for x in question.inputs])
+        return bool(sure.all() or self.oracle.fast(rest, "value")[0].admits(y[~sure]).all())
 
     def moves(self, setting: Setting) -> Sequence[Move]:
         return moves.moves(self, setting)

@@ -1,0 +1,120 @@
+"""Speed against the usual ways to check a kernel, as ratios in one run.
+
+Usage: python benchmarks/speed.py [assertion] [scaling] [cases] [workers]
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections import Counter
+from functools import partial
+from timeit import repeat
+
+import mpmath
+import numpy as np
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import weightcheck
+from weightcheck.impls.interface import FRAMEWORKS
+from weightcheck.impls.references.numpy import weight_norm
+from weightcheck.oracles.formats import FLOAT32
+from weightcheck.properties.case import Setting
+from weightcheck.properties.registry import OPERATIONS
+
+
+def best(work, times=5):
+    return min(repeat(work, number=1, repeat=times))
+
+
+def layer(rows, columns):
+    torch.manual_seed(0)
+    v, g = torch.randn(rows, columns), torch.rand(rows, 1) + 0.5
+    return torch._weight_norm(v, g, 0), v, g
+
+
+def ours(w, v, g):
+    weightcheck.assert_accurate(w, "weight_norm", v, g, 0)
+
+
+def with_float64(w, v, g):
+    wide = v.double()
+    torch.testing.assert_close(w, (g.double() * wide / wide.norm(dim=1, keepdim=True)).float())
+
+
+def with_mpmath(w, v, g):
+    for results, row, (gain,) in zip(w.tolist(), v.tolist(), g.tolist(), strict=True):
+        norm = mpmath.sqrt(mpmath.fsum(mpmath.mpf(x) ** 2 for x in row))
+        for result, x in zip(results, row, strict=True):
+            right = gain * mpmath.mpf(x) / (norm or 1)
+            assert abs(result - right) <= 1e-5 or not norm
+
+
+def assertion():
+    w, v, g = layer(4096, 4096)
+    seconds = best(lambda: ours(w, v, g))
+    tracemalloc.start()
+    ours(w, v, g)
+    memory = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    usual = best(lambda: with_float64(w, v, g))
+    exact = best(lambda: with_mpmath(w[:8], v[:8], g[:8]), 3) * len(v) / 8
+    print(f"assert_accurate, 4096×4096: {1e9 * seconds / v.numel():.1f} ns an element")
+    print(f"  {usual / seconds:.1f} times as fast as float64 and assert_close")
+    print(f"  {exact / seconds:.0f} times as fast as an mpmath loop (timed on 8 rows)")
+    print(f"  extra memory: {memory / v.nbytes:.1%} of the input's")
+
+
+def scaling():
+    small, large = (best(partial(ours, *layer(rows, 4096))) for rows in (409, 4090))
+    print(f"ten times the elements: {large / small:.1f} times the time")
+
+
+def cases():
+    start = time.perf_counter()
+    report = weightcheck.audit("ref-numpy/weight_norm", dtypes="float32")
+    rate = max(result.cases for result in report.results) / (time.perf_counter() - start)
+
+    operation, setting = OPERATIONS["weight_norm"], Setting(FRAMEWORKS["numpy"], FLOAT32)
+    slicings = (operation.slicing(case, setting.convention) for case in operation.cases(setting))
+    shapes = Counter((slicing.count, slicing.length) for slicing in slicings)
+    checked, start = [], time.perf_counter()
+    for shape, times in shapes.items():
+
+        @settings(
+            max_examples=times,
+            deadline=None,
+            database=None,
+            derandomize=True,
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(arrays(np.float32, shape, elements=st.floats(-1024, 1024, width=32)))
+        def test(v):
+            g = np.ones((len(v), 1), np.float32)
+            with_mpmath(weight_norm(v, g, 0), v, g)
+            checked.append(v.shape)
+
+        test()
+    by_hand = len(checked) / (time.perf_counter() - start)
+    print(f"an audit: {rate:.0f} cases a second, {rate / by_hand:.1f} times a hand-written test's")
+
+
+def workers():
+    def audit(jobs):
+        targets = ["torch/*norm", "torch/clamp", "ref-numpy/*norm", "paddle/clip"]
+        command = ["-m", "weightcheck", "audit", *targets, "--profile", "quick", "--jobs", jobs]
+        return best(lambda: subprocess.run([sys.executable, *command], capture_output=True), 1)
+
+    print(f"two workers: {audit('1') / audit('2'):.2f} times as fast as one")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("assertion", "scaling", "cases", "workers"):
+        globals()[name]()
