@@ -87,22 +87,23 @@ def _score(trial: Trial, mode: Mode, size: str) -> Score:
         return Score(size, UNSUPPORTED, obstacle=str(reason))
     except OutOfPatience:
         return Score(size, UNTRIED)
+    if not isinstance(reply, Reply):
+        return Score(size, WRONG)
     what = QUANTITY[mode]
     scales = trial.expected(what, "blocked")
-    results = reply.results if isinstance(reply, Reply) else ()
-    results = results[: len(scales)] if what == "value" else results[-len(scales) :]
-    if [result.values is not None and result.shape for result in results] != [
-        scale.value.shape for scale in scales
-    ]:
-        return Score(size, WRONG)
-    arrays = [result.values for result in results if result.values is not None]
-
-    def within(expected: Sequence[Expected]) -> bool:
-        return all(e.admits(array).all() for e, array in zip(expected, arrays, strict=True))
-
-    if not (within(scales) or within(trial.expected(what))):
-        return Score(size, WRONG)
-    squares = (_mean_square(array, scale) for array, scale in zip(arrays, scales, strict=True))
+    # Derivatives follow the result. In place, only the first array is sure to be a result.
+    results = reply.results[1:] if what != "value" else reply.results
+    results = results[:1] if what == "value" and trial.setting.in_place else results
+    squares = []
+    for place, (result, scale) in enumerate(zip(results, scales, strict=False)):
+        if place and result.kind == "NoneType":  # an intermediate that the target keeps to itself
+            continue
+        if result.values is None or result.shape != scale.value.shape:
+            return Score(size, WRONG)
+        within = scale.admits(result.values).all()
+        if not (within or trial.expected(what)[place].admits(result.values).all()):
+            return Score(size, WRONG)
+        squares.append(_mean_square(result.values, scale))
     return Score(size, RIGHT, [square for square in squares if square is not None])
 
 

@@ -1,0 +1,78 @@
+"""The pytest plugin, in a project of its own."""
+
+import subprocess
+import sys
+
+import pytest
+from support import TARGETS
+
+CONFIG = """
+[tool.pytest.ini_options]
+testpaths = ["tests"]
+
+[tool.weightcheck]
+baseline = "baseline.json"
+profile = "quick"
+dtypes = ["float32"]
+targets = [{ target = "kernel.py:weight_norm", op = "weight_norm", framework = "numpy" }]
+"""
+
+TESTS = """
+import weightcheck
+
+test_clip = weightcheck.as_test(lambda x, low, high: x.clip(low, high), "clip_values", "numpy")
+test_gpu = weightcheck.as_test("ref-numpy/renorm", device="cuda")
+"""
+
+
+def run_pytest(*arguments, cwd):
+    command = [sys.executable, "-m", "pytest", "-p", "no:jaxtyping", "-ra", *arguments]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600).stdout
+
+
+def write_kernel(folder, *changes):
+    source = (TARGETS / "evolving.py").read_text()
+    (folder / "kernel.py").write_text(source.replace("CHANGES = ()", f"CHANGES = {changes}"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(CONFIG)
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/test_it.py").write_text(TESTS)
+    write_kernel(tmp_path, "negative g")
+    return tmp_path
+
+
+def test_known_findings_are_xfails_and_new_ones_fail(project):
+    output = run_pytest("-n", "2", "--weightcheck-update-baseline", cwd=project)
+    assert "1 passed, 1 skipped, 1 xfailed" in output, output
+    assert "XFAIL pyproject.toml::kernel.py:weight_norm[float32] - known: accuracy" in output
+    assert "there is no device cuda" in output
+    text = (project / "baseline.json").read_text()
+    assert "kernel.py:weight_norm" in text and "tests/test_it.py::test_clip" in text
+
+    write_kernel(project, "rank 4")
+    output = run_pytest("pyproject.toml::kernel.py:weight_norm[float32]", cwd=project)
+    assert "1 failed" in output and "observed" in output and "Traceback" not in output
+
+    write_kernel(project)
+    output = run_pytest("-k", "kernel", cwd=project)
+    assert "1 passed" in output and "is fixed since the baseline: accuracy" in output
+
+
+def test_paths_leave_the_configured_targets_out_unless_asked(project):
+    assert "2 tests collected" in run_pytest("--co", "-q", "tests", cwd=project)
+    assert "3 tests collected" in run_pytest("--co", "-q", "--weightcheck", "tests", cwd=project)
+    (project / "pyproject.toml").write_text(CONFIG.replace("profile", "profil"))
+    assert "Did you mean 'profile'?" in run_pytest("--co", "-q", cwd=project)
+
+
+def test_it_imports_nothing_when_unused(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["weightcheck"]')
+    (tmp_path / "test_it.py").write_text(
+        "import sys\ndef test_it():\n"
+        "    ours = {name for name in sys.modules if name.startswith('weightcheck.')}\n"
+        "    assert 'weightcheck.pytest_plugin' in ours and 'weightcheck.options' not in ours"
+    )
+    assert "1 passed" in run_pytest(cwd=tmp_path)
