@@ -177,6 +177,9 @@ def replay(
 @app.command()
 def report(
     paths: Annotated[list[Path], typer.Argument(metavar="REPORT.json...", show_default=False)],
+    ignore_baseline: Annotated[
+        bool, option("--ignore-baseline", None, "Show known findings as faults, as for a survey.")
+    ] = False,
     json: Json = None,
     html: Html = None,
     markdown: Markdown = None,
@@ -184,14 +187,14 @@ def report(
 ) -> None:
     """Merge reports, such as those of shards, and write them in other formats."""
     from weightcheck import terminal
-    from weightcheck.gate.shards import merge
+    from weightcheck.gate.shards import merge, without_baseline
     from weightcheck.storage import read_report, refusing_damage
 
     parts = [(path, read_report(path)) for path in paths]
     outputs = Outputs({"json": json, "html": html, "markdown": markdown, "junit": junit}, paths)
     # Measurements have a free form, so damage to them shows only when they are rendered.
     with refusing_damage(" or ".join(map(str, paths)), passing=UsageError):
-        merged = merge(parts)
+        merged = without_baseline(merge(parts)) if ignore_baseline else merge(parts)
         terminal.as_text(merged)
         outputs.render(merged)
     _conclude(merged, terminal.show, outputs)

@@ -65,12 +65,10 @@ class Unit:
             words += ["--set", f"{key}={value}"]
         return shlex.join(words)
 
-    def declaration(self) -> dict[str, object]:
+    def declaration(self) -> dict[str, Any]:
         """What a report keeps of the target, so that `replay` can find it again."""
         target, keys = self.target, asdict(self.setting.convention)
-        op = source_of(self.operation)
-        own = {"op_source": op, "absolute_op_source": op and absolute(op)}
-        return {
+        declared: dict[str, Any] = {
             "name": target.name,
             "op": target.op,
             "framework": target.framework,
@@ -80,7 +78,11 @@ class Unit:
             "order": self.setting.order,
             "convention": target.convention,
             "keys": {key: keys[key] for key in self.operation.keys},
-        } | ({} if target.op in OPERATIONS else own)
+        }
+        if target.op not in OPERATIONS:
+            op = source_of(self.operation)
+            declared |= {"op_source": op, "absolute_op_source": op and absolute(op)}
+        return declared
 
 
 def absolute(source: str) -> str:

@@ -57,7 +57,7 @@ def offered_operations() -> list[Operation]:
 
 def offered_targets() -> dict[str, Any]:
     """Tables as in [tool.weightcheck], under the entry point's name, a slash and their own."""
-    found = {}
+    found: dict[str, Any] = {}
     for family, point in _entry_points("targets").items():
         if not isinstance(tables := _loaded(point), Mapping):
             raise UsageError(f"the entry point {point.value} is not a dict of targets")

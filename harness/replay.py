@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from weightcheck.errors import UsageError, one_of
+from weightcheck.gate.shards import declaration_in
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.options import Options
@@ -33,7 +34,8 @@ def replay(path: Path, timeout: float | None, strict: bool, progress: Progress) 
         )
         declarations = {declaration["name"]: declaration for declaration in old.targets}
         for finding in old.findings:
-            key, declaration = (finding.target, finding.dtype), declarations[finding.target]
+            key = (finding.target, finding.dtype)
+            declaration = declaration_in(finding.dtype, declarations[finding.target])
             if obstacle := _obstacle(finding, declaration):
                 notes.append(f"{finding.target} in {finding.dtype} was not replayed: {obstacle}")
             else:

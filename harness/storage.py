@@ -20,7 +20,7 @@ from weightcheck.files import write as write
 from weightcheck.impls.interface import Layout
 from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.properties.case import Case
-from weightcheck.records import FORMAT, Report
+from weightcheck.records import FORMAT, Finding, Report, Result
 
 PLAIN_UP_TO = 256  # elements; larger arrays are compressed
 MAX_ELEMENTS = 2**24
@@ -99,7 +99,8 @@ def read_report(path: Path) -> Report:
         units = {(s.target, s.op, s.dtype) for s in report.summaries if s.target in names}
         if len(units) < len(report.summaries):
             raise ValueError("a summary is repeated, or its target is not declared")
-        for record in (*report.results, *report.findings):
+        records: list[Result | Finding] = [*report.results, *report.findings]
+        for record in records:
             if (record.target, record.op, record.dtype) not in units:
                 raise ValueError(f"{record.target} has no summary in {record.dtype}")
         found = {(f.target, f.dtype) for f in report.findings}

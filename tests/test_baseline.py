@@ -13,6 +13,7 @@ from support import TARGETS, bench_for, unit_for
 import weightcheck
 from weightcheck import UsageError
 from weightcheck.gate import baseline, known, ratchet
+from weightcheck.gate.shards import without_baseline
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.loading import load
 from weightcheck.progress import Progress
@@ -59,7 +60,9 @@ def test_rms_error_may_not_grow():
 
 
 def test_a_fault_is_accepted_explained_and_fixed():
-    assert gate("negative g", update_baseline=True).ok
+    accepted = gate("negative g", update_baseline=True)
+    assert accepted.ok and "new error of kernel.py:weight_norm" in accepted.notes[-1]
+    assert failing(without_baseline(accepted))[0] == "accuracy"
     FILE.write_text(text := FILE.read_text().replace('"reason": ""', '"reason": "naïve"', 1))
     report = gate("negative g", seed=7, update_baseline=True)
     assert (report.findings[0].known, report.findings[0].reason) == (True, "naïve")

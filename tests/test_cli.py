@@ -161,6 +161,10 @@ OWN = "--op renorm --framework numpy"
         (f"audit syntax.py:f {OWN}", "SyntaxError"),
         (f"audit leaves.py:f {OWN}", "SystemExit"),
         (f"audit dies.py:f {OWN}", "SIGABRT"),
+        ("audit --shard 3/2", "I from 1 to N"),
+        ("audit ref-numpy/renorm --json same --html same", "takes the json report"),
+        ("audit --op good.py:renorm", "has no operation 'renorm'"),
+        ("report hollow.json", "is missing"),
         ("replay absent.json", "cannot read"),
         ("replay good.py", "not valid JSON"),
         ("replay newer.json", "format 2"),
@@ -218,3 +222,11 @@ def test_list_names_everything_and_imports_no_framework():
         assert name in run.stdout
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "numpy" in imported and not imported & {"torch", "jax"}
+
+
+def test_help_imports_nothing_that_an_audit_needs():
+    command = [sys.executable, "-X", "importtime", "-m", "weightcheck", "audit", "--help"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "--update-baseline" in run.stdout and "typer" in imported
+    assert not imported & {"numpy", "mpmath", "hypothesis", "jinja2"}

@@ -10,7 +10,7 @@ from support import weightcheck as command
 
 import weightcheck
 from weightcheck import UsageError, job
-from weightcheck.gate.shards import merge
+from weightcheck.gate.shards import declaration_in, merge
 from weightcheck.storage import read_report, to_json
 
 CONFIG = """
@@ -64,6 +64,18 @@ def test_reports_that_do_not_belong_together_are_refused(run):
     ):
         with pytest.raises(UsageError, match=words):
             merge([(run, report) for report in reports])
+
+
+def test_one_target_may_come_from_runs_of_different_orders(run):
+    first = read_report(run / "2.json")
+    second = replace(
+        first,
+        targets=[first.targets[0] | {"order": 2}],
+        summaries=[replace(first.summaries[0], dtype="float64")],
+        results=[],
+    )
+    (target,) = merge([(run, first), (run, second)]).targets
+    assert [declaration_in(dtype, target)["order"] for dtype in ("float32", "float64")] == [0, 2]
 
 
 def test_a_report_of_format_1_is_written_again_as_it_was():

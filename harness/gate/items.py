@@ -47,7 +47,9 @@ class AuditItem(pytest.Item):
             pytest.skip(printable(f"not checked: {report.summaries[0].detail}"))
         # What would have failed the test, but for the baseline.
         if known := [f for f in report.findings if f.severity == "error" or report.strict]:
-            reasons = (f"{f.property}: {f.reason or f.message}" for f in known if not f.same_fault_as)
+            reasons = (
+                f"{f.property}: {f.reason or f.message}" for f in known if not f.same_fault_as
+            )
             pytest.xfail(printable(f"known: {'; '.join(dict.fromkeys(reasons))}"))
 
     def reportinfo(self) -> tuple[Path, int, str]:

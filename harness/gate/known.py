@@ -15,7 +15,7 @@ from weightcheck.storage import case_from_data, strict_data
 from weightcheck.worker import Loaded
 
 LARGEST_WITNESS = 2048  # characters; for a larger case, the seed that finds it is kept instead
-ANNOUNCED = ("id", "target", "op", "dtype", "property", "corner", "severity", "message")
+FACTS = ("id", "property", "corner", "severity", "message", "reason")  # that an entry keeps
 
 
 class Comparison:
@@ -33,8 +33,8 @@ class Comparison:
             status, witnessed = self._retry(entry)
             found = _counterpart(entry, self.outcome.findings)
             if status == "pass" and not (found and self._may_be_the_same(found)):
-                announcement = {key: getattr(entry, key) for key in ANNOUNCED}
-                self.outcome.fixed.append(announcement | {"reason": entry.reason or ""})
+                facts = {name: getattr(entry, name) or "" for name in FACTS}
+                self.outcome.fixed.append(self.outcome.unit.label | facts)
                 continue
             self.kept.append(entry)
             if found := found or witnessed:
@@ -52,8 +52,8 @@ class Comparison:
                 small = len(json.dumps(case := strict_data(f.case))) <= LARGEST_WITNESS
                 stored = case if small and self._fails_alone(f) else None
                 witness = Witness(setting.seed, setting.profile.name, setting.order, stored)
-                facts = (f.property, f.corner, f.id, f.severity, f.message)
-                entries.append(Accepted(*key, *facts, witness, reason=f.reason))
+                facts = {name: getattr(f, name) for name in FACTS}
+                entries.append(Accepted(*key, **facts, witness=witness))
             self._accept(f, f.reason)
         return entries
 

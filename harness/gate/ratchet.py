@@ -117,7 +117,7 @@ def _mean_square(observed: Array, scale: Expected) -> float | None:
 
 
 def rms(scores: Sequence[Score]) -> dict[str, float]:
-    squares = defaultdict(list)
+    squares: dict[str, list[float]] = defaultdict(list)
     for score in scores:
         squares[score.size] += score.squares
     return {size: significant(sqrt(fmean(each)), 3) for size, each in squares.items() if each}

@@ -99,10 +99,10 @@ class Regressions:
         growth = {key: after / before for key, (before, after) in figures.items()}
         if max(growth.values(), default=0) > GROWTH:
             name, size = worst = max(growth, key=growth.__getitem__)
-            before, after = (f"{100 * share:.2g}%" for share in figures[worst])
+            was, is_now = (f"{100 * share:.2g}%" for share in figures[worst])
             message = (
                 f"the RMS error of {NOUNS[name]} is {growth[worst]:.1f} times the baseline's on "
-                f"{CASES[size]}: {after} of the budget for blocked sums, up from {before}"
+                f"{CASES[size]}: {is_now} of the budget for blocked sums, up from {was}"
             )
             self._finding("rms_error", message, _why(growth, name, size))
 

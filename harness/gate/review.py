@@ -17,6 +17,7 @@ from weightcheck.properties.operation import Formula
 from weightcheck.properties.trial import Bench
 from weightcheck.records import JUDGED, Report
 from weightcheck.render.digest import count
+from weightcheck.render.faults import distinct_faults, headline
 from weightcheck.runner import environment
 from weightcheck.worker import Loaded
 
@@ -73,6 +74,16 @@ class Gate:
         baseline.update(self.path, self.fresh, report.environment)
         accepted = count(sum(len(entries) for entries, _ in self.fresh.values()), "finding")
         report.notes.append(f"The baseline {self.path} now accepts this run's {accepted}.")
+        # An error should not be accepted unseen.
+        before = {entry.id for entry in self.old.findings}
+        new = [f for f in report.findings if f.severity == "error" and f.id not in before]
+        faults = [fault.lead for fault in distinct_faults(new)]
+        report.notes += [
+            f"The baseline has a new error of {f.target} in {f.dtype}: {headline(f)}, for {f.input}"
+            for f in faults[:NAMED_IN_A_NOTE]
+        ]
+        if more := len(faults[NAMED_IN_A_NOTE:]):
+            report.notes.append(f"The baseline has {count(more, 'more new error')}.")
 
     def strangers(self, units: Sequence[Unit]) -> Iterator[str]:
         """A note on the targets of the baseline that a run of everything does not have."""

@@ -108,12 +108,12 @@ def _joined(reports: Sequence[Report], summaries: list[Summary]) -> Report:
     """With every list in the order of these summaries."""
     places = {(s.target, s.dtype): place for place, s in enumerate(summaries)}
     firsts = {(s.op, s.dtype): -place for place, s in enumerate(reversed(summaries))}
-    declared = {target["name"]: target for report in reports for target in report.targets}
+    declared = _declarations(reports)
 
     def all_of(name: str) -> list[Any]:
         return [entry for report in reports for entry in getattr(report, name)]
 
-    versions = defaultdict(list)
+    versions: dict[str, list[Any]] = defaultdict(list)
     for report in reports:
         for name, version in report.environment.items():
             versions[name] += [version] * (version not in versions[name])
@@ -135,6 +135,35 @@ def _joined(reports: Sequence[Report], summaries: list[Summary]) -> Report:
         command="\n".join(_unique(report.command for report in reports if report.command)),
         notes=sorted(set(all_of("notes"))),
         shard=None,
+    )
+
+
+def _declarations(reports: Sequence[Report]) -> dict[str, dict[str, Any]]:
+    """A target's first, and what differs in the dtypes that another run has, as its order may."""
+    declared: dict[str, dict[str, Any]] = {}
+    for report in reports:
+        targets = {target["name"]: target for target in report.targets}
+        for s in report.summaries:
+            own = declaration_in(s.dtype, targets[s.target])
+            first = declared.setdefault(s.target, dict(own))
+            if other := {key: value for key, value in own.items() if first.get(key) != value}:
+                first.setdefault("by_dtype", {})[s.dtype] = other
+    return declared
+
+
+def declaration_in(dtype: str, target: dict[str, Any]) -> dict[str, Any]:
+    common = {key: value for key, value in target.items() if key != "by_dtype"}
+    return {**common, **target.get("by_dtype", {}).get(dtype, {})}
+
+
+def without_baseline(report: Report) -> Report:
+    """As a run without one would have it, but for the reasons and any regressions."""
+    return replace(
+        report,
+        findings=[replace(finding, known=False) for finding in report.findings],
+        notes=[note for note in report.notes if not note.startswith("The baseline ")],
+        fixed=[],
+        baseline=None,
     )
 
 
