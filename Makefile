@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 .PHONY: run test test-gpu lint setup benchmark
 
 run: $(READY)
-	$(BIN)/weightcheck audit torch/renorm ref-numpy/renorm --dtype float32 --order 0 --json build/report.json
+	$(BIN)/weightcheck audit torch/renorm ref-numpy/renorm --dtype float32 --order 0 --json build/report.json --html build/report.html
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
