@@ -73,6 +73,7 @@ def test_one_target_may_come_from_runs_of_different_orders(run):
         targets=[first.targets[0] | {"order": 2}],
         summaries=[replace(first.summaries[0], dtype="float64")],
         results=[],
+        shard=None,
     )
     (target,) = merge([(run, first), (run, second)]).targets
     assert [declaration_in(dtype, target)["order"] for dtype in ("float32", "float64")] == [0, 2]
