@@ -96,10 +96,14 @@ def mismatch_data(mismatch: Mismatch, format: Format) -> dict[str, Any]:
     digits = int(format.precision * np.log10(2)) + 3
     right = np.where(np.isinf(expected.budget), np.nan, expected.value)
 
+    # A result may be wider than the format, whose shortest decimal could then hide the error.
+    short = np.longdouble(shortest(float(mismatch.observed[index]), format))
+    looks_right = abs(short - expected.value[index]) <= expected.budget[index]
+
     def observed(values: Array) -> Any:
         with np.errstate(over="ignore"):
             stored = np.array_equal(format.round(values).astype(values.dtype), values, True)
-        return as_list(values, format) if stored else precise(values)
+        return as_list(values, format) if stored and not looks_right else precise(values)
 
     def precise(values: Array) -> Any:
         short = [significant(value, digits) for value in values.astype(float).ravel().tolist()]

@@ -91,7 +91,7 @@ def max_norm_model(model: nn.Layer, *, maxnorm: float = 2.0, last_maxnorm: float
 
 def embedding_max_norm(table: Tensor, indices: Tensor, p: float, maxnorm: float) -> Tensor:
     """The rows at these indices, which are first renormed in the table."""
-    rows = paddle.unique(indices)
+    rows: Any = paddle.unique(indices)
     with paddle.no_grad():
         limited = renorm(paddle.index_select(table, rows), p, 0, maxnorm)
         table[...] = paddle.scatter(table.clone(), rows, limited)

@@ -13,6 +13,7 @@ from weightcheck.properties.stateful.operation import (
     is_right,
     keeps_bits,
     keeps_objects,
+    missing,
     on_views,
 )
 from weightcheck.properties.trial import Trial
@@ -34,7 +35,7 @@ def _limits(rights: Rights, trial: Trial, views: bool = False) -> Judged:
     def judge(key: str, right: Expected) -> Judged:
         source = f'{SOURCES[1]}["arrays"][{key!r}]'
         if key not in after:
-            raise Violation("missing", f"the model no longer stores {key}", call, source)
+            raise missing(call, f"the model no longer stores {key}", key, f'{SOURCES[1]}["arrays"]')
         judged = is_right(call, key, after[key], right, trial.setting.format, source)
         return Judged(not right.admits(before[key]).all(), judged.budget_used)
 

@@ -15,6 +15,7 @@ from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.renorm import Renorm
+from weightcheck.properties.shrinking import complexity
 from weightcheck.properties.stateful.operation import RUNS, facts_of, is_right, on_views, operand
 from weightcheck.properties.stateful.renormed import Renormed
 from weightcheck.properties.trial import Trial
@@ -94,6 +95,9 @@ class EmbeddingMaxNorm(Renormed):
             maxnorm=case.parameters["maxnorm"],
             _layout=x.layout,
         )
+
+    def complexity(self, case: Case, setting: Setting) -> tuple[float, ...]:
+        return (*complexity(case, setting.format), indices_of(case).size)
 
     def limits_rows(self, trial: Trial, views: bool = False) -> Judged:
         right = self.right(trial)

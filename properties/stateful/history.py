@@ -19,6 +19,7 @@ from weightcheck.properties.stateful.operation import (
     facts_of,
     has_form,
     is_right,
+    missing,
     peaks_in_range,
 )
 from weightcheck.properties.stateful.steps import REFUSALS, Stage, Step
@@ -49,7 +50,7 @@ class Snapshot:
                 source = f'{self.source}["arrays"][{key!r}]'
                 if key not in self.arrays:
                     message = f"{when}, the layer stores no {key}"
-                    raise Violation("missing", message, call, source)
+                    raise missing(call, message, key, f'{self.source}["arrays"]')
                 shape = self._gain_shape(name) if key == f"{name}_g" else self.shape(name)
                 has_form(call, f"{when}, {key}", self.arrays[key], shape, self.stage.format, source)
 

@@ -17,6 +17,7 @@ from weightcheck.properties.stateful.operation import (
     is_right,
     keeps_bits,
     keeps_objects,
+    missing,
     peaks_in_range,
 )
 from weightcheck.properties.trial import Check, Trial
@@ -167,7 +168,8 @@ def gets_gradients(moment: Moment) -> Judged | None:
             if key in layer.state["frozen"]:
                 continue
             if key not in found:
-                raise Violation("missing", f"{key} gets no gradient", moment.call, source)
+                message = f"{key} gets no gradient"
+                raise missing(moment.call, message, key, f'{moment.source}["gradients"]')
             if rights:
                 what, right = f"the gradient for {key}", rights[position]
                 with unless_miscomputed(moment):

@@ -21,7 +21,7 @@ from weightcheck.properties.stateful.operation import (
     has_modules,
     peaks_in_range,
 )
-from weightcheck.properties.stateful.steps import Stage
+from weightcheck.properties.stateful.steps import Stage, Step
 from weightcheck.properties.strategies import MAX_RANK
 from weightcheck.properties.trial import Trial
 from weightcheck.properties.weight_norm import WeightNorm
@@ -178,7 +178,7 @@ class WeightNormLayer(Stateful):
         return (len(steps), sum(oddities), *size, clutter(case.first, setting.format))
 
     def moves(self, setting: Setting) -> Sequence[Move]:
-        def with_steps(case: Case, steps: Sequence[list[object]]) -> Case:
+        def with_steps(case: Case, steps: Sequence[Step]) -> Case:
             return case.with_parameters(steps=list(Stage.of(case, setting).allowed(steps)))
 
         def fewer_steps(case: Case, _: Violation) -> Iterator[Case]:

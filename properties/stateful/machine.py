@@ -102,6 +102,7 @@ class LayerMachine(RuleBasedStateMachine):
         super().__init__()
         self.setting, self.planned = setting, planned
         self.steps: list[Step] = []
+        self.dims: dict[str, list[int | None]] = {}  # that each parameter may be wrapped along
 
     @initialize(
         data=st.data(),

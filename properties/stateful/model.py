@@ -85,7 +85,7 @@ def weight_for(
     rng = np.random.default_rng(seed)
     rows = fill_rows(rng, recipe, (slicing.count, slicing.length), setting.format)
     near = [limit * (1 + side * gap) for limit in limits for side in (1, -1)]
-    wanted = [5 * max(limits), *near, np.mean(limits), min(limits) / 4, 2.0**20, 2.0**-20]
+    wanted = [5 * max(limits), *near, sum(limits) / len(limits), min(limits) / 4, 2.0**20, 2.0**-20]
     wanted = [wanted[0], *rng.permutation(wanted[1:])]
     peaks, norms = np.abs(rows).max(1, keepdims=True), np.linalg.norm(rows, axis=1, keepdims=True)
     with np.errstate(all="ignore"):

@@ -14,7 +14,7 @@ from weightcheck.properties.stateful.renormed import Renormed
 
 
 class Euclidean(Renorm):
-    orders = (2.0,)
+    orders = (2.0,)  # type: ignore[assignment]
 
 
 class MaxNormModule(Renormed):

@@ -103,10 +103,14 @@ def ask(
     ]
 
 
+def missing(call: Call, message: str, key: str, source: str) -> Violation:
+    """`source` names the object in the standalone script, here and below."""
+    return Violation("missing", message, call, f"assert {key!r} in {source}")
+
+
 def has_form(
     call: Call, name: str, array: Array, shape: tuple[int, ...], format: Format, source: str
 ) -> None:
-    """`source` names the array in the standalone script, here and below."""
     if array.shape != shape:
         message = f"{name} has shape {array.shape}, not {shape}"
         raise Violation("shape", message, call, f"assert {source}.shape == {shape}")
