@@ -148,7 +148,7 @@ class Evaluation:
 
 
 def exact(unit: Unit, what: Quantity) -> list[Array]:
-    """The values of `Evaluation` from the definition alone, as flat arrays of extended precision."""
+    """What `Evaluation` finds, from the definition alone, flat and in extended precision."""
 
     def results(*learned: Array) -> dict[str, Array]:
         given = {name: to_mpmath(unit.arrays[name]) for name in unit.statistics}
@@ -166,10 +166,8 @@ def exact(unit: Unit, what: Quantity) -> list[Array]:
     oracle = Oracle(lambda *learned: list(results(*learned)["y"].flat), NotImplemented)
     tangents = [as_row(f"d{name}") for name in unit.learned if what != "reverse"]
     inputs = list(map(as_row, unit.learned))
-    found_rows = oracle.exact(
-        Question(unit.storage, inputs, {}, as_row("cotangent"), tangents), what
-    )
-    return [to_extended(row[0]) for row in found_rows]
+    question = Question(unit.storage, inputs, {}, as_row("cotangent"), tangents)
+    return [to_extended(row) for (row,) in oracle.exact(question, what)]
 
 
 def _to_mpf(number: Fraction) -> mpf:

@@ -1,4 +1,4 @@
-"""The ResNet unit, act(BN(conv(x)) + r), on NHWC arrays. Batch norm is the unit without a filter."""
+"""The ResNet unit, act(BN(conv(x)) + r), on NHWC arrays. Without a filter it is batch norm."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Calls to batch norm and the ResNet unit. Each glue takes the arrays, then the parameters."""
+"""Calls to batch norm, the ResNet unit and folding. Each glue takes the arrays, then the parameters."""
 
 import inspect
 from contextlib import suppress
@@ -89,3 +89,13 @@ def unit_unfused(function: Any, kit: Any, *values: Any) -> list[Any]:
     fused = function(x, main, z, shortcut, **keywords)[0]
     residual = normalized(z, shortcut, keywords["stride_z"]) if shortcut else z
     return [fused, normalized(x, main, keywords["stride"]), residual]
+
+
+def folding_results(function: Any, kit: Any, *values: Any) -> list[Any]:
+    *arrays, eps, groups, transposed = values
+    if len(arrays) == 5:  # the convolution has no bias
+        arrays.insert(1, None)
+    result = function(*arrays, eps=eps, groups=groups, transposed=transposed)
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError("the result must be weight, bias")
+    return list(result)

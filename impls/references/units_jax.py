@@ -3,6 +3,8 @@
 Half precision is computed in float32. Under jit, every keyword is static.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +12,7 @@ from jax import Array
 Statistics = tuple[Array, Array]
 Branch = tuple[Array, ...]  # filter, scale, bias, mean, var
 
+START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
 TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
 
 
@@ -25,7 +28,7 @@ def batch_norm(
     layout: str = "NHWC",
     training: bool = True,
 ) -> tuple[Array, Statistics]:
-    """y, and the running statistics: momentum·old + (1 − momentum)·batch, with unbiased variance."""
+    """y, and the statistics: momentum·old + (1 − momentum)·batch, with the unbiased variance."""
     y, statistics = _normalize(_read(x, layout), (scale, bias, mean, var), momentum, eps, training)
     return _write(y, layout, x), statistics
 
@@ -68,13 +71,102 @@ def resnet_unit(
     return _write(jax.nn.relu(y) if act else y, layout, x), statistics, statistics_z
 
 
+def fold_batch_norm(
+    weight: Array,
+    conv_bias: Array | None,
+    scale: Array,
+    bias: Array,
+    mean: Array,
+    var: Array,
+    *,
+    eps: float = 1e-5,
+    groups: int = 1,
+    transposed: bool = False,
+) -> tuple[Array, Array]:
+    """The weight and bias of one convolution that computes BN(conv(x)) in inference.
+
+    The weight is (out, in ÷ groups, k…), or (in, out ÷ groups, k…) if transposed.
+    """
+    count = weight.shape[1] * groups if transposed else len(weight)
+    if any(v.shape != (count,) for v in (conv_bias, scale, bias, mean, var) if v is not None):
+        raise ValueError(f"each vector must have shape ({count},)")
+    gain = scale * jax.lax.rsqrt(var + eps)
+    gains = gain.reshape((groups, 1, -1, 1) if transposed else (groups, -1, 1, 1))
+    grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+    shift = -mean if conv_bias is None else conv_bias - mean
+    folded = (grouped * gains).reshape(weight.shape)
+    return folded.astype(weight.dtype), (shift * gain + bias).astype(weight.dtype)
+
+
+class ResNetUnit:
+    """The unit as a layer, which keeps its running statistics."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        k: int,
+        *,
+        seed: int,
+        dtype: Any = jnp.float32,
+        stride: int = 1,
+        momentum: float = 0.9,
+        eps: float = 1e-5,
+        layout: str = "NHWC",
+        fuse_add: bool = False,
+        has_shortcut: bool = False,
+        inputs_z: int = 1,
+        stride_z: int = 1,
+        use_global_stats: bool = False,
+        is_test: bool = False,
+    ) -> None:
+        _check_layout(layout)
+        self.needs_z, self.has_shortcut = fuse_add or has_shortcut, has_shortcut
+        self.frozen = use_global_stats or is_test
+        self.keywords: dict[str, Any] = {"stride": stride, "stride_z": stride_z, "layout": layout}
+        self.keywords |= {"momentum": momentum, "eps": eps}
+        wide = jnp.promote_types(dtype, jnp.float32)
+        branches = [("", inputs), ("_z", inputs_z)][: 1 + has_shortcut]
+        self.state: dict[str, Array] = {}
+        for key, (end, depth) in zip(
+            jax.random.split(jax.random.key(seed)), branches, strict=False
+        ):
+            shape = (outputs, k, k, depth) if layout == "NHWC" else (outputs, depth, k, k)
+            filter = jax.random.normal(key, shape, wide) * (2 / (k * k * depth)) ** 0.5
+            self.state[f"filter{end}"] = filter.astype(dtype)
+            self.state |= {k + end: jnp.full(outputs, start, wide) for k, start in START.items()}
+
+    def state_dict(self) -> dict[str, Array]:
+        return dict(self.state)
+
+    def load_state_dict(self, state: dict[str, Array]) -> None:
+        self.state = {name: state[name] for name in self.state}
+
+    def __call__(self, x: Array, z: Array | None = None) -> Array:
+        if self.needs_z != (z is not None):
+            raise ValueError("z must be given with fuse_add or has_shortcut, and only then")
+        main = tuple(self.state[name] for name in ("filter", *START))
+        shortcut = None
+        if self.has_shortcut:
+            shortcut = tuple(self.state[f"{name}_z"] for name in ("filter", *START))
+        training = not self.frozen
+        y, *statistics = resnet_unit(x, main, z, shortcut, training=training, **self.keywords)
+        for end, pair in zip(("", "_z"), statistics, strict=True):
+            self.state |= dict(zip((f"mean{end}", f"var{end}"), pair or (), strict=False))
+        return y
+
+
+def _check_layout(layout: str) -> None:
+    if layout not in TO_NHWC:
+        raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
+
+
 def _widen(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def _read(x: Array, layout: str) -> Array:
-    if layout not in TO_NHWC:
-        raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
+    _check_layout(layout)
     return _widen(x.transpose(TO_NHWC[layout]))
 
 

@@ -10,6 +10,7 @@ Array = NDArray[Any]
 Statistics = tuple[Array, Array]
 Branch = tuple[Array, ...]  # filter, scale, bias, mean, var
 
+START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
 TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
 
 
@@ -25,7 +26,7 @@ def batch_norm(
     layout: str = "NHWC",
     training: bool = True,
 ) -> tuple[Array, Statistics]:
-    """y, and the running statistics: momentum·old + (1 − momentum)·batch, with unbiased variance."""
+    """y, and the statistics: momentum·old + (1 − momentum)·batch, with the unbiased variance."""
     y, statistics = _normalize(_read(x, layout), (scale, bias, mean, var), momentum, eps, training)
     return _write(y, layout, x), statistics
 
@@ -68,9 +69,95 @@ def resnet_unit(
     return _write(np.maximum(y, 0) if act else y, layout, x), statistics, statistics_z
 
 
-def _read(x: Array, layout: str) -> Array:
+def fold_batch_norm(
+    weight: Array,
+    conv_bias: Array | None,
+    scale: Array,
+    bias: Array,
+    mean: Array,
+    var: Array,
+    *,
+    eps: float = 1e-5,
+    groups: int = 1,
+    transposed: bool = False,
+) -> tuple[Array, Array]:
+    """The weight and bias of one convolution that computes BN(conv(x)) in inference.
+
+    The weight is (out, in ÷ groups, k…), or (in, out ÷ groups, k…) if transposed.
+    """
+    count = weight.shape[1] * groups if transposed else len(weight)
+    if any(v.shape != (count,) for v in (conv_bias, scale, bias, mean, var) if v is not None):
+        raise ValueError(f"each vector must have shape ({count},)")
+    gain = scale / np.sqrt(var.astype(np.float64) + eps)
+    gains = gain.reshape((groups, 1, -1, 1) if transposed else (groups, -1, 1, 1))
+    grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+    shift = (0 if conv_bias is None else conv_bias.astype(np.float64)) - mean.astype(np.float64)
+    folded = (grouped.astype(np.float64) * gains).reshape(weight.shape)
+    return folded.astype(weight.dtype), (shift * gain + bias).astype(weight.dtype)
+
+
+class ResNetUnit:
+    """The unit as a layer, which keeps its running statistics."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        k: int,
+        *,
+        seed: int | None = None,
+        dtype: Any = np.float32,
+        stride: int = 1,
+        momentum: float = 0.9,
+        eps: float = 1e-5,
+        layout: str = "NHWC",
+        fuse_add: bool = False,
+        has_shortcut: bool = False,
+        inputs_z: int = 1,
+        stride_z: int = 1,
+        use_global_stats: bool = False,
+        is_test: bool = False,
+    ) -> None:
+        _check_layout(layout)
+        self.needs_z, self.has_shortcut = fuse_add or has_shortcut, has_shortcut
+        self.frozen = use_global_stats or is_test
+        self.keywords: dict[str, Any] = {"stride": stride, "stride_z": stride_z, "layout": layout}
+        self.keywords |= {"momentum": momentum, "eps": eps}
+        rng, wide = np.random.default_rng(seed), np.float64 if dtype == np.float64 else np.float32
+        self.state: dict[str, Array] = {}
+        for end, depth in [("", inputs), ("_z", inputs_z)][: 1 + has_shortcut]:
+            shape = (outputs, k, k, depth) if layout == "NHWC" else (outputs, depth, k, k)
+            filter = rng.normal(0, (2 / (k * k * depth)) ** 0.5, shape)
+            self.state[f"filter{end}"] = filter.astype(dtype)
+            self.state |= {k + end: np.full(outputs, start, wide) for k, start in START.items()}
+
+    def state_dict(self) -> dict[str, Array]:
+        return dict(self.state)
+
+    def load_state_dict(self, state: dict[str, Array]) -> None:
+        self.state = {name: state[name] for name in self.state}
+
+    def __call__(self, x: Array, z: Array | None = None) -> Array:
+        if self.needs_z != (z is not None):
+            raise ValueError("z must be given with fuse_add or has_shortcut, and only then")
+        main = tuple(self.state[name] for name in ("filter", *START))
+        shortcut = None
+        if self.has_shortcut:
+            shortcut = tuple(self.state[f"{name}_z"] for name in ("filter", *START))
+        training = not self.frozen
+        y, *statistics = resnet_unit(x, main, z, shortcut, training=training, **self.keywords)
+        for end, pair in zip(("", "_z"), statistics, strict=True):
+            self.state |= dict(zip((f"mean{end}", f"var{end}"), pair or (), strict=False))
+        return y
+
+
+def _check_layout(layout: str) -> None:
     if layout not in TO_NHWC:
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
+
+
+def _read(x: Array, layout: str) -> Array:
+    _check_layout(layout)
     return x.transpose(TO_NHWC[layout]).astype(np.float64)
 
 

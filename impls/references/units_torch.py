@@ -4,12 +4,15 @@ Half precision is computed in float32. The convolution is one matrix product, wh
 convolution does not use TF32 unless told to.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 Statistics = tuple[Tensor, Tensor]
 Branch = tuple[Tensor, ...]  # filter, scale, bias, mean, var
 
+START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
 TO_NCHW = {"NHWC": (0, 3, 1, 2), "NCHW": (0, 1, 2, 3)}
 
 
@@ -25,7 +28,7 @@ def batch_norm(
     layout: str = "NHWC",
     training: bool = True,
 ) -> tuple[Tensor, Statistics]:
-    """y, and the running statistics: momentum·old + (1 − momentum)·batch, with unbiased variance."""
+    """y, and the statistics: momentum·old + (1 − momentum)·batch, with the unbiased variance."""
     y, statistics = _normalize(_read(x, layout), (scale, bias, mean, var), momentum, eps, training)
     return _write(y, layout, x), statistics
 
@@ -68,13 +71,102 @@ def resnet_unit(
     return _write(y.relu() if act else y, layout, x), statistics, statistics_z
 
 
+def fold_batch_norm(
+    weight: Tensor,
+    conv_bias: Tensor | None,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    *,
+    eps: float = 1e-5,
+    groups: int = 1,
+    transposed: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one convolution that computes BN(conv(x)) in inference.
+
+    The weight is (out, in ÷ groups, k…), or (in, out ÷ groups, k…) if transposed.
+    """
+    count = weight.shape[1] * groups if transposed else len(weight)
+    if any(v.shape != (count,) for v in (conv_bias, scale, bias, mean, var) if v is not None):
+        raise ValueError(f"each vector must have shape ({count},)")
+    gain = scale * (var + eps).rsqrt()
+    gains = gain.reshape((groups, 1, -1, 1) if transposed else (groups, -1, 1, 1))
+    grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+    shift = -mean if conv_bias is None else conv_bias - mean
+    folded = (grouped * gains).reshape(weight.shape)
+    return folded.to(weight.dtype), (shift * gain + bias).to(weight.dtype)
+
+
+class ResNetUnit(torch.nn.Module):
+    """The unit as a layer, which keeps its running statistics."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        k: int,
+        *,
+        seed: int | None = None,
+        dtype: torch.dtype = torch.float32,
+        stride: int = 1,
+        momentum: float = 0.9,
+        eps: float = 1e-5,
+        layout: str = "NHWC",
+        fuse_add: bool = False,
+        has_shortcut: bool = False,
+        inputs_z: int = 1,
+        stride_z: int = 1,
+        use_global_stats: bool = False,
+        is_test: bool = False,
+    ) -> None:
+        super().__init__()
+        _check_layout(layout)
+        self.needs_z, self.has_shortcut = fuse_add or has_shortcut, has_shortcut
+        self.frozen = use_global_stats or is_test
+        self.keywords: dict[str, Any] = {"stride": stride, "stride_z": stride_z, "layout": layout}
+        self.keywords |= {"momentum": momentum, "eps": eps}
+        wide = torch.promote_types(dtype, torch.float32)
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        for end, depth in [("", inputs), ("_z", inputs_z)][: 1 + has_shortcut]:
+            shape = (outputs, k, k, depth) if layout == "NHWC" else (outputs, depth, k, k)
+            filter = torch.randn(shape, generator=generator, dtype=wide)
+            filter *= (2 / (k * k * depth)) ** 0.5
+            self.register_parameter(f"filter{end}", torch.nn.Parameter(filter.to(dtype)))
+            for name, start in START.items():
+                vector = torch.full((outputs,), start, dtype=wide)
+                if name in ("scale", "bias"):
+                    self.register_parameter(name + end, torch.nn.Parameter(vector))
+                else:
+                    self.register_buffer(name + end, vector)
+
+    def forward(self, x: Tensor, z: Tensor | None = None) -> Tensor:
+        if self.needs_z != (z is not None):
+            raise ValueError("z must be given with fuse_add or has_shortcut, and only then")
+        state = self.state_dict(keep_vars=True)
+        main = tuple(state[name] for name in ("filter", *START))
+        shortcut = None
+        if self.has_shortcut:
+            shortcut = tuple(state[f"{name}_z"] for name in ("filter", *START))
+        training = self.training and not self.frozen
+        y, *statistics = resnet_unit(x, main, z, shortcut, training=training, **self.keywords)
+        for end, pair in zip(("", "_z"), statistics, strict=True):
+            for name, new in zip(("mean", "var"), pair or (), strict=False):
+                setattr(self, name + end, new)
+        return y
+
+
+def _check_layout(layout: str) -> None:
+    if layout not in TO_NCHW:
+        raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
+
+
 def _widen(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _read(x: Tensor, layout: str) -> Tensor:
-    if layout not in TO_NCHW:
-        raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
+    _check_layout(layout)
     return _widen(x.permute(TO_NCHW[layout])).contiguous()
 
 

@@ -101,9 +101,7 @@ def _validate_parameters(case: Case) -> None:
         ("act", ("relu", None)),
     ):
         if given[name] not in choices:
-            raise ValueError(
-                f"{name} must be {choices[0]!r} or {choices[1]!r}, not {given[name]!r}"
-            )
+            raise ValueError(f"{name} must be one of {choices}, not {given[name]!r}")
     for name, least in (*STRIDES.items(), ("dilation", 1), ("groups", 1), ("padding", 0)):
         value = given[name]
         if not (isinstance(value, int) and value >= least) and (name, value) != ("padding", None):

@@ -5,22 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightcheck.impls.interface import Reply
 from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.oracles.oracle import Expected
-from weightcheck.properties.case import QUANTITY, Case
+from weightcheck.oracles.unit import stem
+from weightcheck.properties.case import Case
 from weightcheck.properties.outcomes import Mismatch, Violation
 from weightcheck.properties.trial import Trial
 from weightcheck.properties.units.arguments import OPTIONAL, STRIDES, USUAL, in_layout
-from weightcheck.properties.units.checks import handed_back, has_signature, unit, words
+from weightcheck.properties.units.checks import (
+    expected,
+    handed_back,
+    has_signature,
+    returned,
+    unit,
+    words,
+)
 
 FAR = 8  # the |mean|/std from which a one-pass variance is worth a mention
+FEW = 4  # values in a channel, up to which their number says nothing
 
 
 def likely_cause(trial: Trial, violation: Violation) -> str:
     sentences = []
     if violation.mismatch and trial.holds(has_signature):
-        if guess := _mistaken_for(trial, violation) or _from_numbers(trial, violation.mismatch):
+        guess = _mistaken_for(trial, violation)
+        if guess := guess or _from_numbers(trial, violation, violation.mismatch):
             sentences.append(guess)
         stages = [words(stage) for stage in handed_back(trial)]
         if violation.mismatch.name in stages:
@@ -33,22 +42,37 @@ def likely_cause(trial: Trial, violation: Violation) -> str:
 
 
 def _mistaken_for(trial: Trial, violation: Violation) -> str | None:
-    """A wrong reading of the arguments under which the target's answer would be right."""
-    if violation.call.glue != trial.call().glue or QUANTITY[violation.call.mode] != "value":
-        return None
-    reply = trial.answer()
-    if not isinstance(reply, Reply) or trial.setting.in_place:
-        return None
-    observed = [result.values for result in reply.results[: 1 + len(unit(trial).statistics)]]
+    """A wrong reading of the arguments under which the target's answer would be right.
 
-    def fits(case: Case) -> bool:
-        return all(map(_admits, trial.on(case).expected(), observed))
+    Many readings fit a witness of zeros and ones, so each must also fit on arbitrary values.
+    """
+    names = [k for k in unit(trial).results if words(k) == getattr(violation.mismatch, "name", "")]
+    if not names or violation.call.glue != trial.call().glue:
+        return None
+    twin = trial.on(_arbitrary(trial.case))
+    if not twin.holds(has_signature):
+        return None
 
-    if not fits(trial.case):
-        for mistake, case in _misreadings(trial.case):
-            if trial.operation.is_valid(case, trial.setting) and fits(case):
+    def fits(asked: Trial, reading: Case) -> bool:
+        observed = returned(asked, names[0], "value", False)[0].values
+        valid = trial.operation.is_valid(reading, trial.setting)
+        return valid and _admits(expected(trial.on(reading), names[0]), observed)
+
+    if not fits(twin, twin.case):
+        readings = zip(_misreadings(trial.case), _misreadings(twin.case), strict=True)
+        for (mistake, reading), (_, twin_reading) in readings:
+            if fits(trial, reading) and fits(twin, twin_reading):
                 return f"This is the answer of code that {mistake}."
     return None
+
+
+def _arbitrary(case: Case) -> Case:
+    """Images so faint that eps matters, and a bias that keeps relu from hiding anything."""
+    rng, arrays = np.random.default_rng(0), {}
+    for name, array in case.arrays.items():
+        size = {"x": 2**-8, "z": 2**-8, "mean": 2**-8, "var": 2**-16, "bias": 4}.get(stem(name), 1)
+        arrays[name] = (rng.uniform(0.25, 1, array.shape) * size).astype(array.dtype)
+    return replace(case, arrays=arrays)
 
 
 def _admits(right: Expected, observed: Array | None) -> bool:
@@ -87,21 +111,24 @@ def _misreadings(case: Case) -> Iterator[tuple[str, Case]]:
         yield f"ignores {key}", replace(case, parameters={k: given[k] for k in given if k != key})
 
 
-def _from_numbers(trial: Trial, mismatch: Mismatch) -> str | None:
+def _from_numbers(trial: Trial, violation: Violation, mismatch: Mismatch) -> str | None:
     format, rows = trial.setting.format, unit(trial).channels()
     observed, right = mismatch.observed[mismatch.index], mismatch.expected.value[mismatch.index]
     ratio = float((np.abs(rows.mean(1)) / np.maximum(rows.std(1), format.smallest_normal)).max())
-    if trial.case.parameters["training"] and ratio > FAR:
+    if not all(np.isfinite(x.values).all() for x in violation.call.inputs):
+        return None
+    if trial.case.parameters["training"] and ratio > FAR and "mean" not in mismatch.name:
         return (
             f"A channel's |mean|/std is {ratio:.0f}. "
             "Is the variance taken in one pass, as E[x²] − E[x]²?"
         )
-    if not np.isfinite(observed):
-        return f"An intermediate overflows {format.name}, or something is divided by zero."
+    if not np.isfinite(observed) or rows.shape[1] * np.square(rows).max() > format.largest:
+        return f"An intermediate may overflow {format.name}."
     error = float(abs(observed / right - 1)) if right else np.inf
-    for narrow in FORMATS.values():
-        if narrow.precision < format.precision and narrow.unit / 32 < error <= 4 * narrow.unit:
-            tf32 = " or TF32" * (narrow.name == "float16")
+    precision = (format.accumulator if "running" in mismatch.name else format).precision
+    for narrow in FORMATS.values() if rows.shape[1] <= FEW else ():
+        if narrow.precision < precision and narrow.unit / 32 < error <= 4 * narrow.unit:
+            tf32 = " or TF32" * (narrow.name == "float16" and "filter" in trial.case.arrays)
             return f"The error has the size of a rounding to {narrow.name}{tf32}."
     return None
 
@@ -120,8 +147,8 @@ def _traits(trial: Trial) -> Iterator[str]:
             yield f"{depth} input channels"
     if (count := found.shape[3]) > 1:
         yield f"{count} channels"
-    if (n := int(np.prod(found.shape[:3]))) > 4:
+    if (n := int(np.prod(found.shape[:3]))) > FEW:
         yield f"{n} values in a channel"
     for key, value in case.parameters.items():
         if value != (STRIDES | OPTIONAL | USUAL)[key]:
-            yield f"{key}={value}"
+            yield f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +52,9 @@ def handed_back(trial: Trial) -> list[str]:
     return [s for s in stages if returned(trial, s, "value", False)[0].kind != "NoneType"]
 
 
-def in_format_of(trial: Trial, name: str) -> Trial:
-    """For `check_form`, which takes the dtype from the setting."""
-    setting = replace(trial.setting, format=format_of(name, trial.setting.format))
+def in_format_of(trial: Trial, name: str, **changes: Any) -> Trial:
+    """For `check_form`, which takes the dtype and the device from the setting."""
+    setting = replace(trial.setting, format=format_of(name, trial.setting.format), **changes)
     return Trial(replace(trial.bench, setting=setting), trial.case)
 
 

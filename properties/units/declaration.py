@@ -138,8 +138,8 @@ class UnitDeclaration(UnitOperation):
     def some_cases(self, setting: Setting) -> Iterator[Case]:
         """A few of each mode, for properties that need further calls or compilations."""
         count = (2, 4) if setting.framework.compiles else (6, 24)
-        forms = islice(some_forms(setting, self.convolves), count[setting.profile.full_sweep])
-        return self.build_all(forms, setting)
+        forms = some_forms(self.convolves, one_padding="padding" in setting.keywords)
+        return self.build_all(islice(forms, count[setting.profile.full_sweep]), setting)
 
     def moves(self, setting: Setting) -> Sequence[Move]:
         return moves.moves(setting)
@@ -175,9 +175,7 @@ class UnitDeclaration(UnitOperation):
         unit, parts = Unit(format, arrays, **parameters), {"y": result}
         if isinstance(result, list):
             saved = result[-1] if result and isinstance(result[-1], dict) else {}
-            y, *pairs = [part for part in result if part is not None and part is not saved] or [
-                None
-            ]
+            y, *pairs = [p for p in result if p is not None and p is not saved] or [None]
             if [isinstance(p, list) and len(p) for p in pairs] != [2] * len(unit.branches):
                 raise TypeError("the result must be y, or y and a (mean, var) for each branch")
             if unknown := [k for k in saved if k not in unit.stages and saved[k] is not None]:

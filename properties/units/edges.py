@@ -32,11 +32,9 @@ def edge_properties(operation: UnitOperation) -> list[Property]:
     properties = [
         warning("nan_kept", "a NaN reaches the result", _keeps_nan, _with_nan),
         warning("constant_channel", "a constant channel gives its bias", _is_level, _constants),
-        warning(
-            "overflow", "a sum of squares overflows no sooner than the variance", _holds, _huge
-        ),
+        warning("overflow", "nothing overflows sooner than the variance", _holds, _huge),
         warning("summation", "long sums are nearly as accurate as blocked ones", _blocks, _long),
-        refusal("invalid_layout", "an unknown layout", lambda c: _cubed(c, layout="NWHC")),
+        refusal("invalid_layout", "an unknown layout", with_unknown_layout),
         refusal("invalid_eps", "a negative eps", lambda c: c.with_parameters(eps=-1e-5)),
         # Too long rather than too short, so that an unchecked kernel reads its own memory.
         refusal(
@@ -56,10 +54,10 @@ def edge_properties(operation: UnitOperation) -> list[Property]:
     return [*properties, warning("empty", "an empty batch returns or raises", _survives, _empty)]
 
 
-def _cubed(case: Case, layout: str) -> Case:
+def with_unknown_layout(case: Case) -> Case:
     """With all sides equal, so that the shapes fit whichever layout is assumed."""
     arrays = {k: np.resize(x, (2, 2, 2, 2)) if x.ndim == 4 else x for k, x in case.arrays.items()}
-    return Case(arrays, {**case.parameters, "layout": layout})
+    return Case(arrays, {**case.parameters, "layout": "NWHC"})
 
 
 def _keeps_nan(trial: Trial) -> Judged:

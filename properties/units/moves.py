@@ -27,14 +27,18 @@ def complexity(case: Case) -> tuple[float, ...]:
     usual = STRIDES | OPTIONAL | USUAL
     unusual = [value for key, value in case.parameters.items() if value != usual[key]]
     return (
-        case.first.size,
+        max(case.arrays[name].size for name in ("x", "z") if name in case.arrays),
         sum(array.size for array in case.arrays.values()),
         len(case.layouts),
         len(unusual),
         sum(value for value in unusual if isinstance(value, int)),
         sum(side > 1 for side in case.first.shape),
-        *(clutter(array, FORMATS[array.dtype.name]) for array in case.arrays.values()),
+        *mess(case),
     )
+
+
+def mess(case: Case) -> Iterator[float]:
+    return (clutter(array, FORMATS[array.dtype.name]) for array in case.arrays.values())
 
 
 def moves(setting: Setting) -> list[Move]:
@@ -95,12 +99,13 @@ def _fewer_parts(case: Case, setting: Setting) -> Iterator[Case]:
         if key not in ("layout", "groups"):
             lower = [value - 1] if type(value) is int and value > 1 else []
             for other in [(STRIDES | OPTIONAL | USUAL)[key], *lower]:
-                yield from _refitted(_with(case, key, other), setting)
+                yield from _rewired(case, _with(case, key, other), setting)
     for name in ("filter", "filter_z"):
         k = case.arrays[name].shape[1] if name in case.arrays else 0
         for size in range(1, k):
             taps = np.arange(size) + (k - 1) // 2 - (size - 1) // 2
-            yield from _refitted(_taken(_taken(case, {name: 1}, taps), {name: 2}, taps), setting)
+            smaller = _taken(_taken(case, {name: 1}, taps), {name: 2}, taps)
+            yield from _rewired(case, smaller, setting)
 
 
 def _filter(case: Case) -> Array:
@@ -111,6 +116,18 @@ def _with(case: Case, key: str, value: Any) -> Case:
     given = {**case.parameters, key: value}
     kept = {k: v for k, v in given.items() if k not in OPTIONAL or v != OPTIONAL[k]}
     return replace(case, parameters=kept)
+
+
+def _rewired(before: Case, after: Case, setting: Setting) -> Iterator[Case]:
+    """Another geometry: on the same x, or on as much of it as gives the same output."""
+    yield from _refitted(after, setting)
+    old, new = unit_of(before, setting), unit_of(after, setting)
+    if new.shape != old.shape:
+        main = new.convolutions[""]
+        for axis in (1, 2):
+            side = max((old.shape[axis] - 1) * main.stride + 1 + main.reach, 1)
+            after = _taken(after, {"x": axis}, np.arange(side) % main.image[axis])
+        yield from _refitted(after, setting)
 
 
 def _refitted(case: Case, setting: Setting, tail: bool = False) -> Iterator[Case]:

@@ -27,7 +27,7 @@ from weightcheck.properties.units.arguments import (
     unit_of,
     validate,
 )
-from weightcheck.properties.units.recipes import Filling, Form, assemble, build
+from weightcheck.properties.units.recipes import Recipe, assemble, build
 from weightcheck.properties.units.sweep import sweep
 
 GLUE = "weightcheck.impls.glue.units"
@@ -37,6 +37,7 @@ EXACT_UP_TO = 48  # elements of all inputs and the result; mpmath differentiates
 
 class UnitOperation(Formula):
     convolves: bool
+    steps_glue = f"{GLUE}:unit_steps"
 
     def cases(self, setting: Setting) -> Iterator[Case]:
         fillings = FILLINGS_PER_COMPILATION if setting.framework.compiles else 1
@@ -45,9 +46,7 @@ class UnitOperation(Formula):
         yield from self.build_all(sweep(setting, self.convolves), setting)
         yield from islice(drawn, setting.profile.draws)
 
-    def build_all(
-        self, recipes: Iterable[tuple[Form, Filling]], setting: Setting
-    ) -> Iterator[Case]:
+    def build_all(self, recipes: Iterable[Recipe], setting: Setting) -> Iterator[Case]:
         return (case for recipe in recipes if (case := build(*recipe, setting)))
 
     def plain(self, setting: Setting, x: ArrayLike, **parameters: Any) -> Case:

@@ -117,6 +117,9 @@ class Filling:
     seed: int = 0
 
 
+Recipe = tuple[Form, Filling]
+
+
 def build(form: Form, filling: Filling, setting: Setting) -> Case | None:
     """None if these shapes leave no case in the working range."""
     if min(form.output) < 1 or prod(form.output[:3]) < 2:

@@ -28,7 +28,7 @@ from weightcheck.properties.units.checks import (
     unit,
     words,
 )
-from weightcheck.properties.units.operation import GLUE
+from weightcheck.properties.units.operation import GLUE, UnitOperation
 
 SIGNS = (1, -1, 1)  # of the inputs in the steps of the glue `unit_steps`
 
@@ -48,7 +48,8 @@ def layouts_agree(trial: Trial) -> Judged:
 def follows_several_steps(trial: Trial) -> Judged:
     if not trial.case.parameters["training"]:
         raise NotJudged
-    call, results = _through(trial, "unit_steps")
+    assert isinstance(trial.operation, UnitOperation)
+    call, results = _through(trial, trial.operation.steps_glue)
     evaluation, judged = Evaluation(unit(trial)), Judged(informative=False)
     names = evaluation.unit.statistics
     for position, observed in enumerate(results):
@@ -63,7 +64,7 @@ def follows_several_steps(trial: Trial) -> Judged:
 def fused_equals_unfused(trial: Trial) -> Judged:
     if "z" not in trial.case.arrays or not unit(trial).has_relu:
         raise NotJudged
-    call, (fused, *summands) = _through(trial, "unit_unfused")
+    call, (fused, *summands) = _through(trial, f"{GLUE}:unit_unfused")
     if any(summand.shape != fused.shape for summand in summands):
         raise NotJudged
     right = expected(trial, "y")
@@ -93,7 +94,7 @@ def _alone(case: Case, end: str, sign: int) -> Case:
 def _through(trial: Trial, glue: str) -> tuple[Call, list[Array]]:
     """The results of another glue on the same arguments."""
     trial.presume(has_signature)
-    call = replace(trial.call(), glue=f"{GLUE}:{glue}")
+    call = replace(trial.call(), glue=glue)
     try:
         results = trial.bench.run(call).results
     except Trouble as trouble:

@@ -10,7 +10,7 @@ from weightcheck.properties.slices.recipes import COTANGENTS, HIGHEST, LOWEST
 from weightcheck.properties.slices.strategies import LAYOUTS, WRITABLE
 from weightcheck.properties.strategies import SIDES
 from weightcheck.properties.units.arguments import EPS_RANGE, MAX_K, MAX_RATIO, MAX_STRIDE
-from weightcheck.properties.units.recipes import FILTERS, PATTERNS, Branch, Filling, Form
+from weightcheck.properties.units.recipes import FILTERS, PATTERNS, Branch, Filling, Form, Recipe
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ BRANCHES = st.builds(Branch, LENGTHS, _among(*range(1, MAX_K + 1)), st.integers(
 @st.composite
 def recipes(
     draw: st.DrawFn, convolves: bool, keywords: frozenset[str], fillings: int
-) -> list[tuple[Form, Filling]]:
+) -> list[Recipe]:
     """One form, with so many fillings."""
     sides, main = [draw(LENGTHS) for _ in range(4)], draw(BRANCHES) if convolves else None
     while prod(sides[:3]) * max(sides[3], main.inputs if main else 0) > DRAWN_SIZE:

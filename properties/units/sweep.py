@@ -8,7 +8,7 @@ from typing import Any
 from weightcheck.oracles.convolution import Shape
 from weightcheck.properties.case import Setting
 from weightcheck.properties.slices.recipes import Layouts
-from weightcheck.properties.units.recipes import Branch, Filling, Form
+from weightcheck.properties.units.recipes import Branch, Filling, Form, Recipe
 
 Plan = tuple[Form, tuple[Filling, ...]]
 
@@ -80,7 +80,7 @@ MEDIUM: tuple[Shape, ...] = (
 LARGE: tuple[Shape, ...] = ((1, 1, 3, 4096), (1, 65537, 1, 2), (32, 64, 64, 3), (4, 8, 8, 4096))
 
 
-def sweep(setting: Setting, convolves: bool) -> Iterator[tuple[Form, Filling]]:
+def sweep(setting: Setting, convolves: bool) -> Iterator[Recipe]:
     """A compiler pays for each form, so it gets fewer forms, and each with all its fillings."""
     plans = _unit(setting) if convolves else _batch_norm(setting)
     seeds, turns = count(), count()
@@ -94,14 +94,14 @@ def sweep(setting: Setting, convolves: bool) -> Iterator[tuple[Form, Filling]]:
             yield form, replace(filling, layouts=VIEWS[seed % len(VIEWS)], seed=seed)
 
 
-def some_forms(setting: Setting, convolves: bool) -> Iterator[tuple[Form, Filling]]:
+def some_forms(convolves: bool, one_padding: bool) -> Iterator[Recipe]:
     """Endless small and plain cases, which begin with one of each layout and mode."""
     for turn in count():
         shape = SMALL[(4 + turn) % len(SMALL)]
         form = Form(shape[:3], shape[3])
         if convolves:
             k, stride, residual = (3, 1, 2, 5, 4)[turn % 5], 1 + turn % 3, (2, 1, 1)[turn % 3]
-            form = _geometry(turn, k, stride, residual, "padding" in setting.keywords)
+            form = _geometry(turn, k, stride, residual, one_padding)
         (form,) = _in_modes(form, [(0, 3, 1, 2, 1, 0, 1)[turn % 7]])
         yield form, replace(PLAIN, seed=turn)
 

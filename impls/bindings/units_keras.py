@@ -1,0 +1,31 @@
+"""keras's BatchNormalization, on the JAX backend."""
+
+import os
+from typing import Any
+
+import jax
+
+POLICIES = {"float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
+
+
+def batch_norm(
+    x: Any,
+    scale: Any,
+    bias: Any,
+    mean: Any,
+    var: Any,
+    *,
+    momentum: float,
+    eps: float,
+    layout: str,
+    training: bool,
+) -> Any:
+    os.environ["KERAS_BACKEND"] = "jax"
+    import keras
+
+    axis, policy = {"NHWC": 3, "NCHW": 1}[layout], POLICIES.get(x.dtype.name, x.dtype.name)
+    with jax.ensure_compile_time_eval():  # its variables must not be tracers
+        layer = keras.layers.BatchNormalization(axis, momentum, eps, dtype=policy)
+        layer.build(x.shape)
+    y, statistics = layer.stateless_call([scale, bias], [mean, var], x, training=training)
+    return y, tuple(statistics)

@@ -1,0 +1,63 @@
+"""Folding batch norm into the convolution before it: each output channel is scaled and shifted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from weightcheck.oracles import batch_norm as bn
+from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import FLOAT64, Array, Format
+from weightcheck.oracles.oracle import Expected, stored, to_extended, to_mpmath
+from weightcheck.oracles.precision import precisely
+from weightcheck.oracles.traced import Traced
+from weightcheck.oracles.unit import VECTORS
+
+
+@dataclass(frozen=True)
+class Folding:
+    """The weight is (out, in ÷ groups, k…), or (in, out ÷ groups, k…) if transposed."""
+
+    storage: Format
+    arrays: Mapping[str, Array]  # weight, any conv_bias, and batch norm's vectors
+    convention: Convention
+    on_gpu: bool
+    eps: float
+    groups: int
+    transposed: bool
+
+    @property
+    def owners(self) -> Array:
+        """The output channel of each weight."""
+        shape = self.arrays["weight"].shape
+        first, second = np.indices(shape, sparse=True)[:2]
+        group = first // (shape[0] // self.groups)
+        return np.broadcast_to(group * shape[1] + second if self.transposed else first, shape)
+
+    def exact(self) -> list[Array]:
+        with precisely():
+            given = {name: to_mpmath(x).reshape(x.shape) for name, x in self.arrays.items()}
+            scale, bias, mean, var = (given[name] for name in VECTORS)
+            gain = scale * [bn.exact_invstd(v, self.eps, self.convention) for v in var]
+            weight = given["weight"] * gain[self.owners]
+            shifted = (given.get("conv_bias", 0) - mean) * gain + bias
+            return [to_extended(weight), to_extended(shifted)]
+
+    def fast(self, model: Model = "stepwise") -> list[Expected]:
+        """The new bias is batch norm of the old one."""
+        carrier = np.longdouble if self.storage is FLOAT64 else np.float64
+        arithmetic = Arithmetic(self.storage, model, carrier, self.on_gpu)
+
+        def vector(name: str) -> Traced:
+            values = bn.wide(arithmetic).given(self.arrays[name])
+            return bn.narrowed(Traced(replace(values, arithmetic=arithmetic)))
+
+        with np.errstate(all="ignore"):
+            scale, bias, mean, var = map(vector, VECTORS)
+            old = Traced(arithmetic.given(self.arrays.get("conv_bias", 0 * self.arrays["bias"])))
+            gain = scale * bn.invstd(var, self.eps, self.convention)
+            shifted = bn.affine(old, mean, old + -mean, gain, bias).bounded
+            gains = Bounded(gain.value[self.owners], gain.bounded.error[self.owners], arithmetic)
+            weight = arithmetic.given(self.arrays["weight"]) * gains
+            return [stored(result, np.array(True)) for result in (weight, shifted)]
