@@ -13,16 +13,16 @@ from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.options import declare
 from weightcheck.oracles.formats import FORMATS, Array, Format
+from weightcheck.plugins import operation_for
 from weightcheck.properties.case import Setting
-from weightcheck.properties.operation import Formula
+from weightcheck.properties.operation import Formula, Operation
 from weightcheck.properties.outcomes import Violation, within
-from weightcheck.properties.registry import OPERATIONS
 from weightcheck.wording import call_text, mismatch_data, mismatch_lines
 
 
 def assert_accurate(
     result: Any,
-    op: str,
+    op: str | Operation,
     *arguments: Any,
     convention: str = "textbook",
     set: Mapping[str, Any] | None = None,
@@ -34,12 +34,13 @@ def assert_accurate(
     none of it can be judged, and UsageError if the arguments are not those of the operation.
     """
     __tracebackhide__ = True  # pytest shows the caller's line instead
-    operation = OPERATIONS[one_of("operation", op, OPERATIONS)]
+    operation = operation_for(op)
+    op = operation.name
     if not isinstance(operation, Formula):
         raise UsageError(f"one result of {op} cannot be judged; use weightcheck.audit")
     values = _arguments(operation, arguments, keywords)
     format = FORMATS[one_of("dtype", _first_array(values[0]).dtype.name, FORMATS)]
-    setting = Setting(FRAMEWORKS["numpy"], format, declare(convention, op, set or {}))
+    setting = Setting(FRAMEWORKS["numpy"], format, declare(convention, operation, set or {}))
     try:
         case = operation.parse(values, setting)
     except (TypeError, ValueError) as error:

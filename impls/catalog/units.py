@@ -20,6 +20,7 @@ TARGETS = (
     *(target for framework in ("numpy", "torch", "jax") for target in _references(framework)),
     *(binding("torch", "torch", op, file="units_torch") for op in FUNCTIONS),
     *(binding("paddle", "paddle", op, file="units_paddle") for op in FUNCTIONS[:2]),
+    binding("paddle", "paddle", "fused_resnet_unit", "resnet_unit", "units_paddle"),
     binding("flax", "jax", "batch_norm", file="units_flax"),
     binding("keras", "jax", "batch_norm", file="units_keras"),
 )

@@ -1,4 +1,4 @@
-"""Calls to batch norm, the ResNet unit and folding. Each glue takes the arrays, then the parameters."""
+"""Calls to batch norm, the ResNet unit and folding. Each takes the arrays, then the parameters."""
 
 import inspect
 from contextlib import suppress

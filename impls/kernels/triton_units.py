@@ -13,7 +13,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from weightcheck.impls.kernels.triton_tiles import launch, own_rows, slices_of, tile
-from weightcheck.impls.references.units_torch import Branch, Statistics, _convolve, _read, _write
+from weightcheck.impls.references.units_torch import (
+    Branch,
+    Statistics,
+    convolve,
+    from_nchw,
+    to_nchw,
+)
 
 
 def batch_norm(
@@ -38,14 +44,14 @@ def resnet_unit(
         raise ValueError("a shortcut needs z")
 
     def branch(source: Tensor, arrays: Branch, step: int, r: Tensor | None, relu: bool) -> Any:
-        convolved = _convolve(_read(source, layout), _read(arrays[0], layout), step, None, 1, 1)
+        convolved = convolve(to_nchw(source, layout), to_nchw(arrays[0], layout), step, None, 1, 1)
         return stage(convolved, arrays[1:], r, relu, layout="NCHW", **options)
 
-    r, statistics_z = None if z is None else _read(z, layout), None
+    r, statistics_z = None if z is None else to_nchw(z, layout), None
     if z is not None and shortcut is not None:
         r, statistics_z = branch(z, shortcut, stride_z, None, relu=False)
     y, statistics = branch(x, main, stride, r, relu=True)
-    return _write(y, layout, x), statistics, statistics_z
+    return from_nchw(y, layout, x), statistics, statistics_z
 
 
 def stage(

@@ -29,8 +29,10 @@ def batch_norm(
     training: bool = True,
 ) -> tuple[Tensor, Statistics]:
     """y, and the statistics: momentum·old + (1 − momentum)·batch, with the unbiased variance."""
-    y, statistics = _normalize(_read(x, layout), (scale, bias, mean, var), momentum, eps, training)
-    return _write(y, layout, x), statistics
+    y, statistics = _normalize(
+        to_nchw(x, layout), (scale, bias, mean, var), momentum, eps, training
+    )
+    return from_nchw(y, layout, x), statistics
 
 
 def resnet_unit(
@@ -57,18 +59,18 @@ def resnet_unit(
         raise ValueError("a shortcut needs z")
 
     def branch(source: Tensor, arrays: Branch, step: int) -> tuple[Tensor, Statistics]:
-        image, filter = _read(source, layout), _read(arrays[0], layout)
-        convolved = _convolve(image, filter, step, padding, dilation, groups)
+        image, filter = to_nchw(source, layout), to_nchw(arrays[0], layout)
+        convolved = convolve(image, filter, step, padding, dilation, groups)
         return _normalize(convolved, arrays[1:], momentum, eps, training)
 
     y, statistics = branch(x, main, stride)
     statistics_z = None
     if z is not None:
-        r, statistics_z = branch(z, shortcut, stride_z) if shortcut else (_read(z, layout), None)
+        r, statistics_z = branch(z, shortcut, stride_z) if shortcut else (to_nchw(z, layout), None)
         if r.shape != y.shape:
             raise ValueError(f"in NCHW, the residual has shape {r.shape} and the output {y.shape}")
         y = y + r
-    return _write(y.relu() if act else y, layout, x), statistics, statistics_z
+    return from_nchw(y.relu() if act else y, layout, x), statistics, statistics_z
 
 
 def fold_batch_norm(
@@ -165,16 +167,16 @@ def _widen(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def _read(x: Tensor, layout: str) -> Tensor:
+def to_nchw(x: Tensor, layout: str) -> Tensor:
     _check_layout(layout)
     return _widen(x.permute(TO_NCHW[layout])).contiguous()
 
 
-def _write(y: Tensor, layout: str, like: Tensor) -> Tensor:
+def from_nchw(y: Tensor, layout: str, like: Tensor) -> Tensor:
     return (y.permute(0, 2, 3, 1) if layout == "NHWC" else y).to(like.dtype).contiguous()
 
 
-def _convolve(
+def convolve(
     x: Tensor, filter: Tensor, stride: int, padding: int | None, dilation: int, groups: int
 ) -> Tensor:
     count, depth, k, _ = filter.shape

@@ -45,7 +45,8 @@ def in_layout(case: Case, layout: str) -> Case:
     if layout == (old := case.parameters["layout"]):
         return case
     axes = tuple(TO_NHWC[old][axis] for axis in FROM_NHWC[layout])
-    arrays = {name: np.ascontiguousarray(permuted(x, axes)) for name, x in case.arrays.items()}
+    # A copy, since an axis of size 1 would keep its old stride, from which torch guesses a format.
+    arrays = {name: permuted(x, axes).copy() for name, x in case.arrays.items()}
     return replace(case, arrays=arrays).with_parameters(layout=layout)
 
 

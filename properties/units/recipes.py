@@ -139,7 +139,7 @@ def assemble(arrays: Mapping[str, Array], parameters: Mapping[str, Any], setting
     names = [name for name in INPUTS if name in arrays]
     names += [name for name in arrays if name not in names]
     rounded = {name: format_of(name, setting.format).round(arrays[name]) for name in names}
-    return Case({name: np.ascontiguousarray(x) for name, x in rounded.items()}, parameters)
+    return Case({name: x.copy() for name, x in rounded.items()}, parameters)
 
 
 def _inputs(rng: Generator, form: Form, filling: Filling, format: Format) -> dict[str, Array]:
