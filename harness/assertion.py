@@ -4,6 +4,7 @@ import re
 import sys
 from ast import literal_eval
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def assert_accurate(
         observed = operation.unpack(_read_all(result, "the result"), case)
     except (TypeError, UsageError) as error:
         raise AssertionError(f"{op}: {error}") from None
-    if case.first.size == 0:
+    if case.first.size == 0 or operation.clears(case, setting, next(iter(observed.values()))):
         return
 
     expected = operation.expect(case, setting, "value", "stepwise", exact=False)
@@ -121,6 +122,9 @@ def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
         raise UsageError(f"{name} is not an array: its type is {type(array).__name__}")
     if (dtype := adapter.describe(array)[0]) not in dtypes:
         raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
+    with suppress(Exception):  # NumPy can share the memory of most arrays on the CPU
+        if (shared := np.asarray(adapter.KIT.frozen(array))).dtype.name == dtype:
+            return shared
     return adapter.read(array)
 
 

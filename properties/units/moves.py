@@ -38,7 +38,10 @@ def complexity(case: Case) -> tuple[float, ...]:
 
 
 def mess(case: Case) -> Iterator[float]:
-    return (clutter(array, FORMATS[array.dtype.name]) for array in case.arrays.values())
+    """The clutter of each array. For a scale or a variance, 1 is plainer than 0."""
+    for name, x in case.arrays.items():
+        swapped = np.where((x == 0) | (x == 1), x == 0, x) if stem(name) in ("scale", "var") else x
+        yield clutter(swapped, FORMATS[x.dtype.name])
 
 
 def moves(setting: Setting) -> list[Move]:
