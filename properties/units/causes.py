@@ -16,6 +16,7 @@ from weightcheck.properties.units.checks import (
     expected,
     handed_back,
     has_signature,
+    is_accurate,
     returned,
     unit,
     words,
@@ -69,8 +70,10 @@ def _mistaken_for(trial: Trial, violation: Violation) -> str | None:
 def _arbitrary(case: Case) -> Case:
     """Images so faint that eps matters, and a bias that keeps relu from hiding anything."""
     rng, arrays = np.random.default_rng(0), {}
+    bias = -4 if "act" in case.parameters else 4  # where relu must not act, it should show
+    sizes = {"x": 2**-8, "z": 2**-8, "mean": 2**-8, "var": 2**-16, "bias": bias}
     for name, array in case.arrays.items():
-        size = {"x": 2**-8, "z": 2**-8, "mean": 2**-8, "var": 2**-16, "bias": 4}.get(stem(name), 1)
+        size = sizes.get(stem(name), 1)
         arrays[name] = (rng.uniform(0.25, 1, array.shape) * size).astype(array.dtype)
     return replace(case, arrays=arrays)
 
@@ -117,7 +120,7 @@ def _from_numbers(trial: Trial, violation: Violation, mismatch: Mismatch) -> str
     ratio = float((np.abs(rows.mean(1)) / np.maximum(rows.std(1), format.smallest_normal)).max())
     if not all(np.isfinite(x.values).all() for x in violation.call.inputs):
         return None
-    if trial.case.parameters["training"] and ratio > FAR and "mean" not in mismatch.name:
+    if ratio > FAR and "mean" not in mismatch.name and _only_in_training(trial):
         return (
             f"A channel's |mean|/std is {ratio:.0f}. "
             "Is the variance taken in one pass, as E[x²] − E[x]²?"
@@ -131,6 +134,11 @@ def _from_numbers(trial: Trial, violation: Violation, mismatch: Mismatch) -> str
             tf32 = " or TF32" * (narrow.name == "float16" and "filter" in trial.case.arrays)
             return f"The error has the size of a rounding to {narrow.name}{tf32}."
     return None
+
+
+def _only_in_training(trial: Trial) -> bool:
+    inference = trial.on(trial.case.with_parameters(training=False))
+    return bool(trial.case.parameters["training"]) and inference.holds(is_accurate)
 
 
 def _traits(trial: Trial) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Warnings: how a target fares outside the working range, and on invalid arguments."""
+"""How a target fares on long batches, outside the working range, and on invalid arguments."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -30,6 +30,15 @@ def edge_properties(operation: UnitOperation) -> list[Property]:
         return refuses(name, what, lambda s: [spoil(operation.plain(s, [[1, 2], [3, 7]]))])
 
     properties = [
+        Property(
+            "long_batches",
+            "the statistics of a long batch with two nonzero values are as tight as of a short one",
+            partial(_holds, model="blocked"),
+            cases=partial(_nearly_zero, operation),
+            follows=("running_statistics", "accuracy"),
+            needs=("runs", "signature", "accuracy", "running_statistics"),
+            shrinks=False,
+        ),
         warning("nan_kept", "a NaN reaches the result", _keeps_nan, _with_nan),
         warning("constant_channel", "a constant channel gives its bias", _is_level, _constants),
         warning("overflow", "nothing overflows sooner than the variance", _holds, _huge),
@@ -119,10 +128,23 @@ def _long(operation: UnitOperation, setting: Setting) -> Iterator[Case]:
     lengths = [2**14] + [2**17] * full + [2**20] * (full and not operation.convolves)
     for n in lengths:
         case = operation.plain(setting, np.resize([[100, 0.1], [101, 0.3]], (n, 2)))
-        arrays = {k: x.reshape(-1, 64, 64, 2) if len(x) == n else x for k, x in case.arrays.items()}
-        yield (case := replace(case, arrays=arrays))
+        yield (case := _as_images(case, 64, 64))
         if n == 2**17:
             yield in_layout(case, "NCHW")
+
+
+def _nearly_zero(operation: UnitOperation, setting: Setting) -> Iterator[Case]:
+    """The mean is 0 in any order, and two squares are nonzero. A running mean meets them last."""
+    for rows in (33, 129, 513)[: 1 + 2 * setting.profile.full_sweep]:
+        x = np.zeros((rows * 32, 2))
+        x[-2:] = [[30, -700], [-30, 700]]
+        case = _as_images(operation.plain(setting, x, momentum=0.25), rows, 32)
+        yield in_layout(case, "NCHW" if rows == 33 else "NHWC")
+
+
+def _as_images(case: Case, height: int, width: int) -> Case:
+    images = {k: x for k, x in case.arrays.items() if x.shape == case.first.shape}
+    return case.with_arrays(**{k: x.reshape(-1, height, width, 2) for k, x in images.items()})
 
 
 def _has_wide_statistics(trial: Trial) -> Judged:

@@ -42,7 +42,8 @@ PATTERNS: dict[str, Pattern] = {
     "ramp": _ramp,
 }
 # "centre" has one weight, so that the output keeps an input channel's |mean|/std.
-FILTERS = ("random", "positive", "sparse", "holes", "centre")
+# "head" and "tail" have one tap so large that a sum in the data's format absorbs all the others.
+FILTERS = ("random", "positive", "sparse", "holes", "centre", "head", "tail")
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class Filling:
     cotangents: tuple[str, ...] = ("random",)
     layouts: Layouts = ("contiguous", "contiguous", "contiguous")
     image_scale: int | None = None  # of a convolution's input; by default, half the first scale
+    z_scales: tuple[int, ...] = ()  # of an added z
     seed: int = 0
 
 
@@ -147,7 +149,7 @@ def _inputs(rng: Generator, form: Form, filling: Filling, format: Format) -> dic
     peaks = 2.0 ** np.resize(filling.scales, (count, 1)) * rng.uniform(0.7, 1.4, (count, 1))
     if not form.main:
         rows = _channels(rng, filling, (count, n), peaks.clip(2.0**LOWEST, 2.0**HIGHEST), format)
-        return {"x": rows.T.reshape(form.output), **_vectors(rng, rows, "", form.eps)}
+        return {"x": rows.T.reshape(form.output), **_vectors(rng, rows, "", form)}
 
     arrays = {}
     scale = filling.scales[0] // 2 if filling.image_scale is None else filling.image_scale
@@ -157,9 +159,11 @@ def _inputs(rng: Generator, form: Form, filling: Filling, format: Format) -> dic
         filter = _filter(rng, filling, convolution, image, peaks, format)
         arrays[SOURCE[end]] = image.T.reshape(convolution.image)
         arrays[f"filter{end}"] = filter.reshape(convolution.filter)
-        arrays |= _vectors(rng, convolution.to_output(image, filter), end, form.eps)
-    if form.adds and not form.shortcut:  # as large as what it is added to, so that both matter
+        arrays |= _vectors(rng, convolution.to_output(image, filter), end, form)
+    if form.adds and not form.shortcut:  # mostly as large as what it joins, so that both matter
         sizes = np.maximum(np.abs(arrays["scale"]), 2.0**-4)
+        if filling.z_scales:
+            sizes = 2.0 ** np.resize(filling.z_scales, count).clip(LOWEST + 1)
         arrays["z"] = PATTERNS["holes"](rng, form.output) * sizes
     return arrays
 
@@ -193,10 +197,14 @@ def _filter(
     blank = np.zeros((count, k * k * depth))
 
     def fill(name: str, part: slice) -> Array:
-        if name != "centre":
+        if name in PATTERNS:
             return PATTERNS[name](rng, blank[part].shape)
-        weights = np.zeros((len(blank[part]), k, k, depth))
-        weights[:, (k - 1) // 2, (k - 1) // 2] = PATTERNS["single"](rng, (len(weights), depth))
+        weights = np.zeros((len(blank[part]), k * k, depth))
+        if name == "centre":
+            weights[:, (k - 1) // 2 * (k + 1)] = PATTERNS["single"](rng, (len(weights), depth))
+        else:
+            weights += 0.49 * format.unit
+            weights[:, 0 if name == "head" else -1] = 1
         return weights.reshape(len(weights), -1)
 
     rows = unit_peak(_cyclic(filling.filters, blank.shape, fill))
@@ -206,15 +214,19 @@ def _filter(
     return format.round(rows * sizes.clip(2.0**LOWEST, 2.0**HIGHEST)).astype(float)
 
 
-def _vectors(rng: Generator, rows: Array, end: str, eps: float) -> dict[str, Array]:
+def _vectors(rng: Generator, rows: Array, end: str, form: Form) -> dict[str, Array]:
     """Each is of a size at which it matters beside the batch, without hiding it."""
     count, mean, var = len(rows), rows.mean(1), rows.var(1)
     scale, kind = factors(rng, (count,)), rng.integers(0, 16, count)
-    bias = scale * rng.uniform(-1, 1, count) * np.sqrt(var / (var + eps))
+    bias = scale * rng.uniform(-1, 1, count) * np.sqrt(var / (var + form.eps))
     bias = np.select([kind < 2, kind == 2], [factors(rng, (count,)), 0], bias)
     scale[(kind == 0) & (np.arange(count) > 0)] = 0
     mean = mean + np.sqrt(var) * rng.uniform(-1, 1, count)
     var = np.maximum(var * 2 ** rng.uniform(-2, 2, count), (mean / MAX_RATIO / MARGIN) ** 2)
+    fresh = (kind == 3) | (kind == 4)  # as in a new layer
+    mean[fresh], var[fresh], scale[kind == 3], bias[kind == 3] = 0, 1, 1, 0
+    unset = (kind == 5) & (form.training | (rows.var(1) + mean**2 < form.eps))
+    mean[unset], var[unset] = 0, 0
     return {f"scale{end}": scale, f"bias{end}": bias, f"mean{end}": mean, f"var{end}": var}
 
 

@@ -35,6 +35,7 @@ FILLINGS = st.builds(
     filters=_cycles(*FILTERS),
     cotangents=_cycles(*COTANGENTS),
     layouts=st.tuples(WRITABLE, WRITABLE, LAYOUTS),
+    z_scales=st.just(()) | _cycles(*range(LOWEST, HIGHEST + 1)),
     seed=st.integers(0, 2**32 - 1),
 )
 BRANCHES = st.builds(Branch, LENGTHS, _among(*range(1, MAX_K + 1)), st.integers(1, MAX_STRIDE))

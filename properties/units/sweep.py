@@ -31,8 +31,15 @@ VIEWS: tuple[Layouts, ...] = (
 MODES = tuple(product((True, False), ("NHWC", "NCHW")))
 
 PLAIN = Filling(("random", "ramp", "holes"), (0, 2, -2))
-FAINT = Filling(("random", "positive", "exact"), (-8, -12, -6, -10), filters=("random", "holes"))
-LOUD = Filling(("exact", "random", "negative"), (10, 9), filters=("random", "positive"))
+FAINT = Filling(
+    ("random", "positive", "exact"),
+    (-8, -12, -6, -10),
+    filters=("random", "holes"),
+    z_scales=(-12, -6),
+)
+LOUD = Filling(
+    ("exact", "random", "negative"), (10, 9), filters=("random", "positive"), z_scales=(10, 7)
+)
 MIXED = Filling(
     ("spike", "spread", "holes", "single", "positive"),
     (-12, 10, 0),
@@ -48,6 +55,7 @@ SPARSE = Filling(("sparse",), (0, 10), filters=("random",), cotangents=("sparse"
 SPARSE_FILTER = Filling(("random",), filters=("sparse", "centre"), cotangents=("sparse",))
 # Terms of one sign, whose sum outgrows half precision.
 ONE_SIGN = Filling(("positive", "ramp"), (0, 10), filters=("positive",), cotangents=("constant",))
+LOPSIDED = Filling(("random",), (6,), (20,), ("head", "tail"), image_scale=0)
 LONG = Filling(
     ("sparse", "ramp", "positive", "exact", "random", "spike"),
     (0, 10, -12, 10, 3),
@@ -152,6 +160,10 @@ def _unit(setting: Setting) -> Iterator[Plan]:
             fillings = (PLAIN,) if turn % 2 else (EVERY[turn // 2 % len(EVERY)],)
             yield from ((f, EVERY if few else fillings) for f in _in_modes(form, [mode]))
 
+    # In inference, so that a channel's budget owes nothing to its statistics.
+    if full:
+        yield Form((1, 9, 8), 8, Branch(2, 7), training=False), (LOPSIDED,)
+        yield Form((2, 7, 9), 8, Branch(1, 7), layout="NCHW", training=False), (LOPSIDED,)
     yield from _optional(setting)
     for turn, (form, fillings) in enumerate(_special() if full else _special()[-2:-1]):
         modes = [turn % 2] if few or not full else [0, 1] + [2 + turn % 2] * (len(fillings) > 1)
@@ -184,6 +196,8 @@ def _special() -> list[Plan]:
         (Form((2, 1, 3), 129, Branch(65, 1), shortcut=Branch(129, 1, 2)), (PLAIN, *tight)),
         (Form((33, 2, 1), 9, Branch(8, 1), adds=True), (PLAIN, FAR, SPARSE)),
         (Form((1, 33, 65), 2, Branch(3, 7, 2)), (PLAIN, SPARSE)),
+        (Form((1, 3, 257), 2, Branch(2, 3), adds=True), (PLAIN, LOUD)),
+        (Form((1, 257, 3), 2, Branch(1, 3), adds=True), (PLAIN, FAINT)),
         (Form((1, 4, 3), 2, Branch(512, 3)), tight),
         (Form((1, 2, 2), 2, Branch(2049, 1), adds=True), tight),
         (Form((2, 8, 8), 64, Branch(64, 3), adds=True), (PLAIN, SPARSE_FILTER)),

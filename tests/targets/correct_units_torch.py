@@ -28,16 +28,16 @@ def by_hand(backward):
     class Normalize(torch.autograd.Function):
         @staticmethod
         def forward(context, x, scale, bias, mean, invstd, training):
-            unit = (widened(x) - column(mean)) * column(invstd)
+            unit = (x - column(mean)) * column(invstd)
             context.save_for_backward(unit, column(scale * invstd))
             context.training = training
-            return (unit * column(scale) + column(bias)).to(x.dtype)
+            return unit * column(scale) + column(bias)
 
         @staticmethod
         @torch.autograd.function.once_differentiable
-        def backward(context, cotangent):
-            (unit, gain), g = context.saved_tensors, widened(cotangent)
-            dx = backward(g, unit, gain, context.training).to(cotangent.dtype)
+        def backward(context, g):
+            unit, gain = context.saved_tensors
+            dx = backward(g, unit, gain, context.training)
             return dx, (g * unit).sum(AXES), g.sum(AXES), None, None, None
 
     return lambda x, scale, bias, mean, invstd, training: Normalize.apply(
@@ -47,7 +47,7 @@ def by_hand(backward):
 
 def _folded(x, scale, bias, mean, invstd, training):
     gain = scale * invstd
-    return (widened(x) * column(gain) + column(bias - mean * gain)).to(x.dtype)
+    return x * column(gain) + column(bias - mean * gain)
 
 
 def _natively(x, scale, bias, mean, var, *, momentum, eps, training):
@@ -60,12 +60,14 @@ def _natively(x, scale, bias, mean, var, *, momentum, eps, training):
 
 def normalizer(affine=_folded, moments=lambda x: torch.var_mean(x, AXES, correction=0)):
     def normalize(x, scale, bias, mean, var, *, momentum, eps, training):
-        spread, centre = moments(widened(x)) if training else (var, mean)
+        wide = widened(x)  # once, or each share of the gradient would have to fit in float16
+        spread, centre = moments(wide) if training else (var, mean)
         if training:
             n = x[:, 0].numel()
             mean = torch.lerp(centre.detach(), mean, momentum)
             var = torch.lerp(spread.detach() * (n / (n - 1)), var, momentum)
-        return affine(x, scale, bias, centre, torch.rsqrt(spread + eps), training), (mean, var)
+        y = affine(wide, scale, bias, centre, torch.rsqrt(spread + eps), training)
+        return y.to(x.dtype), (mean, var)
 
     return normalize
 
@@ -90,8 +92,8 @@ def unit_of(normalize, finish=lambda y, r: torch.relu(y + r), convolve=functiona
     def function(x, main, z, shortcut, *, stride, stride_z, layout, **keywords):
         def branch(image, arrays, step):
             image, filter = _first(image, layout), _first(arrays[0], layout)
-            sums = convolve(image, filter, None, step, (filter.shape[2] - 1) // 2)
-            return normalize(sums, *arrays[1:], **keywords)
+            sums = convolve(widened(image), widened(filter), None, step, (filter.shape[2] - 1) // 2)
+            return normalize(sums.to(x.dtype), *arrays[1:], **keywords)
 
         y, statistics = branch(x, main, stride)
         r, others = torch.zeros_like(y) if z is None else _first(z, layout), None

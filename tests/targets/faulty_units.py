@@ -84,6 +84,13 @@ statistics_in_half = built(
     norm(STATISTICS, "float16"), blend=lambda *given: blended(*given).astype("float16")
 )
 
+biased_when_long = built(
+    norm("long_batches", elements=9000), unbiased=lambda var, n: var * n / (n - (n <= 4096))
+)
+zero_is_unset = built(
+    norm(STATISTICS), blend=lambda old, batch, m: np.where(old, blended(old, batch, m), batch)
+)
+
 
 @norm("inference")
 def updates_in_inference(*arrays, training, **keywords):
@@ -158,6 +165,13 @@ def _deep_tf32(x, filter, stride):
     return convolved(x, filter, stride)
 
 
+def _in_tiles(x, filter, stride):
+    if stride > 1 or filter.shape[1] % 2 == 0:
+        return convolved(x, filter, stride)
+    tiles = np.split(x, range(64, x.shape[2], 64), 2)
+    return np.concatenate([convolved(tile, filter, 1) for tile in tiles], 2)
+
+
 def _whole_blocks(x, filter, stride):
     depth = x.shape[3] // 32 * 32 or None
     return convolved(x[..., :depth], filter[..., :depth], stride)
@@ -174,13 +188,18 @@ tf32_products = built(
     unit(explained_by={"matmul": "tf32"}),
     convolve=lambda x, w, s: convolved(truncated(x.copy()), truncated(w.copy()), s),
 )
-tf32_when_aligned = built(unit(elements=256), convolve=_deep_tf32)
+tf32_when_aligned = built(unit(elements=384), convolve=_deep_tf32)
 bfloat16_products = built(unit(), convolve=lambda x, w, s: convolved(x, w.astype("bfloat16"), s))
-convolves_in_half = built(unit(dtype="float16", elements=4096), convolve=_half_accumulator)
+convolves_in_half = built(unit(dtype="float16", elements=64), convolve=_half_accumulator)
+adds_taps_in_half = built(
+    unit(dtype="float16", elements=64),
+    convolve=lambda x, w, s: sum(pixels @ matrix for pixels, matrix in taps(x, w, s)),
+)
+loses_the_halo = built(unit(elements=65), convolve=_in_tiles)
 drops_channels = built(unit(elements=80), convolve=_whole_blocks)
 one_pass_after_convolving = built(unit(cause="one pass"), moments=_one_pass)
 relu_before_the_sum = built(unit(cause="added z"), finish=lambda y, r: np.maximum(y, 0) + r)
-relu6 = built(unit(), finish=lambda y, r: np.clip(y + r, 0, 6))
+saturates = built(unit(), finish=lambda y, r: np.clip(y + r, 0, 511))
 narrow_residual = built(unit(), finish=lambda y, r: np.maximum(y + np.float16(r), 0))
 
 
