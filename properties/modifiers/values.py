@@ -99,7 +99,8 @@ class Decay(Elementwise):
         grad = second_rows(rng, recipe, rows, setting)
         grad[rng.random(rows.shape) < 0.25] = 0  # or a small decay would be lost in its rounding
         held = [f for f in FACTORS if not 0 < f < setting.format.smallest_normal]
-        return [grad, rows], {"factor": held[turn % len(held)]}
+        param = np.where(rows == 0, rng.choice([0.0, -0.0], rows.shape), rows)  # a mask leaves both
+        return [grad, param], {"factor": held[turn % len(held)]}
 
     def in_range(self, case: Case, setting: Setting) -> bool:
         return 0 <= case.parameters["factor"] <= 1 and super().in_range(case, setting)

@@ -163,6 +163,11 @@ def sign_of_zero_is_one(param, grad, factor):
 
 
 @faulty("l1_decay")
+def negative_zero_has_a_sign(param, grad, factor):
+    return grad + factor * ((param > 0).astype(grad.dtype) - np.signbit(param))
+
+
+@faulty("l1_decay")
 def takes_the_sign_of_the_gradient(param, grad, factor):
     return grad + factor * np.sign(grad)
 
