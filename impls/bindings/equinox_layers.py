@@ -32,8 +32,9 @@ class Equinox:
     def wrap(self, layer: Any, name: str, dim: int | None) -> Any:
         if isinstance(layer, eqx.nn.WeightNorm) and layer.weight_name != field_name(name):
             raise NotImplementedError("equinox wraps one parameter of a layer")
-        if name == "bias" and isinstance(layer, eqx.nn.Conv):
-            raise NotImplementedError("the bias of equinox's Conv is not a vector")
+        if name == "bias" and dim is not None:  # see `parameters`
+            ones = getattr(layer, "num_spatial_dims", 0)
+            dim += -ones if dim < 0 else ones if dim > 0 else 0
         return eqx.nn.WeightNorm(layer, field_name(name), dim)
 
     def weight(self, layer: Any, name: str) -> Any:
@@ -50,7 +51,8 @@ class Equinox:
         return {f"{name}_g": layer.g, f"{name}_v": found.pop(name), **found}
 
     def parameters(self, layer: Any) -> Any:
-        return {key: x.ravel() if key == "bias" else x for key, x in self.leaves(layer).items()}
+        """Conv gives its bias a further axis of size 1 for each of the kernel's."""
+        return {key: x.ravel() if "bias" in key else x for key, x in self.leaves(layer).items()}
 
     def assign(self, layer: Any, key: str, array: Any) -> Any:
         array = array.reshape(self.leaves(layer)[key].shape)

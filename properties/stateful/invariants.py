@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -76,10 +77,11 @@ def unless_miscomputed(moment: Moment, number: int | None = None) -> Iterator[No
 
 
 def spares(moment: Moment, before: Snapshot, after: Snapshot, keys: Collection[str]) -> None:
-    both = (before.state, after.state), (before.source, after.source)
-    keeps_bits(moment.call, f"{moment.label} changed {{}}", *both, keys)
-    if has_modules(moment.trial.setting):
-        keeps_objects(moment.call, f"{moment.label} replaced {{}}", *both, keys)
+    keeps_bits(moment.call, f"{moment.label} changed {{}}", *_pair(before, after), keys)
+
+
+def _pair(before: Snapshot, after: Snapshot) -> tuple[tuple[Any, Any], tuple[str, str]]:
+    return (before.state, after.state), (before.source, after.source)
 
 
 def runs(moment: Moment) -> Judged | None:
@@ -105,7 +107,10 @@ def computes(moment: Moment) -> Judged | None:
 def changes_nothing(moment: Moment) -> Judged | None:
     if not (states := sound(moment)):
         return None
-    spares(moment, *states, states[0].arrays)
+    keys = states[0].arrays
+    spares(moment, *states, keys)
+    if has_modules(moment.trial.setting):
+        keeps_objects(moment.call, f"{moment.label} replaced {{}}", *_pair(*states), keys)
     return Judged()
 
 
@@ -217,8 +222,7 @@ def is_copied(moment: Moment) -> Judged | None:
     if not (states := sound(moment, answers_for_errors=True)):
         return None
     before, after = states
-    both = (before.state, after.state), (before.source, after.source)
-    keeps_bits(moment.call, "{} differs in the copy", *both, before.arrays)
+    keeps_bits(moment.call, "{} differs in the copy", *_pair(before, after), before.arrays)
     return Judged(bool(after.stage.dims))
 
 
