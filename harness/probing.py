@@ -20,8 +20,8 @@ COMPILED = (
 )
 INTERPRETED = {
     "Triton": "Triton kernels were interpreted, and did not run on a GPU. Left out: {}bfloat16, "
-    "grids of over 512 programs, all autotuned configurations but the first, races, "
-    "and the GPU's own rounding.",
+    "very large launches, all autotuned configurations but the first, any path for tensors whose "
+    "is_cuda is false, races, and the GPU's own rounding.",
     "Pallas": "Pallas kernels were interpreted, and did not run on a GPU. Left out: {}races, "
     "the GPU's own rounding, and whether they compile for one.",
 }

@@ -3,16 +3,12 @@
 import gc
 import os
 import pickle
-import re
 import signal
-import subprocess
 import sys
-import sysconfig
 import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
@@ -20,21 +16,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from weightcheck import inspection
 from weightcheck.errors import UsageError, hint
-from weightcheck.impls.adapters import Adapter, adapter_for
+from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.execution import Executor
 from weightcheck.impls.failures import summarize
 from weightcheck.impls.interface import Call, Target, Trouble
-from weightcheck.impls.kernels.languages import LANGUAGES, Language, choose_interpreter
+from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of
 from weightcheck.loading import load, load_module
-
-KERNELS = "weightcheck.impls.kernels."
-REFERENCES = ("weightcheck.impls.references", f"{KERNELS}triton_", f"{KERNELS}pallas_")
-RECOMPILATION = (
-    "{} uses torch.compile, which stops compiling after 8 graphs, so most cases may have run "
-    "eagerly. weightcheck.impls.kernels.compiled.compiled(function) rules that out."
-)
 
 
 @dataclass(frozen=True)
@@ -120,59 +110,23 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
             raise NoDevice(f"the device {device} cannot be used: {summarize(error)}") from None
         function, module = _find(target)
         twin = load(target.twin) if target.twin else None
-        language = _language(target, source := _source(module))
+        source, language = inspection.source_of(module), None
+        if target.name not in BUILT_IN or inspection.is_our_kernel(target):
+            language = language_of(target.framework, source, device)
         launches = language.watch(device) if language else {}
     except (UsageError, NoDevice):
         raise
     except BaseException as error:
         raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
     executor = Executor(target.framework, device, function, target.in_place, twin)
-    compiled = getattr(function, "__module__", None) == f"{KERNELS}compiled"
-    may_fall_back = not compiled and re.search(r"^[^#]*\btorch\.compile\b", source, re.MULTILINE)
-    loaded = Loaded(
-        device,
-        _path(module),
-        executor.keywords,
-        notes=(RECOMPILATION.format(target.name),) if may_fall_back else (),
-        language=language,
-        compiled=compiled,
-    )
+    compiled = getattr(function, "__module__", None) == inspection.COMPILED
+    notes = () if compiled else inspection.notes_on_compiling(target.name, source)
+    loaded = Loaded(device, inspection.script_path(module), executor.keywords)
+    loaded = replace(loaded, notes=notes, language=language, compiled=compiled)
     if device != "cpu":  # after the import, which may have changed the settings
-        loaded = on_gpu(loaded, adapter, target.framework)
+        environment, memory = inspection.gpu(adapter, target.framework, device)
+        loaded = replace(loaded, executed="gpu", environment=environment, memory=memory)
     return executor, loaded, launches
-
-
-def _source(module: ModuleType | None) -> str:
-    """Of a user's own module. An installed one holds much that is not the target."""
-    file = Path(getattr(module, "__file__", None) or sys.prefix)
-    if not (module and file.suffix == ".py" and file.is_file()):
-        return ""
-    is_library = module.__name__.startswith("weightcheck.") or _is_installed(file)
-    return "" if is_library else file.read_text("utf-8", "replace")
-
-
-def _is_installed(file: Path) -> bool:
-    return file.is_relative_to(sysconfig.get_path("purelib"))
-
-
-def _language(target: Target, source: str) -> Language | None:
-    place, language = target.source or "", LANGUAGES.get(target.framework)
-    if not language or (target.name in BUILT_IN and not place.startswith(KERNELS)):
-        return None
-    found = language.is_imported_in(source) or language.is_in_use(target.framework)
-    return language if found else None
-
-
-def on_gpu(loaded: Loaded, adapter: Adapter, framework: str) -> Loaded:
-    name, memory, tf32 = adapter.gpu_facts(loaded.device)
-    if override := os.environ.get("NVIDIA_TF32_OVERRIDE"):
-        tf32 += f", NVIDIA_TF32_OVERRIDE={override}"
-    driver = "unknown"
-    with suppress(OSError, subprocess.SubprocessError, IndexError):
-        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        driver = subprocess.check_output(command, text=True, timeout=30).split()[0]
-    environment = {"gpu": name, "driver": driver, f"{framework} tf32": tf32}
-    return replace(loaded, executed="gpu", environment=environment, memory=memory)
 
 
 def _survey(request: SurveyRequest) -> object:
@@ -209,17 +163,3 @@ def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
     if not callable(found):
         raise UsageError(f"{target.name} is not a function: its type is {type(found).__name__}")
     return found, module
-
-
-def _path(module: ModuleType | None) -> tuple[str, ...] | None:
-    if module is None or module.__name__.startswith(REFERENCES):
-        return None
-    if module.__name__.startswith("weightcheck."):  # a binding, which the script quotes
-        return ()
-    file = Path(getattr(module, "__file__", None) or sys.prefix)
-    if not file.is_file() or _is_installed(file):
-        return ()
-    if re.search(rb"^\s*(from|import)\s+weightcheck\b", file.read_bytes(), re.MULTILINE):
-        return None
-    depth = module.__name__.count(".") + (file.name == "__init__.py")
-    return tuple(dict.fromkeys([str(file.parents[depth]), os.getcwd()]))

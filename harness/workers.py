@@ -16,8 +16,9 @@ from typing import Any
 from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Call, Reply, Target, Trouble
+from weightcheck.inspection import is_our_kernel
 from weightcheck.properties.outcomes import OutOfPatience
-from weightcheck.worker import KERNELS, LaunchesRequest, Loaded, NoDevice
+from weightcheck.worker import LaunchesRequest, Loaded, NoDevice
 
 LOAD_TIMEOUT = 120.0  # seconds at least, since a framework's import is not the target's time
 PATIENCE = {"hung": 2, "crashed": 8}  # for each target and dtype
@@ -137,11 +138,12 @@ class Pool:
     def _has_room_on_gpu(self) -> bool:
         return self._sessions < (self.size if self._gpu_is_known else 1)
 
-    def take(self, target: Target) -> Worker:
+    def take(self, target: Target, device: str) -> Worker:
         # Other people's code may change global state, so each such target has its own workers.
         kind = target.framework if target.name in BUILT_IN else target.name
-        if kind == target.framework and (target.source or "").startswith(KERNELS):
+        if kind == target.framework and is_our_kernel(target):
             kind = target.name.partition("/")[0]  # and so does watching a kernel's launches
+        kind += f" on {device}"
         with self._lock:
             if self.closed:
                 raise Interrupted
@@ -186,7 +188,7 @@ class Session:
         self.patience = dict(PATIENCE)
 
     def start(self) -> Loaded:
-        self.worker = self.pool.take(self.target)
+        self.worker = self.pool.take(self.target, self.device)
         try:
             loaded: Loaded = self._ask(
                 (self.target, self.device), max(self.pool.timeout, LOAD_TIMEOUT)

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 from support import TARGETS, bench_for, run_script, unit_for
 
-from weightcheck import worker
+from weightcheck import inspection
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.failures import trouble_from
 from weightcheck.impls.interface import Trouble
@@ -97,10 +97,10 @@ def test_the_report_gets_the_gpu_its_driver_and_tf32(tmp_path, monkeypatch):
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a mock")
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (5, 8))
-    loaded = worker.on_gpu(Loaded("cuda:0", ()), adapter_for("torch"), "torch")
+    environment, memory = inspection.gpu(adapter_for("torch"), "torch", "cuda:0")
     tf32 = "matmul False, convolution True"  # torch's defaults
-    assert loaded.environment == {"gpu": "a mock", "driver": "1.2.3", "torch tf32": tf32}
-    assert (loaded.executed, loaded.memory) == ("gpu", 5)
+    assert environment == {"gpu": "a mock", "driver": "1.2.3", "torch tf32": tf32}
+    assert memory == 5
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,9 @@ def test_what_cannot_be_interpreted_is_unsupported(function, dtype, words, loade
 
 
 @without_a_gpu
-def test_a_large_grid_is_left_out(loaded_on):
+def test_a_long_launch_is_left_out_and_is_no_hang(loaded_on):
+    with loaded_on(own("takes_ages")) as (bench, _), pytest.raises(Unsupported, match="steps"):
+        first_trial(bench).reply()
     with loaded_on(own("weight_norm")) as (bench, _):
         case = bench.operation.scaled_to(bench.setting, np.ones((513, 2)), 1)
         with pytest.raises(Unsupported, match="over 512 programs"):

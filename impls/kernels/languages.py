@@ -50,9 +50,22 @@ LANGUAGES = {
 }
 
 
+def language_of(framework: str, source: str, device: str) -> Language | None:
+    """Of the kernels that a loaded target with this source may launch."""
+    language = LANGUAGES.get(framework)
+    if not language or (language.name == "Triton" and device == "cpu" and is_turned_off()):
+        return None
+    return language if language.is_imported_in(source) or language.is_in_use(framework) else None
+
+
 def choose_interpreter(device: str) -> None:
     """Triton decides as it is imported, so this comes before the target is."""
-    os.environ["TRITON_INTERPRET"] = str(int(device == "cpu"))
+    os.environ["TRITON_INTERPRET"] = str(int(device == "cpu" and not is_turned_off()))
+
+
+def is_turned_off() -> bool:
+    """By a user who wants the CPU path beside a Triton kernel to be audited."""
+    return os.environ.get("TRITON_INTERPRET") == "0"
 
 
 def make_kernels_picklable() -> None:

@@ -19,7 +19,8 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 
-MAX_PROGRAMS = 512  # in one launch; each takes milliseconds
+# In one launch, so that the interpreter's slowness is never taken for a hang.
+MAX_PROGRAMS, MAX_OPERATIONS = 512, 2**15
 
 # The interpreter has none of libdevice.
 LIBDEVICE: dict[str, Callable[..., Any]] = {
@@ -37,15 +38,21 @@ ORIGINALS: list[Any] = []  # which keeps those ids from being reused
 
 def complete_interpreter(device: str) -> None:
     builder, set_grid = interpreter.interpreter_builder, interpreter.InterpreterBuilder.set_grid_dim
+    operations = 0
 
     def set_modest_grid(x: Any, y: Any, z: Any) -> None:
+        nonlocal operations
+        operations = 0
         if int(x) * int(y) * int(z) > MAX_PROGRAMS:
             raise NotImplementedError(f"a grid of over {MAX_PROGRAMS} programs is not interpreted")
         set_grid(builder, x, y, z)
 
     def binary_op(*operands: Any) -> Any:
-        """A comparison would keep its operands' type, and be of no use as a mask once broadcast."""
+        nonlocal operations
+        if (operations := operations + 1) > MAX_OPERATIONS:
+            raise NotImplementedError(f"a launch of over {MAX_OPERATIONS} steps is not interpreted")
         result = interpreter.InterpreterBuilder.binary_op(builder, *operands)
+        # A comparison would keep its operands' type, and be of no use as a mask once broadcast.
         return dataclasses.replace(result, dtype=tl.int1) if result.data.dtype == bool else result
 
     builder.set_grid_dim, builder.binary_op = set_modest_grid, binary_op

@@ -24,6 +24,9 @@ def normalize(v_ptr, g_ptr, w_ptr, length, stride, one, BLOCK: tl.constexpr, FAU
     if FAULT == "index":
         for step in range(1):
             w += step.to(tl.float32)  # the interpreter's loops count in Python's integers
+    if FAULT == "slow":
+        for _ in range(10**9):
+            w += w
     if FAULT == "block":
         w += tl.sum(tl.arange(0, 3))
     tl.store(w_ptr + row * length + column, w, inside | (FAULT == "store"))
@@ -48,6 +51,7 @@ takes_the_length_for_the_stride = partial(weight_norm, fault="stride")
 rounds_the_grid_down = partial(weight_norm, fault="grid")
 calls_a_rare_function = partial(weight_norm, fault="bessel")
 converts_its_loop_index = partial(weight_norm, fault="index")
+takes_ages = partial(weight_norm, fault="slow")
 has_a_block_of_three = partial(weight_norm, fault="block")
 
 

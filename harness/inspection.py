@@ -1,0 +1,69 @@
+"""What a worker finds out about the target that it has loaded, and about its GPU."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+
+from weightcheck.impls.adapters import Adapter
+from weightcheck.impls.interface import Target
+
+KERNELS = "weightcheck.impls.kernels."
+COMPILED = f"{KERNELS}compiled"
+REFERENCES = ("weightcheck.impls.references", f"{KERNELS}triton_", f"{KERNELS}pallas_")
+
+
+def is_our_kernel(target: Target) -> bool:
+    return (target.source or "").startswith(KERNELS)
+
+
+def source_of(module: ModuleType | None) -> str:
+    """Of a user's own module. An installed one holds much that is not the target."""
+    file = Path(getattr(module, "__file__", None) or sys.prefix)
+    if not (module and file.suffix == ".py" and file.is_file()):
+        return ""
+    is_library = module.__name__.startswith("weightcheck.") or _is_installed(file)
+    return "" if is_library else file.read_text("utf-8", "replace")
+
+
+def notes_on_compiling(name: str, source: str) -> tuple[str, ...]:
+    if not re.search(r"^[^#\n]*\btorch\.compile\b", source, re.MULTILINE):
+        return ()
+    return (
+        f"The file of {name} uses torch.compile, which stops compiling after 8 graphs, so most "
+        f"cases may have run eagerly. {COMPILED}.compiled(function) rules that out.",
+    )
+
+
+def script_path(module: ModuleType | None) -> tuple[str, ...] | None:
+    if module is None or module.__name__.startswith(REFERENCES):
+        return None
+    if module.__name__.startswith("weightcheck."):  # a binding, which the script quotes
+        return ()
+    file = Path(getattr(module, "__file__", None) or sys.prefix)
+    if not file.is_file() or _is_installed(file):
+        return ()
+    if re.search(rb"^\s*(from|import)\s+weightcheck\b", file.read_bytes(), re.MULTILINE):
+        return None
+    depth = module.__name__.count(".") + (file.name == "__init__.py")
+    return tuple(dict.fromkeys([str(file.parents[depth]), os.getcwd()]))
+
+
+def _is_installed(file: Path) -> bool:
+    return file.is_relative_to(sysconfig.get_path("purelib"))
+
+
+def gpu(adapter: Adapter, framework: str, device: str) -> tuple[dict[str, str], int]:
+    """What a report records of it, and the bytes that may be used."""
+    name, memory, tf32 = adapter.gpu_facts(device)
+    if override := os.environ.get("NVIDIA_TF32_OVERRIDE"):
+        tf32 += f", NVIDIA_TF32_OVERRIDE={override}"
+    driver = "unknown"
+    with suppress(OSError, subprocess.SubprocessError, IndexError):
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        driver = subprocess.check_output(command, text=True, timeout=30).split()[0]
+    return {"gpu": name, "driver": driver, f"{framework} tf32": tf32}, memory
