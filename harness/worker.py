@@ -112,7 +112,7 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
         twin = load(target.twin) if target.twin else None
         source, language = inspection.source_of(module), None
         if target.name not in BUILT_IN or inspection.is_our_kernel(target):
-            language = language_of(target.framework, source, device)
+            language = language_of(target, source, device)
         launches = language.watch(device) if language else {}
     except (UsageError, NoDevice):
         raise

@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
+from runpy import run_path
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ from weightcheck import plan, probing
 from weightcheck.api import wrap
 from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.loading import load
 from weightcheck.options import Options
 from weightcheck.properties.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported
@@ -80,6 +80,17 @@ def test_a_reference_is_within_budget_forward_and_backward(name, dtype, every, l
     assert sum(each.informative for each in judged) > len(judged) / 2
 
 
+@pytest.mark.parametrize(("op", "dtype"), [("batch_norm", "float16"), ("resnet_unit", "float32")])
+def test_the_reference_stage_is_within_budget(op, dtype, loaded_on):
+    wanted = ("accuracy", "running_statistics", "gradient")
+    with loaded_on(built_in(f"ref-triton/{op}", dtype)) as (bench, _):
+        cases = islice(bench.operation.cases(bench.setting), 0, 40, 5)
+        trials = [Trial(bench, case) for case in cases]
+        checks = [prop.check for prop in bench.operation.properties if prop.name in wanted]
+        assert not any(trial.violation(check) for trial in trials for check in checks)
+        assert [any(trial.holds(check) for trial in trials) for check in checks] == [True] * 3
+
+
 @pytest.mark.parametrize(("op", "dtype"), [("uniform", "float16"), ("normal", "float32")])
 def test_a_reference_initializer_follows_its_law(op, dtype, loaded_on):
     with loaded_on(built_in(f"ref-triton/{op}", dtype)) as (bench, _):
@@ -104,7 +115,7 @@ def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(loaded_on):
         ("loads_without_a_mask", "torch", "accuracy", "outside its error budget", 3),
         ("stores_without_a_mask", "torch", "runs", "wrote past the end of w_ptr in normalize", 3),
         ("takes_the_length_for_the_stride", "torch", "views", "on a view", 2),
-        ("has_a_block_of_three", "torch", "runs", "power of 2", 1),
+        pytest.param("has_a_block_of_three", "torch", "runs", "power of 2", 1, marks=without_a_gpu),
         ("rounds_the_grid_down", "torch", "accuracy", "not finite", 1),
         pytest.param(
             "loads_without_a_mask", "jax", "accuracy", "not finite", 3, marks=without_a_gpu
@@ -167,7 +178,7 @@ def test_a_function_beside_a_kernel_is_not_called_interpreted(loaded_on):
 def test_the_example_travels_to_a_worker(loaded_on):
 
     unit = own("weight_norm")
-    function = load(f"{ROOT}/examples/my_kernel.py:weight_norm")
+    function = run_path(f"{ROOT}/examples/my_kernel.py")["weight_norm"]
     target = wrap(function, Options(op="weight_norm", framework="torch"))
     with loaded_on(replace(unit, target=target)) as (bench, loaded):
         assert matches_oracle(first_trial(bench), "value").informative

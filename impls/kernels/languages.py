@@ -9,6 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from weightcheck.impls.interface import Target
+
 
 @dataclass(frozen=True)
 class Language:
@@ -50,12 +52,14 @@ LANGUAGES = {
 }
 
 
-def language_of(framework: str, source: str, device: str) -> Language | None:
+def language_of(target: Target, source: str, device: str) -> Language | None:
     """Of the kernels that a loaded target with this source may launch."""
-    language = LANGUAGES.get(framework)
+    language = LANGUAGES.get(target.framework)
     if not language or (language.name == "Triton" and device == "cpu" and is_turned_off()):
         return None
-    return language if language.is_imported_in(source) or language.is_in_use(framework) else None
+    travelled = language.module.encode() in (target.pickled or b"")  # such code has no module
+    found = travelled or language.is_imported_in(source) or language.is_in_use(target.framework)
+    return language if found else None
 
 
 def choose_interpreter(device: str) -> None:

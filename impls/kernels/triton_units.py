@@ -82,7 +82,7 @@ def stage(
     moments = torch.stack(
         [mean, torch.zeros_like(mean), var, torch.full_like(var, eps)], 1
     ).detach()
-    y = _Stage.apply(x, r, scale, bias, moments, slices, {"TRAINING": training, "RELU": relu})
+    y = _Stage.apply(r, x, scale, bias, moments, slices, {"TRAINING": training, "RELU": relu})
     if training:
         mean = momentum * mean + (1 - momentum) * (moments[:, 0] + moments[:, 1])
         var = momentum * var + (1 - momentum) * (n / (n - 1)) * moments[:, 2]
@@ -92,8 +92,9 @@ def stage(
 class _Stage(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        *arrays, ctx.slices, ctx.flags = arguments
-        x, r, scale, bias, moments = (a if a is None else a.contiguous() for a in arrays)
+        r, *arrays, ctx.slices, ctx.flags = arguments
+        x, scale, bias, moments = (array.contiguous() for array in arrays)
+        r = None if r is None else r.contiguous()
         y, ctx.adds = torch.empty_like(x), r is not None
         launch(forward_kernel, ctx.slices, x, r, scale, bias, moments, y, **ctx.flags)
         ctx.save_for_backward(x, scale, moments, y if ctx.flags["RELU"] else None)
@@ -104,10 +105,10 @@ class _Stage(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, scale, moments, y = ctx.saved_tensors
         dx, dr = torch.empty_like(x), torch.empty_like(x) if ctx.adds else None
-        gradients = (dx, dr, torch.zeros_like(scale), torch.zeros_like(scale))
-        arguments = (x, scale, moments, y, dy.contiguous(), *gradients)
+        dscale, dbias = torch.zeros_like(scale), torch.zeros_like(scale)
+        arguments = (x, scale, moments, y, dy.contiguous(), dx, dr, dscale, dbias)
         launch(backward_kernel, ctx.slices, *arguments, **ctx.flags)
-        return *gradients, None, None, None
+        return dr, dx, dscale, dbias, None, None, None
 
 
 @triton.jit

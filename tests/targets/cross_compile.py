@@ -15,6 +15,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 from weightcheck.impls.kernels import triton_initializers, triton_norms, triton_units
+from weightcheck.impls.kernels.triton_launches import watch_launches
 
 compiled = []
 
@@ -48,6 +49,7 @@ def launch_all(dtype, turn):
 
 
 JITFunction.run = compile_instead
+watch_launches("cuda")  # so that the arguments pass through the fences, as in an audit
 for name in sys.argv[1:]:
     launch_all(getattr(torch, name), ("bfloat16", "float32", "float16", "float64").index(name))
 print(json.dumps(compiled))
