@@ -1,22 +1,28 @@
 """The command line. Each command imports what it needs, so that the others start quickly."""
 
-import gc
 import io
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated
 
 import typer
 
 from weightcheck.checkpoints.command import checkpoint
+from weightcheck.commands import (
+    EXIT,
+    Html,
+    Json,
+    Junit,
+    Markdown,
+    Strict,
+    conclude,
+    importing,
+    option,
+)
 from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError
 from weightcheck.outputs import Outputs
-
-EXIT = {"pass": 0, "fail": 1, "usage": 2, "inconclusive": 3, "interrupted": 130}
 
 app = typer.Typer(
     add_completion=False,
@@ -25,17 +31,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def option(name: str, metavar: str | None, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
-
-
-Strict = Annotated[bool, option("--strict", None, "Let warnings fail the run too.")]
-Json = Annotated[Path | None, option("--json", "FILE", "Write the JSON report.")]
-Html = Annotated[Path | None, option("--html", "FILE", "Write a page that needs no other file.")]
-Markdown = Annotated[Path | None, option("--markdown", "FILE", "Write a summary in Markdown.")]
-Junit = Annotated[Path | None, option("--junit", "FILE", "Write JUnit XML.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -118,7 +113,7 @@ def audit(
     junit: Junit = None,
 ) -> None:
     """Check implementations, and shrink each fault to a tiny input."""
-    with _importing():
+    with importing():
         from weightcheck import job, terminal
         from weightcheck.options import parse_assignments
         from weightcheck.progress import TerminalProgress
@@ -147,7 +142,7 @@ def audit(
     outputs = Outputs(paths, [work.options.baseline])
     with TerminalProgress(len(work.units)) as progress:
         report = work.run(progress)
-    _conclude(report, terminal.show, outputs)
+    conclude(report, terminal.show, outputs)
 
 
 @app.command()
@@ -163,7 +158,7 @@ def replay(
     junit: Junit = None,
 ) -> None:
     """Rerun a report's failing cases against today's code."""
-    with _importing():
+    with importing():
         from weightcheck import terminal
         from weightcheck.progress import TerminalProgress
         from weightcheck.replay import replay
@@ -171,7 +166,7 @@ def replay(
     outputs = Outputs({"json": json, "html": html, "markdown": markdown, "junit": junit})
     with TerminalProgress() as progress:
         report = replay(path, timeout, strict, progress)
-    _conclude(report, terminal.show, outputs)
+    conclude(report, terminal.show, outputs)
 
 
 @app.command()
@@ -197,7 +192,7 @@ def report(
         merged = without_baseline(merge(parts)) if ignore_baseline else merge(parts)
         terminal.as_text(merged)
         outputs.render(merged)
-    _conclude(merged, terminal.show, outputs)
+    conclude(merged, terminal.show, outputs)
 
 
 @app.command()
@@ -227,13 +222,13 @@ def model(
     json: Json = None,
 ) -> None:
     """Say which law each parameter of a model starts from."""
-    with _importing():
+    with importing():
         from weightcheck.models.command import examine
         from weightcheck.models.report import show
         from weightcheck.options import parse_seed
 
     outputs = Outputs({"json": json})
-    _conclude(examine(source, against, expect, parse_seed(seed), seeds, timeout), show, outputs)
+    conclude(examine(source, against, expect, parse_seed(seed), seeds, timeout), show, outputs)
 
 
 app.command()(checkpoint)
@@ -242,35 +237,10 @@ app.command()(checkpoint)
 @app.command("list")
 def list_all() -> None:
     """Show the operations, properties, conventions and built-in targets."""
-    with _importing():
+    with importing():
         from weightcheck import listing, terminal
 
     listing.show_all(terminal.make_console())
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Modules make many objects and no garbage, so collecting among them is time lost."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _conclude(report: Any, show: Callable[..., None], outputs: Outputs) -> NoReturn:
-    from weightcheck.terminal import make_console, plain
-
-    console = make_console()
-    try:
-        outputs.write(report)  # first, since whoever reads the terminal may have gone
-    finally:
-        show(report, console)
-    if page := outputs.paths.get("html"):
-        console.print(plain(f"The HTML report is {page}"), soft_wrap=True)
-    interrupted = getattr(report, "interrupted", False)
-    raise typer.Exit(EXIT["interrupted" if interrupted else report.verdict])
 
 
 def main() -> None:

@@ -79,7 +79,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
 def _may_configure(path: Path) -> bool:
     """Whether the file has the table, or is broken and names us."""
     try:
-        if b"weightche" not in path.read_bytes().lower():
+        if b"weight" not in path.read_bytes().lower():
             return False
     except OSError:
         return False

@@ -13,7 +13,7 @@ from weightcheck import job
 from weightcheck.api import wrap
 from weightcheck.errors import UsageError, one_of
 from weightcheck.gate import config
-from weightcheck.gate.config import OF_A_TARGET, OF_THE_RUN, Config, Entry
+from weightcheck.gate.config import OF_A_TARGET, OF_THE_RUN, Entry
 from weightcheck.gate.testing import AuditTest
 from weightcheck.job import Job
 from weightcheck.options import Options
@@ -88,13 +88,11 @@ def items_of(parent: pytest.Collector, name: str, test: AuditTest) -> list[pytes
         for key in test.options:
             one_of("keyword", key, (*OF_A_TARGET, *OF_THE_RUN))
         chosen = {**job.given(**test.options), **_chosen(parent.config)}
-        found = config.find(parent.path.parent) or Config(
-            parent.config.rootpath / config.FILE, {}, []
-        )
+        found = config.find(parent.path.parent)
         if isinstance(test.target, str):
             work = job.of_entries([Entry(test.target, test.target, {})], chosen, found)
         else:
-            options = Options.of(job.layered(found.settings, chosen))
+            options = Options.of(job.layered(found.settings if found else {}, chosen))
             # Two lambdas have one name, and so has one function under two declarations.
             target = replace(wrap(test.target, options), name=f"{parent.nodeid}::{name}")
             work = job.of_function(target, options)

@@ -32,7 +32,9 @@ class Comparison:
         for entry in entries:
             status, witnessed = self._retry(entry)
             found = _counterpart(entry, self.outcome.findings)
-            if status == "pass" and not (found and self._may_be_the_same(found)):
+            # At a lower order, a witness may pass only because no derivative is taken.
+            passes = status == "pass" and entry.witness.order <= self.bench.setting.order
+            if passes and not (found and self._may_be_the_same(found)):
                 facts = {name: getattr(entry, name) or "" for name in FACTS}
                 self.outcome.fixed.append(self.outcome.unit.label | facts)
                 continue

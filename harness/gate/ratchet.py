@@ -26,6 +26,7 @@ from weightcheck.properties.trial import Bench, Trial
 QUANTITIES: dict[str, Mode] = {"value": "value", "gradient": "reverse"}
 SIZES = {"small": 2**10, "medium": 2**14, "large": inf}  # elements, up to which
 FEWEST, MOST = 16, 96  # cases of each size
+FEWEST_INTERPRETED = 4  # an interpreter takes seconds for a large case
 
 RIGHT, WRONG, UNSUPPORTED, UNTRIED = MARKS = ".xu?"
 
@@ -54,9 +55,10 @@ def frozen_cases(operation: Operation, setting: Setting) -> Iterator[tuple[str, 
     for case in operation.cases(fixed):
         by_size[next(size for size, most in SIZES.items() if case.first.size <= most)].append(case)
     rng = np.random.default_rng(0)
+    fewest = FEWEST_INTERPRETED if setting.executed == "interpreted" else FEWEST
     for size in SIZES:
         cases = by_size[size][:MOST]
-        for turn, case in enumerate(islice(cycle(cases), max(len(cases), FEWEST))):
+        for turn, case in enumerate(islice(cycle(cases), max(len(cases), fewest))):
             if size != "small" or turn >= len(cases):
                 # Full mantissas, since the sweep's long slices are made to sum exactly.
                 factors = np.minimum(rng.uniform(0.7, 1.05, case.first.shape), 1)
