@@ -38,10 +38,19 @@ def on_gradients(root, name):
     return modify
 
 
+def with_memory(root, name):
+    def make(*weights):
+        modifier = getattr(load(root, "float32")[0], name)(*weights)
+        return lambda x: modifier(load(root, x.dtype)[1], x)
+
+    return make
+
+
 MODIFIERS = {
     "ConstrainL2Norm": ("constrain_l2_norm", on_values),
     "ClipValues": ("clip_values", on_values),
     "MaskValues": ("mask_values", on_values),
+    "FreezeValues": ("freeze", with_memory),
     "L1Decay": ("l1_decay", on_gradients),
     "L2Decay": ("l2_decay", on_gradients),
 }

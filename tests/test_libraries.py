@@ -52,6 +52,12 @@ def test_sound_code_is_accurate_under_its_convention(name):
     assert statuses(sweep(bench_of(name, "float32"), "accuracy")) == {"accuracy": "pass"}
 
 
+def test_keras_is_told_to_keep_float64():
+    assert statuses(sweep(bench_of("keras/NonNeg", "float64"), "signature")) == {
+        "signature": "pass"
+    }
+
+
 def test_paddle_has_gradients_and_says_what_it_has_no_kernel_for():
     assert statuses(sweep(bench_of("paddle/weight_norm", "float32"), "gradient")) == {
         "gradient": "pass"

@@ -1,7 +1,8 @@
 """keras.initializers, on the JAX backend."""
 
 import os
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -9,29 +10,40 @@ import jax
 from weightcheck.impls.bindings.jax import he_scale
 
 
-@cache
-def library() -> Any:
+@contextmanager
+def keras_for(dtype: Any) -> Iterator[Any]:
+    """keras computes float64 in float32, unless it is told otherwise."""
     os.environ["KERAS_BACKEND"] = "jax"
     import keras
 
-    return keras.initializers
+    mode = keras.config.x64_mode()
+    keras.config.set_x64_mode("explicit_x64" if dtype == "float64" else mode)
+    try:
+        yield keras
+    finally:
+        keras.config.set_x64_mode(mode)
+
+
+def initialized(name: str, shape: Any, dtype: Any, *arguments: Any, **seeding: int) -> Any:
+    with keras_for(dtype) as keras:
+        return getattr(keras.initializers, name)(*arguments, **seeding)(shape, dtype.name)
 
 
 def seeded_call(name: str, key: Any, shape: Any, dtype: Any, *arguments: Any) -> Any:
     seed = int(jax.random.key_data(key).tolist()[-1])
-    return getattr(library(), name)(*arguments, seed=seed)(shape, dtype.name)
+    return initialized(name, shape, dtype, *arguments, seed=seed)
 
 
 def zeros(key: Any, shape: Any, dtype: Any) -> Any:
-    return library().Zeros()(shape, dtype.name)
+    return initialized("Zeros", shape, dtype)
 
 
 def ones(key: Any, shape: Any, dtype: Any) -> Any:
-    return library().Ones()(shape, dtype.name)
+    return initialized("Ones", shape, dtype)
 
 
 def constant(key: Any, shape: Any, dtype: Any, val: float) -> Any:
-    return library().Constant(val)(shape, dtype.name)
+    return initialized("Constant", shape, dtype, val)
 
 
 def uniform(key: Any, shape: Any, dtype: Any, a: float, b: float) -> Any:

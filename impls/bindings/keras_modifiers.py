@@ -1,15 +1,14 @@
 """keras.constraints, on the JAX backend."""
 
-import os
 from math import inf
 from typing import Any
 
+from weightcheck.impls.bindings.keras import keras_for
 
-def constraints() -> Any:
-    os.environ["KERAS_BACKEND"] = "jax"
-    import keras
 
-    return keras.constraints
+def constrained(x: Any, name: str, *arguments: Any, **keywords: Any) -> Any:
+    with keras_for(x.dtype) as keras:
+        return getattr(keras.constraints, name)(*arguments, **keywords)(x)
 
 
 def only_for_two(p: float) -> None:
@@ -19,19 +18,19 @@ def only_for_two(p: float) -> None:
 
 def MaxNorm(x: Any, p: float, dim: int, maxnorm: float) -> Any:
     only_for_two(p)
-    return constraints().MaxNorm(maxnorm, dim)(x)
+    return constrained(x, "MaxNorm", maxnorm, dim)
 
 
 def MinMaxNorm(x: Any, p: float, dim: int, maxnorm: float) -> Any:
     only_for_two(p)
-    return constraints().MinMaxNorm(0, maxnorm, axis=dim)(x)
+    return constrained(x, "MinMaxNorm", 0, maxnorm, axis=dim)
 
 
 def UnitNorm(v: Any, g: Any, dim: int | None) -> Any:
-    return g * constraints().UnitNorm(dim)(v)
+    return g * constrained(v, "UnitNorm", dim)
 
 
 def NonNeg(x: Any, low: float, high: float) -> Any:
     if (low, high) != (0, inf):
         raise NotImplementedError("NonNeg clips to [0, inf] only")
-    return constraints().NonNeg()(x)
+    return constrained(x, "NonNeg")
