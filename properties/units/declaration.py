@@ -4,31 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from math import prod
-from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from weightcheck.impls.interface import Mode
-from weightcheck.oracles.formats import FORMATS, Array
-from weightcheck.oracles.unit import BRANCH, VECTORS, Unit
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.unit import VECTORS
 from weightcheck.properties.accuracy import derivative, runs
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import leaves_inputs_alone
-from weightcheck.properties.operation import Move, Property, like
+from weightcheck.properties.operation import Move, Property
 from weightcheck.properties.outcomes import Violation
 from weightcheck.properties.trial import Bench, Check, Trial
-from weightcheck.properties.units import causes, checks, moves, relations
+from weightcheck.properties.units import causes, checks, moves, parsing, relations
 from weightcheck.properties.units.arguments import (
-    FROM_NHWC,
     OPTIONAL,
     STRIDES,
-    TO_NHWC,
     USUAL,
-    format_of,
-    permuted,
-    validate,
 )
 from weightcheck.properties.units.edges import edge_properties
 from weightcheck.properties.units.operation import UnitOperation
@@ -150,54 +141,8 @@ class UnitDeclaration(UnitOperation):
     def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
         return "" if explained else causes.likely_cause(Trial(bench, case), violation)
 
-    def parsed(self, arrays: Mapping[str, Any], values: Sequence[Any], setting: Setting) -> Case:
-        """A keyword that was left out has the layer's default."""
-        for name, array in arrays.items():
-            if not isinstance(array, np.ndarray):
-                raise ValueError(f"{name} is not an array: its type is {type(array).__name__}")
-        defaults = STRIDES | USUAL | OPTIONAL if self.convolves else USUAL
-        parameters = {}
-        for (key, default), value in zip(defaults.items(), values, strict=True):
-            value = default if value is None and key != "act" else value
-            if key in ("momentum", "eps"):
-                value = float(value)
-            if key not in OPTIONAL or value != default:
-                parameters[key] = int(value) if isinstance(value, Integral) else value
-        case = Case(arrays, parameters)
-        validate(case, setting)
-        return case.with_parameters(training=bool(parameters["training"]))
-
     def unpack(self, result: Any, case: Case) -> Mapping[str, Array | None]:
-        """The whole result, or y alone."""
-        format, parameters = FORMATS[case.first.dtype.name], dict(case.parameters)
-        layout = parameters.pop("layout")
-        arrays = {name: permuted(x, TO_NHWC[layout]) for name, x in case.arrays.items()}
-        unit, parts = Unit(format, arrays, **parameters), {"y": result}
-        if isinstance(result, list):
-            saved = result[-1] if result and isinstance(result[-1], dict) else {}
-            y, *pairs = [p for p in result if p is not None and p is not saved] or [None]
-            if [isinstance(p, list) and len(p) for p in pairs] != [2] * len(unit.branches):
-                raise TypeError("the result must be y, or y and a (mean, var) for each branch")
-            if unknown := [k for k in saved if k not in unit.stages and saved[k] is not None]:
-                raise TypeError(f"the intermediates are {', '.join(unit.stages)}, not {unknown[0]}")
-            statistics = (x for pair in pairs for x in pair)
-            parts = {"y": y, **dict(zip(unit.statistics, statistics, strict=True))}
-            parts |= {k: x for k, x in saved.items() if x is not None}
-
-        def checked(name: str) -> Array | None:
-            if name not in parts or (name.startswith("saved") and not unit.training):
-                return None
-            model = permuted(unit.restore(name, _blank(unit, name)), FROM_NHWC[layout])
-            dtype = format_of(name, format).dtype
-            dtype = getattr(parts[name], "dtype", dtype) if name in unit.stages else dtype
-            return like(np.empty(model.shape, dtype), parts[name], checks.words(name))
-
-        return {checks.words(name): checked(name) for name in unit.results}
-
-
-def _blank(unit: Unit, name: str) -> Array:
-    wide = name.startswith(("mean", "var", "saved"))
-    return np.empty((1 if wide else prod(unit.shape[:3]), unit.shape[3]), bool).T
+        return parsing.results(result, case)
 
 
 class BatchNorm(UnitDeclaration):
@@ -209,7 +154,8 @@ class BatchNorm(UnitDeclaration):
     convolves = False
 
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
-        return self.parsed(dict(zip(self.inputs, arguments, strict=False)), arguments[5:], setting)
+        arrays = dict(zip(self.inputs, arguments, strict=False))
+        return parsing.case(arrays, USUAL, arguments[len(arrays) :], setting)
 
 
 class ResNetUnit(UnitDeclaration):
@@ -228,13 +174,7 @@ class ResNetUnit(UnitDeclaration):
         x, main, z, shortcut, *values = arguments
         if shortcut is not None and z is None:
             raise ValueError("a shortcut needs z")
-        arrays = {"x": x, **_branch("main", main, "")}
+        arrays = {"x": x, **parsing.branch("main", main, "")}
         arrays |= {} if z is None else {"z": z}
-        arrays |= {} if shortcut is None else _branch("shortcut", shortcut, "_z")
-        return self.parsed(arrays, values, setting)
-
-
-def _branch(name: str, arrays: Any, end: str) -> dict[str, Any]:
-    if not isinstance(arrays, list) or len(arrays) != len(BRANCH):
-        raise ValueError(f"{name} must be ({', '.join(BRANCH)})")
-    return {part + end: array for part, array in zip(BRANCH, arrays, strict=True)}
+        arrays |= {} if shortcut is None else parsing.branch("shortcut", shortcut, "_z")
+        return parsing.case(arrays, STRIDES | USUAL | OPTIONAL, values, setting)

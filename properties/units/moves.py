@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from weightcheck.oracles.formats import FORMATS, Array
+from weightcheck.oracles.formats import Array
 from weightcheck.oracles.unit import BRANCH, INPUTS, is_wide, stem
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.numbers import decimal_places
 from weightcheck.properties.operation import Move
 from weightcheck.properties.outcomes import Violation
-from weightcheck.properties.shrinking import clutter
 from weightcheck.properties.units.arguments import OPTIONAL, STRIDES, USUAL, in_layout, unit_of
+from weightcheck.properties.units.values import FEW, mess, plainer_values
 
-FEW = 16  # elements, up to which each one is tried on its own
 SIZES = sorted({1, 2, 3, *(2**k + more for k in range(2, 18) for more in (0, 1))})
 
 Step = Callable[[Case, Setting], Iterable[Case]]
@@ -35,13 +32,6 @@ def complexity(case: Case) -> tuple[float, ...]:
         sum(side > 1 for side in case.first.shape),
         *mess(case),
     )
-
-
-def mess(case: Case) -> Iterator[float]:
-    """The clutter of each array. For a scale or a variance, 1 is plainer than 0."""
-    for name, x in case.arrays.items():
-        swapped = np.where((x == 0) | (x == 1), x == 0, x) if stem(name) in ("scale", "var") else x
-        yield clutter(swapped, FORMATS[x.dtype.name])
 
 
 def moves(setting: Setting) -> list[Move]:
@@ -200,37 +190,3 @@ def _flatter(case: Case, setting: Setting) -> Iterator[Case]:
     if {x.shape[:3] for x in images.values()} == {unit_of(case, setting).shape[:3]}:
         for line in ((1, 1, -1), (-1, 1, 1)):
             yield case.with_arrays(**{k: x.reshape(*line, x.shape[3]) for k, x in images.items()})
-
-
-def plainer_values(case: Case, _: Violation) -> Iterator[Case]:
-    # The others first: once they are plain, x has the most freedom.
-    for name, array in reversed(list(case.arrays.items())):
-        format, x = FORMATS[array.dtype.name], array.astype(float)
-        for values in chain(_plainer(x), _one_plainer(x)):
-            yield case.with_arrays(**{name: format.round(values).copy()})
-
-
-def _plainer(x: Array) -> Iterator[Array]:
-    places = np.arange(x.size).reshape(x.shape)
-    yield from (np.zeros(x.shape), 1.0 * (places == 0), 1.0 * (places == x.size - 1))
-    yield from (np.ones(x.shape), np.sign(x))
-    tens = int(decimal_places(np.abs(x).max()))
-    for power in dict.fromkeys((0, int(tens / 2), tens)):
-        yield (places % 9 + 1) * 10.0**power
-        yield from (_rounded(x / 10.0 ** (tens - power), digits) for digits in range(1, 6))
-    yield np.abs(x)
-
-
-def _one_plainer(x: Array) -> Iterator[Array]:
-    for position, value in enumerate(x.flat if x.size <= FEW else ()):
-        if value not in range(10):
-            for plainer in (0, 1, 2, -value, *(_rounded(value, digits) for digits in range(1, 5))):
-                changed = x.copy()
-                changed.flat[position] = plainer
-                yield changed
-
-
-def _rounded(x: Array, digits: int) -> Array:
-    """To so many significant digits."""
-    unit = 10.0 ** (decimal_places(np.asarray(x)) + 1 - digits)
-    return np.asarray(np.rint(x / unit) * unit)

@@ -27,7 +27,8 @@ from weightcheck.properties.units.arguments import (
     unit_of,
     validate,
 )
-from weightcheck.properties.units.recipes import Recipe, assemble, build
+from weightcheck.properties.units.forms import Recipe
+from weightcheck.properties.units.recipes import assemble, build
 from weightcheck.properties.units.sweep import sweep
 
 GLUE = "weightcheck.impls.glue.units"

@@ -10,7 +10,8 @@ from weightcheck.properties.slices.recipes import COTANGENTS, HIGHEST, LOWEST
 from weightcheck.properties.slices.strategies import LAYOUTS, WRITABLE
 from weightcheck.properties.strategies import SIDES
 from weightcheck.properties.units.arguments import EPS_RANGE, MAX_K, MAX_RATIO, MAX_STRIDE
-from weightcheck.properties.units.recipes import FILTERS, PATTERNS, Branch, Filling, Form, Recipe
+from weightcheck.properties.units.forms import Branch, Filling, Form, Recipe
+from weightcheck.properties.units.recipes import FILTERS, PATTERNS
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 from weightcheck.oracles.convolution import Shape
 from weightcheck.properties.case import Setting
 from weightcheck.properties.slices.recipes import Layouts
-from weightcheck.properties.units.recipes import Branch, Filling, Form, Recipe
+from weightcheck.properties.units.forms import Branch, Filling, Form, Recipe
 
 Plan = tuple[Form, tuple[Filling, ...]]
 
