@@ -66,7 +66,9 @@ def assert_accurate(
     if wrong:
         raise AssertionError(f"{op} in {format.name}: {_described(wrong, format)}")
     if np.isinf(expected[0].budget).all():
-        raise AssertionError(f"{op}: nothing was checked, as the exact result is nowhere finite")
+        raise AssertionError(
+            f"{op}: nothing was checked, as the exact result, or its error bound, is nowhere finite"
+        )
 
 
 def _described(wrong: Sequence[Violation], format: Format) -> str:

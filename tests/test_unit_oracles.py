@@ -96,9 +96,13 @@ def fresh(count, dtype="float32"):
 
 def test_the_right_values_of_known_faults():
     x = np.resize(np.float32([100, 101]), (256, 64, 64, 1))
-    _, (mean, var) = result = reference.batch_norm(x, *fresh(1), momentum=0)
+    _, (mean, var) = reference.batch_norm(x, *fresh(1), momentum=0)
     assert (mean[0], var[0]) == (100.5, pytest.approx(0.25, rel=2e-6))
-    assert_accurate(result, "batch_norm", x, *fresh(1), momentum=0)
+    chosen = setting("batch_norm", "float32")
+    case = OPERATIONS["batch_norm"].plain(chosen, x.reshape(-1, 1), momentum=0.0)
+    _, right_mean, right_var, *_ = Evaluation(unit_of(case, chosen), "blocked").results()
+    assert right_mean.admits(mean).all() and not right_mean.admits(np.array([101.52])).any()
+    assert right_var.admits(var).all() and not right_var.admits(np.array([1.29])).any()
 
     y, _ = reference.batch_norm(np.full((2, 1, 1, 1), 1000001, "float32"), *fresh(1))
     assert not y.any()

@@ -26,15 +26,18 @@ from weightcheck.properties.diagnosis import diagnose
 from weightcheck.scripts import standalone_script
 from weightcheck.worker import Loaded
 
-PARTS = ("units", "units_torch", "units_jax", "folding")
+PARTS = ("units", "units_torch", "units_jax", "folding", "resnet_layers")
 SWEEP_ONLY = Profile("sweep", full_sweep=True, draws=0)
 REFERENCES = TARGETS.parents[1] / "impls" / "references"
 # One for each glue and each kind of assertion.
 SCRIPTED = {
     *("one_pass", "narrow_statistics", "updates_in_place", "reads_memory_in_order", "flat_result"),
     *("shares_a_shift", "reuses_its_buffers", "forgets_the_shortcuts_statistics", "ignores_act"),
-    *("unmasked_residual", "interleaves_groups", "ignores_global_statistics", "uniform_shortcut"),
+    *("half_backward", "interleaves_groups", "ignores_global_statistics", "uniform_shortcut"),
 }
+# These are found late and shrink slowly. benchmarks/detection.py audits them.
+SLOW = {"convolves_in_half", "sums_in_bfloat16", "counts_in_16_bits", "ignores_dilation"}
+SLOW |= {"shortcut_always_trains", "one_stride", "drops_channels"}
 
 
 def failure_of(bench, prop):
@@ -46,7 +49,7 @@ def failure_of(bench, prop):
 
 @pytest.mark.parametrize(
     ("framework", "name", "function"),
-    [pytest.param(*member, id=f"{member[0]}-{member[1]}") for member in marked("faulty", *PARTS)],
+    [pytest.param(*m, id=f"{m[0]}-{m[1]}") for m in marked("faulty", *PARTS) if m[1] not in SLOW],
 )
 def test_a_fault_is_found_by_the_sweep_shrunk_and_explained(framework, name, function, tmp_path):
     mark = function.mark
@@ -75,14 +78,12 @@ def check_script(framework, name, function, violation, folder):
         return run_script(standalone_script(unit, Loaded("cpu", ()), "", violation), folder)
 
     (part,) = (p for p in PARTS if any(f is function for *_, f in marked("faulty", p)))
-    if mark.op == "resnet_layer":  # the faulty layers are made from the reference
-        text = (TARGETS / "faulty_folding.py").read_text()
-        text = text.replace("weightcheck.impls.references.units_numpy", "fixed")
-        (folder / "faulty.py").write_text(f"import sys; sys.path.append({str(TARGETS)!r})\n{text}")
+    text = (TARGETS / f"faulty_{part}.py").read_text()
+    text = text.replace("weightcheck.impls.references.units_numpy", "fixed")
+    (folder / "faulty.py").write_text(f"import sys; sys.path.append({str(TARGETS)!r})\n{text}")
     (folder / "fixed.py").write_text((REFERENCES / f"units_{framework}.py").read_text())
-    place = folder / "faulty.py" if mark.op == "resnet_layer" else TARGETS / f"faulty_{part}.py"
     error = "TypeError" if mark.breaks == "runs" else "AssertionError"
-    assert error in run(f"{place}:{name}").stderr
+    assert error in run(f"{folder}/faulty.py:{name}").stderr
     fixed = run(f"{folder}/fixed.py:{reference.source.rpartition(':')[2]}")
     assert fixed.returncode == 0, fixed.stderr
 

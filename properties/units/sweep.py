@@ -38,7 +38,11 @@ FAINT = Filling(
     z_scales=(-12, -6),
 )
 LOUD = Filling(
-    ("exact", "random", "negative"), (10, 9), filters=("random", "positive"), z_scales=(10, 7)
+    ("exact", "random", "negative"),
+    (10, 9),
+    filters=("random", "positive"),
+    cotangents=("parallel", "random"),
+    z_scales=(10, 7),
 )
 MIXED = Filling(
     ("spike", "spread", "holes", "single", "positive"),

@@ -52,10 +52,16 @@ def _folded(x, scale, bias, mean, invstd, training):
 
 def _natively(x, scale, bias, mean, var, *, momentum, eps, training):
     """Dense copies, since torch's own backward pass is wrong on some views."""
-    x, scale = (t.clone(memory_format=torch.contiguous_format) for t in (x, scale))
+    x, scale = _dense(x), _dense(scale)
     mean, var = mean.clone(), var.clone()
     y = functional.batch_norm(x, mean, var, scale, bias, training, 1 - momentum, eps)
+    if y.requires_grad:
+        y.register_hook(_dense)
     return y, (mean, var)
+
+
+def _dense(x):
+    return x.clone(memory_format=torch.contiguous_format)
 
 
 def normalizer(affine=_folded, moments=lambda x: torch.var_mean(x, AXES, correction=0)):

@@ -2,8 +2,9 @@
 
 from functools import partial
 
+import correct_units
 import numpy as np
-from correct_units import truncated, with_intermediates
+from correct_units import truncated
 from marks import faulty
 from plain_units import (
     batch_norm,
@@ -237,5 +238,5 @@ def ignores_dilation(*arrays, dilation=1, **keywords):
 
 @unit(cause="first of the intermediates")
 def saves_the_deviation(*arrays, **keywords):
-    *results, saved = with_intermediates(*arrays, **keywords)
+    *results, saved = correct_units.with_intermediates(*arrays, **keywords)
     return *results, saved | {"saved_invstd": 1 / saved["saved_invstd"]}
