@@ -8,6 +8,16 @@ def attached_max_norm(module: Any, maxnorm: float, dim: int) -> Any:
     os.environ["KERAS_BACKEND"] = "jax"
     import keras
 
+    mode = keras.config.x64_mode()
+    if module["weight"].dtype == "float64":  # keras computes in float32 unless told otherwise
+        keras.config.set_x64_mode("explicit_x64")
+    try:
+        return constrained_by_optimizer(keras, module, maxnorm, dim)
+    finally:
+        keras.config.set_x64_mode(mode)
+
+
+def constrained_by_optimizer(keras: Any, module: Any, maxnorm: float, dim: int) -> Any:
     kernel, bias = module["weight"], module["bias"]
     constraint = keras.constraints.MaxNorm(maxnorm, dim)
     options = {"dtype": kernel.dtype.name}

@@ -1,11 +1,9 @@
-"""What must hold at each step in the life of a weight-normed layer."""
+"""Invariants on what a weight-normed layer must compute, and how they are checked step by step."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from weightcheck.oracles import weight_norm
 from weightcheck.oracles.layers import WRAPPED, either, exactly
@@ -14,10 +12,8 @@ from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Viol
 from weightcheck.properties.stateful.history import Moment, Snapshot, history, is_sound
 from weightcheck.properties.stateful.operation import (
     ask,
-    has_modules,
     is_right,
     keeps_bits,
-    keeps_objects,
     missing,
     peaks_in_range,
 )
@@ -77,10 +73,10 @@ def unless_miscomputed(moment: Moment, number: int | None = None) -> Iterator[No
 
 
 def spares(moment: Moment, before: Snapshot, after: Snapshot, keys: Collection[str]) -> None:
-    keeps_bits(moment.call, f"{moment.label} changed {{}}", *_pair(before, after), keys)
+    keeps_bits(moment.call, f"{moment.label} changed {{}}", *paired(before, after), keys)
 
 
-def _pair(before: Snapshot, after: Snapshot) -> tuple[tuple[Any, Any], tuple[str, str]]:
+def paired(before: Snapshot, after: Snapshot) -> tuple[tuple[Any, Any], tuple[str, str]]:
     return (before.state, after.state), (before.source, after.source)
 
 
@@ -102,16 +98,6 @@ def computes(moment: Moment) -> Judged | None:
     layer = moment.before
     judged = moment.output_is(f"in {moment.label}, the output", layer, layer.weights())
     return judged if layer.stage.dims else replace(judged, informative=False)
-
-
-def changes_nothing(moment: Moment) -> Judged | None:
-    if not (states := sound(moment)):
-        return None
-    keys = states[0].arrays
-    spares(moment, *states, keys)
-    if has_modules(moment.trial.setting):
-        keeps_objects(moment.call, f"{moment.label} replaced {{}}", *_pair(*states), keys)
-    return Judged()
 
 
 def wrapping_preserves(moment: Moment, anywhere: bool = False) -> Judged | None:
@@ -183,21 +169,6 @@ def gets_gradients(moment: Moment) -> Judged | None:
     return judged
 
 
-def stays_frozen(moment: Moment) -> Judged | None:
-    if not (states := sound(moment)):
-        return None
-    before, after = states
-    for name in before.stage.ranks:
-        was = before.stage.keys(name)[0] in before.state["frozen"]
-        for key in after.stage.keys(name):
-            if (key in after.state["frozen"]) != was:
-                old, new = ("frozen", "trainable") if was else ("trainable", "frozen")
-                message = f"{name} was {old}, but after {moment.label} {key} is {new}"
-                assertion = f'assert ({key!r} in {after.source}["frozen"]) == {was}'
-                raise Violation(new, message, moment.call, assertion)
-    return Judged(bool(before.state["frozen"]))
-
-
 def is_fresh(moment: Moment) -> Judged | None:
     states, (_, name) = sound(moment, answers_for_errors=True), moment.step
     if not (states and (right := states[0].weight(name))):
@@ -206,66 +177,3 @@ def is_fresh(moment: Moment) -> Judged | None:
     with unless_miscomputed(moment):
         format, source = states[0].stage.format, f'{moment.source}["value"]'
         return is_right(moment.call, what, value, right, format, source)
-
-
-def survives_saving(moment: Moment) -> Judged | None:
-    if not (states := sound(moment, answers_for_errors=True)):
-        return None
-    saved, after = moment.record["other"], states[1]
-    complaint = f"after {moment.label}, {{}} is not what was saved"
-    sources = (f'{moment.source}["other"]', after.source)
-    keeps_bits(moment.call, complaint, (saved, after.state), sources, saved["arrays"])
-    return Judged(bool(after.stage.dims))
-
-
-def is_copied(moment: Moment) -> Judged | None:
-    if not (states := sound(moment, answers_for_errors=True)):
-        return None
-    before, after = states
-    keeps_bits(moment.call, "{} differs in the copy", *_pair(before, after), before.arrays)
-    return Judged(bool(after.stage.dims))
-
-
-def is_intact(moment: Moment, since: Moment, subject: str) -> Judged:
-    """The layer on which this step reports is as it was before that earlier one."""
-    moment.must_run(f"{subject} is broken: it")
-    layer = since.before
-    assert layer
-    both = (layer.state, moment.record["other"]), (layer.source, f'{moment.source}["other"]')
-    keeps_bits(moment.call, f"{subject} has lost its {{}}", *both, layer.arrays)
-    with unless_miscomputed(moment, since.number):
-        judged = moment.output_is(f"{subject} has changed: its output", layer, layer.weights())
-    return replace(judged, informative=True)
-
-
-def original_is_independent(moment: Moment) -> Judged:
-    copies = [m for m in history(moment.trial)[: moment.number] if m.action == "copy"]
-    return is_intact(moment, copies[-1], "after steps on its copy, the original")
-
-
-def is_cast(moment: Moment) -> Judged | None:
-    if not (states := sound(moment, answers_for_errors=True)):
-        return None
-    before, after = states
-    format = after.stage.format
-    for key, old in before.arrays.items():
-        right = exactly(format.round(old.astype(np.float64)))
-        subnormal = np.abs(right.value) < format.smallest_normal  # these may be flushed
-        budget = np.where(np.isfinite(right.value), np.abs(right.value) * subnormal, np.inf)
-        what, source = f"after {moment.label}, {key}", f'{after.source}["arrays"][{key!r}]'
-        is_right(
-            moment.call, what, after.arrays[key], replace(right, budget=budget), format, source
-        )
-    return Judged(bool(after.stage.dims))
-
-
-def is_refused(what: str) -> Invariant:
-    def invariant(moment: Moment) -> Judged:
-        if "accepted" in moment.record:
-            assertion = f'assert "accepted" not in {moment.source}'
-            raise Violation(
-                "accepted", f"{what} is accepted without an error", moment.call, assertion
-            )
-        return is_intact(moment, moment, f"{what} is refused, but the layer")
-
-    return invariant

@@ -13,7 +13,7 @@ from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Move, Property
 from weightcheck.properties.outcomes import Judged, Violation
 from weightcheck.properties.shrinking import clutter
-from weightcheck.properties.stateful import invariants, machine
+from weightcheck.properties.stateful import invariants, keeping, machine
 from weightcheck.properties.stateful.invariants import RUNNING, at
 from weightcheck.properties.stateful.operation import (
     Stateful,
@@ -45,7 +45,7 @@ def _small_weights(setting: Setting) -> Iterator[Case]:
 
 def _refusal(name: str, action: str, what: str) -> Property:
     meaning = f"{what} raises, and leaves the layer intact"
-    return Property(name, meaning, at([action], invariants.is_refused(what)), "warning")
+    return Property(name, meaning, at([action], keeping.is_refused(what)), "warning")
 
 
 class WeightNormLayer(Stateful):
@@ -90,19 +90,19 @@ class WeightNormLayer(Stateful):
             Property(
                 "frozen",
                 "frozen stays frozen, and trainable stays trainable",
-                at(("wrap", "load", "copy", "cast", *RUNNING), invariants.stays_frozen),
+                at(("wrap", "load", "copy", "cast", *RUNNING), keeping.stays_frozen),
                 applies=has_modules,
             ),
             Property(
                 "frozen_after_removal",
                 "so they do when weight norm is removed",
-                at(["remove"], invariants.stays_frozen),
+                at(["remove"], keeping.stays_frozen),
                 applies=has_modules,
             ),
             Property(
                 "parameters_unchanged",
                 "a forward pass changes no stored parameter",
-                at((*RUNNING, "read"), invariants.changes_nothing),
+                at((*RUNNING, "read"), keeping.changes_nothing),
             ),
             Property(
                 "fresh_weight",
@@ -112,15 +112,15 @@ class WeightNormLayer(Stateful):
             Property(
                 "save_and_load",
                 "a checkpoint restores every parameter",
-                at(("save", "load"), invariants.survives_saving),
+                at(("save", "load"), keeping.survives_saving),
             ),
-            Property("copy", "the layer can be copied", at(["copy"], invariants.is_copied)),
+            Property("copy", "the layer can be copied", at(["copy"], keeping.is_copied)),
             Property(
                 "independent_copy",
                 "steps on a copy leave the original alone",
-                at(["run_original"], invariants.original_is_independent),
+                at(["run_original"], keeping.original_is_independent),
             ),
-            Property("cast", "a cast rounds each parameter once", at(["cast"], invariants.is_cast)),
+            Property("cast", "a cast rounds each parameter once", at(["cast"], keeping.is_cast)),
             _refusal("wrap_twice", "wrap_again", "wrapping twice"),
             _refusal("remove_absent", "remove_absent", "removing what is absent"),
             _refusal("invalid_dim", "wrap_out_of_range", "a dim out of range"),
