@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test test-gpu lint setup benchmark
+.PHONY: run test test-gpu lint gate report setup benchmark
 
 run: $(READY)
 	$(BIN)/weightcheck audit torch/renorm ref-numpy/renorm --dtype float32 --order 0 --json build/report.json --html build/report.html
@@ -26,8 +26,19 @@ lint: $(READY)
 	cd build/tree && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p weightcheck
 	cd build/tree && $(abspath $(BIN))/lint-imports --no-cache ../../pyproject.toml
 
+# The references against the published baseline.
+gate: $(READY)
+	$(BIN)/weightcheck audit 'ref-*' --dtype float32 --profile quick --timeout 300 --baseline reports/baseline.json
+
+# Rendering exits 1, since the libraries have faults.
+report: $(READY)
+	cd reports && $(abspath $(BIN))/weightcheck audit --update-baseline --json ../build/survey.json
+	$(BIN)/weightcheck report build/survey.json --ignore-baseline \
+		--html reports/survey.html --markdown reports/survey.md > /dev/null || test $$? = 1
+
 benchmark: $(READY)
 	$(BIN)/python benchmarks/audit_cost.py
+	$(BIN)/python benchmarks/speed.py
 
 setup: $(READY)
 
