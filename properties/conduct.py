@@ -78,12 +78,14 @@ def is_repeatable(trial: Trial) -> Judged:
         if other is not None and np.array_equal(first, other, equal_nan=True):
             continue
         message, name = UNREPEATABLE[kind], f"results[{position}]"
-        atomic = trial.setting.executed == "gpu" and kind != "overwritten"
-        if not atomic or other is None or other.shape != first.shape:
+        # Atomics add in another order each time, and another address may pick another code path.
+        may_vary = kind == "poisoned" or (trial.setting.executed == "gpu" and kind != "overwritten")
+        if not may_vary or other is None or other.shape != first.shape:
             assertion = f"assert np.array_equal(results[0], {name}, equal_nan=True)"
             raise Violation(kind, message, call, assertion)
-        # Atomics add in another order each time, so each result may use all of its budget.
         (right, *_) = trial.expected()
+        if right.value.shape != first.shape:
+            raise NotJudged
         gap = other.astype(right.value.dtype) - first.astype(right.value.dtype)
         allowed = Expected(np.zeros_like(gap), 2 * right.budget)
         source = f"{name}.astype(float) - results[0].astype(float)"

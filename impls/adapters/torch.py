@@ -39,6 +39,8 @@ def precision(dtype: str) -> Any:
 
 
 def put(values: Any, device: str) -> Any:
+    if 1 in values.shape or not values.flags.c_contiguous:  # torch would keep their odd strides
+        values = values.copy()
     bits = torch.tensor(values.view(f"i{values.itemsize}"), device=device)
     return bits.view(getattr(torch, values.dtype.name))
 
