@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightcheck.impls.interface import FILLER, Array, Layout
+from weightcheck.impls.interface import FILLER, Array, Layout, same_bits
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def lay_out(values: Array, layout: Layout) -> Storage:
     shape, axes = values.shape, list(range(values.ndim))
     if layout == "expanded":  # what a sum sends backward: no memory along an axis of equal values
         for axis in axes:
-            if (values == (first := values.take([0], axis))).all():
+            if same_bits(values, np.broadcast_to(first := values.take([0], axis), values.shape)):
                 values = first
         dense = lay_out(values, "contiguous")
         steps = tuple(

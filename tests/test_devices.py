@@ -4,6 +4,7 @@ import ctypes
 import threading
 from itertools import islice
 
+import numpy as np
 import pytest
 from support import TARGETS, bench_for, run_script, unit_for
 
@@ -11,6 +12,7 @@ from weightcheck import inspection
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.failures import trouble_from
 from weightcheck.impls.interface import Trouble
+from weightcheck.impls.layouts import lay_out
 from weightcheck.properties.accuracy import matches_oracle
 from weightcheck.properties.trial import Trial
 from weightcheck.scripts import standalone_script
@@ -145,3 +147,9 @@ def test_fences_as_on_a_gpu_spare_correct_code_and_catch_a_backward_pass():
     assert not any(violations(weight_norm, views=True))
     for violation in violations(overruns_backward, views=False):
         assert "wrote past the end of cotangent" in violation.message
+
+
+def test_an_expanded_view_keeps_the_sign_of_each_zero():
+    values = np.array([[0.0, -0.0], [0.0, -0.0]], np.float32)
+    storage = lay_out(values, "expanded")
+    assert storage.strides == (0, 1) and storage.view(storage.memory).tobytes() == values.tobytes()
