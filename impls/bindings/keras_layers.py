@@ -1,20 +1,13 @@
 """keras's MaxNorm, attached to a layer and applied by an optimizer."""
 
-import os
 from typing import Any
+
+from weightcheck.impls.bindings.keras import keras_for
 
 
 def attached_max_norm(module: Any, maxnorm: float, dim: int) -> Any:
-    os.environ["KERAS_BACKEND"] = "jax"
-    import keras
-
-    mode = keras.config.x64_mode()
-    if module["weight"].dtype == "float64":  # keras computes in float32 unless told otherwise
-        keras.config.set_x64_mode("explicit_x64")
-    try:
+    with keras_for(module["weight"].dtype) as keras:
         return constrained_by_optimizer(keras, module, maxnorm, dim)
-    finally:
-        keras.config.set_x64_mode(mode)
 
 
 def constrained_by_optimizer(keras: Any, module: Any, maxnorm: float, dim: int) -> Any:
