@@ -51,7 +51,8 @@ def assert_accurate(
         observed = operation.unpack(_read_all(result, "the result"), case)
     except (TypeError, UsageError) as error:
         raise AssertionError(f"{op}: {error}") from None
-    if case.first.size == 0 or operation.clears(case, setting, next(iter(observed.values()))):
+    output = next(iter(observed.values()))
+    if case.first.size == 0 or (output is not None and operation.clears(case, setting, output)):
         return
 
     expected = operation.expect(case, setting, "value", "stepwise", exact=False)

@@ -31,7 +31,7 @@ class Folding:
     def owners(self) -> Array:
         """The output channel of each weight."""
         shape = self.arrays["weight"].shape
-        first, second = np.indices(shape, sparse=True)[:2]
+        first, second, *_ = np.ix_(*map(range, shape))
         group = first // (shape[0] // self.groups)
         return np.broadcast_to(group * shape[1] + second if self.transposed else first, shape)
 

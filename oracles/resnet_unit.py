@@ -132,7 +132,7 @@ class Evaluation:
                 names, inputs = ([], []) if what == "forward" else (names, inputs)
                 found, names = pull_back(found, tangents, [*inputs, cotangent]), [*names, "y"]
         # A channel with a NaN has no derivatives, and through a filter it spoils the whole image.
-        sound = np.isfinite(self.y.value).all(-1, keepdims=True)
+        sound = np.asarray(np.isfinite(self.y.value).all(-1, keepdims=True))
         images = [SOURCE[end] for end in unit.convolutions]
         return [
             self._stored(name, result.bounded, np.array(sound.all()) if name in images else sound)

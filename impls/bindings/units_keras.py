@@ -1,9 +1,10 @@
 """keras's BatchNormalization, on the JAX backend."""
 
-import os
 from typing import Any
 
 import jax
+
+from weightcheck.impls.bindings.keras import keras_for
 
 POLICIES = {"float16": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 
@@ -20,12 +21,10 @@ def batch_norm(
     layout: str,
     training: bool,
 ) -> Any:
-    os.environ["KERAS_BACKEND"] = "jax"
-    import keras
-
     axis, policy = {"NHWC": 3, "NCHW": 1}[layout], POLICIES.get(x.dtype.name, x.dtype.name)
-    with jax.ensure_compile_time_eval():  # its variables must not be tracers
-        layer = keras.layers.BatchNormalization(axis, momentum, eps, dtype=policy)
-        layer.build(x.shape)
-    y, statistics = layer.stateless_call([scale, bias], [mean, var], x, training=training)
+    with keras_for(x.dtype) as keras:
+        with jax.ensure_compile_time_eval():  # its variables must not be tracers
+            layer = keras.layers.BatchNormalization(axis, momentum, eps, dtype=policy)
+            layer.build(x.shape)
+        y, statistics = layer.stateless_call([scale, bias], [mean, var], x, training=training)
     return y, tuple(statistics)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from paddle.incubate.operators import ResNetUnit
+from paddle.incubate.operators.resnet_unit import ResNetUnit
 from paddle.nn import functional
 
 

@@ -15,8 +15,12 @@ def unit_arguments(function: Any, kit: Any, values: Any) -> tuple[list[Any], dic
     keywords = dict(zip(names, parameters, strict=False))
     optional = dict(zip(OPTIONAL_KEYWORDS, parameters[len(names) :], strict=False))
     with suppress(TypeError, ValueError):  # compiled code may have no signature
-        named = inspect.signature(function).parameters if optional else ()
+        named: Any = inspect.signature(function).parameters if optional else {}
         keywords |= {name: value for name, value in optional.items() if name in named}
+        # Where the target works out the usual padding itself, that is tried too.
+        if "padding" in named and named["padding"].default is None and optional["dilation"] == 1:
+            usual = keywords["padding"] == (arrays[0].shape[2] - 1) // 2
+            keywords |= {"padding": None} if usual else {}
 
     def branch(group: Any) -> Any:
         return (*group[:-2], *map(kit.frozen, group[-2:])) if group else None

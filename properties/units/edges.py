@@ -82,7 +82,7 @@ def _keeps_nan(trial: Trial) -> Judged:
 
 
 def _with_nan(operation: UnitOperation, setting: Setting) -> Iterator[Case]:
-    spoiled = operation.plain(setting, [[np.nan], [1]])
+    spoiled = operation.plain(setting, [[np.nan], [1.0]])
     yield spoiled
     yield spoiled.with_parameters(training=False)
     if operation.convolves:
@@ -155,7 +155,7 @@ def _has_wide_statistics(trial: Trial) -> Judged:
 def _narrow(operation: UnitOperation, setting: Setting) -> Iterator[Case]:
     step = 2 * setting.format.unit
     yield operation.plain(setting, [[1], [2], [4]])
-    yield operation.plain(setting, [[1], [1 + step], [1 + 3 * step]], momentum=0.0)
+    yield operation.plain(setting, [[1.0], [1 + step], [1 + 3 * step]], momentum=0.0)
 
 
 def _survives(trial: Trial) -> Judged:

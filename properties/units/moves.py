@@ -167,7 +167,7 @@ def _shorter(case: Case, setting: Setting, picks: Picks) -> Iterator[Case]:
     groups = case.parameters.get("groups", 1)
 
     def in_each_group(chosen: Array, length: int) -> Array:
-        return np.add.outer(np.arange(groups) * length, chosen).ravel()
+        return np.ravel(np.add.outer(np.arange(groups) * length, chosen))
 
     count = len(case.arrays["scale"]) // groups
     for chosen in picks(count):

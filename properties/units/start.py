@@ -64,7 +64,7 @@ def _starts_right(trial: Trial) -> Judged:
         else:
             right = Expected(np.full(shape, float(START[stem(name)])), np.zeros(shape))
             within(trial.call(), f"the new {name}", got.values, right, f"wide({source})")
-    if np.array_equal(*filters):
+    if np.array_equal(filters[0], filters[1]):
         assertion = f"assert not np.array_equal(read(results[0]), read(results[{len(BRANCH)}]))"
         raise Violation("repeated", "both filters hold the same values", trial.call(), assertion)
     return judged

@@ -161,8 +161,8 @@ def _unit(setting: Setting) -> Iterator[Plan]:
         for residual, mode in choices:
             turn = next(turns)
             form = _geometry(turn, k, stride, residual, "padding" in setting.keywords)
-            fillings = (PLAIN,) if turn % 2 else (EVERY[turn // 2 % len(EVERY)],)
-            yield from ((f, EVERY if few else fillings) for f in _in_modes(form, [mode]))
+            filling = PLAIN if turn % 2 else EVERY[turn // 2 % len(EVERY)]
+            yield from ((f, EVERY if few else (filling,)) for f in _in_modes(form, [mode]))
 
     # In inference, so that a channel's budget owes nothing to its statistics.
     if full:
