@@ -24,7 +24,9 @@ def timed(name, work):
 def audit(framework):
     arguments = ["audit", f"ref-{framework}/resnet_unit", "--dtype", "float32", "--strict"]
     command = [sys.executable, "-m", "weightcheck", *arguments]
-    subprocess.run(command, check=True, capture_output=True)
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
 
 
 def block():

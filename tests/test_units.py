@@ -141,6 +141,21 @@ def test_what_real_libraries_are_known_to_do(name, dtype, prop, status):
     assert status != "unsupported" or "no resnet_unit kernel" in tally.detail
 
 
+def test_a_nan_that_crosses_groups_in_the_gradient_is_a_warning():
+    import jax
+
+    def grouped(x, main, z, shortcut, *, groups, **_):
+        numbers = ("NHWC", "OHWI", "NHWC")
+        sums = jax.lax.conv_general_dilated(
+            x, main[0], (1, 1), "VALID", None, None, numbers, groups
+        )
+        y, statistics = load(BUILT_IN["ref-jax/batch_norm"].source)(sums, *main[1:])
+        return jax.nn.relu(y), statistics, None
+
+    benches = bench_for(grouped, "resnet_unit", "jax"), built_in("ref-jax/resnet_unit", "float32")
+    assert [failure_of(bench, "independent_groups").status for bench in benches] == ["warn", "pass"]
+
+
 def test_a_finding_is_replayed_from_its_report_until_it_is_fixed(tmp_path):
     kernel = tmp_path / "kernel.py"
     right = (REFERENCES / "units_numpy.py").read_text()

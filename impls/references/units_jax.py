@@ -178,16 +178,23 @@ def _convolve(
     x: Array, filter: Array, stride: int, padding: int | None, dilation: int, groups: int
 ) -> Array:
     edge = (filter.shape[1] - 1) // 2 if padding is None else padding
-    return jax.lax.conv_general_dilated(
-        x,
-        filter,
-        (stride, stride),
-        [(edge, edge)] * 2,
-        rhs_dilation=(dilation, dilation),
-        dimension_numbers=("NHWC", "OHWI", "NHWC"),
-        feature_group_count=groups,
-        precision="highest",  # not TF32
-    )
+
+    def dense(pair: tuple[Array, Array]) -> Array:
+        return jax.lax.conv_general_dilated(
+            *pair,
+            (stride, stride),
+            [(edge, edge)] * 2,
+            rhs_dilation=(dilation, dilation),
+            dimension_numbers=("NHWC", "OHWI", "NHWC"),
+            precision="highest",  # not TF32
+        )
+
+    if groups == 1:
+        return dense((x, filter))
+    # One at a time, since XLA's gradient of a grouped convolution spreads a NaN to other groups.
+    images = jnp.moveaxis(x.reshape(*x.shape[:3], groups, -1), 3, 0)
+    sums = jax.lax.map(dense, (images, filter.reshape(groups, -1, *filter.shape[1:])))
+    return jnp.moveaxis(sums, 0, 3).reshape(*sums.shape[1:4], -1)
 
 
 def _normalize(

@@ -170,11 +170,14 @@ def handles_views(trial: Trial) -> Judged:
     return judged
 
 
-def channels_are_independent(trial: Trial) -> Judged:
+def channels_are_independent(trial: Trial, across_groups: bool = False) -> Judged:
+    """Groups may be computed as one convolution with zeros, which is right on finite values."""
     count = trial.once(unit).shape[3]
     if count < 2 or trial.case.first.size > MODEST:
         raise NotJudged
     modes, case = modes_that_are_right(trial), in_layout(trial.case, "NHWC")
+    if "groups" in case.parameters and not across_groups:
+        modes = ["value"]
     if "filter" in case.arrays:
         filter = case.arrays["filter"].copy()
         filter[count // 2] = np.nan

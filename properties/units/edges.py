@@ -14,7 +14,13 @@ from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation, prefixed, within
 from weightcheck.properties.trial import Check, Trial
 from weightcheck.properties.units.arguments import MAX_RATIO, in_layout
-from weightcheck.properties.units.checks import are_right, expected, has_signature, unit
+from weightcheck.properties.units.checks import (
+    are_right,
+    channels_are_independent,
+    expected,
+    has_signature,
+    unit,
+)
 from weightcheck.properties.units.operation import UnitOperation
 
 Cases = Callable[[UnitOperation, Setting], Iterator[Case]]
@@ -55,6 +61,13 @@ def edge_properties(operation: UnitOperation) -> list[Property]:
     if operation.convolves:
         spoil = lambda c: c.with_arrays(z=c.first[:1])  # noqa: E731
         properties.append(refusal("invalid_z", "a z that only broadcasts to the output", spoil))
+        check = partial(channels_are_independent, across_groups=True)
+        apart = warning(
+            "independent_groups", "a NaN spoils no other group's gradient", check, _groups
+        )
+        properties.append(
+            replace(apart, applies=lambda s: "groups" in s.keywords and s.uses("reverse"))
+        )
     else:
         meaning = "statistics of half-precision data are as accurate as float32 allows"
         wide = warning("wide_statistics", meaning, _has_wide_statistics, _narrow)
@@ -156,6 +169,13 @@ def _narrow(operation: UnitOperation, setting: Setting) -> Iterator[Case]:
     step = 2 * setting.format.unit
     yield operation.plain(setting, [[1], [2], [4]])
     yield operation.plain(setting, [[1.0], [1 + step], [1 + 3 * step]], momentum=0.0)
+
+
+def _groups(operation: UnitOperation, setting: Setting) -> Iterator[Case]:
+    case = operation.plain(setting, [[1, 2], [3, 7], [4, 3]], groups=2)
+    x = setting.format.round(np.arange(12).reshape(3, 1, 1, 4) ** 2)
+    filter = setting.format.round(np.ones((2, 1, 1, 2)))
+    yield case.with_arrays(x=x, dx=x, filter=filter, dfilter=filter)
 
 
 def _survives(trial: Trial) -> Judged:

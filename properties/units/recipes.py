@@ -165,7 +165,7 @@ def _with_derivatives(rng: Generator, case: Case, filling: Filling, setting: Set
     )
     if unit.has_relu:  # where either side is right, a gradient would loosen every sum it enters
         cotangent[Evaluation(unit).stages["mask"].error > 0] = 0
-    arrays = {"cotangent": unit.restore("y", cotangent)}
+    arrays = {"cotangent": unit.restore("y", cotangent + 0)}  # without −0
     if setting.uses("forward") or setting.uses("second"):
         arrays |= {f"d{name}": factors(rng, unit.arrays[name].shape) for name in unit.learned}
     return assemble({**case.arrays, **arrays}, case.parameters, setting)

@@ -34,7 +34,7 @@ def plainer_values(case: Case, _: Violation) -> Iterator[Case]:
     for name, array in reversed(list(case.arrays.items())):
         format, x = FORMATS[array.dtype.name], array.astype(float)
         for values in chain(_plainer(x), _one_plainer(x)):
-            yield case.with_arrays(**{name: format.round(values).copy()})
+            yield case.with_arrays(**{name: format.round(values + 0).copy()})
 
 
 def _plainer(x: Array) -> Iterator[Array]:
