@@ -159,6 +159,10 @@ class Sampler(Initializer):
             meaning = "the law also holds beyond the working range"
             yield warning("extreme_parameters", meaning, _follows_law, cases=self._beyond)
 
+    def refusal(self, name: str, what: str, **invalid: Any) -> Property:
+        invalid["seconds"] = BEYOND_SECONDS  # rejection sampling may never end
+        return refuses(name, what, lambda s: [self.case(s, (2, 3)).with_parameters(**invalid)])
+
     def _beyond(self, setting: Setting) -> Iterator[Case]:
         cases = (self.case(setting, *entry, values=2**16) for entry in self.beyond())
         return seeded((case.with_parameters(seconds=BEYOND_SECONDS) for case in cases), setting)

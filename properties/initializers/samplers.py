@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from weightcheck.oracles.initializers import MODES, NONLINEARITIES
 from weightcheck.oracles.laws import Normal
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.conduct import refuses
 from weightcheck.properties.initializers import distribution
 from weightcheck.properties.initializers.operation import Shape, seeded
 from weightcheck.properties.initializers.sampler import Keywords, Sampler, octaves
@@ -55,6 +54,7 @@ class UniformOp(Sampler):
         yield Property(
             "upper_bound", "b itself is not drawn", check, "warning", cases=cases, shrinks=False
         )
+        yield self.refusal("invalid_bounds", "an a above b", a=1.0, b=0.0)
 
 
 class NormalOp(Sampler):
@@ -68,7 +68,7 @@ class NormalOp(Sampler):
         return ({"mean": mean, "std": std} for mean, std in pairs)
 
     def own_warnings(self) -> Iterable[Property]:
-        return [FAR_TAILS]
+        return [FAR_TAILS, self.refusal("invalid_std", "a negative std", std=-1.0)]
 
 
 class TruncNormalOp(Sampler):
@@ -116,6 +116,9 @@ class TruncNormalOp(Sampler):
         yield from super().unseeded(setting)
         if setting.profile.full_sweep:  # tails to 5σ, when the bounds lie beyond them
             yield self.case(setting, (1023, 1025), {"a": -10.0, "b": 10.0}, values=2**25)
+
+    def own_warnings(self) -> Iterable[Property]:
+        return [self.refusal("invalid_bounds", "an a above b", a=2.0, b=-2.0)]
 
     def beyond(self) -> Iterable[tuple[Shape, Keywords]]:
         for a, b in ((6.0, 8.0), (-8.0, -6.0), (-32.0, -30.0), (1.0, 1e9)):
@@ -188,15 +191,9 @@ class Kaiming(Fanned):
 
     def own_warnings(self) -> Iterator[Property]:
         yield from super().own_warnings()
-        for name, what, keywords in (
-            ("invalid_mode", "an unknown mode", {"mode": "fan_sideways"}),
-            ("invalid_nonlinearity", "an unknown nonlinearity", {"nonlinearity": "wobbly"}),
-            ("invalid_slope", "a boolean slope", {"a": True}),
-        ):
-            yield refuses(name, what, partial(self._with, keywords))
-
-    def _with(self, keywords: Keywords, setting: Setting) -> list[Case]:
-        return [self.case(setting, (2, 3), keywords)]
+        yield self.refusal("invalid_mode", "an unknown mode", mode="fan_sideways")
+        yield self.refusal("invalid_nonlinearity", "an unknown nonlinearity", nonlinearity="wobbly")
+        yield self.refusal("invalid_slope", "a boolean slope", a=True)
 
 
 SAMPLERS = (
