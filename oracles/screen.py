@@ -64,9 +64,8 @@ def _norms_and_ratios(x: Array, y: Array) -> Array:
 
 def _guard(n: Array, convention: Convention) -> Array:
     eps = convention.eps
-    return {"add": n + eps, "sqrt": np.sqrt(n * n + eps), "max": np.maximum(n, eps)}[
-        convention.eps_mode
-    ]
+    guards = {"add": n + eps, "sqrt": np.sqrt(n * n + eps), "max": np.maximum(n, eps)}
+    return np.asarray(guards[convention.eps_mode])
 
 
 def _inexact_additions(rows: Array) -> Array:

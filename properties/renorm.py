@@ -39,9 +39,9 @@ class Renorm(SliceDeclaration):
     signature = "f(x, p, dim, maxnorm)"
     meaning = "slices with ‖x‖ₚ > maxnorm are scaled to it; the others keep their bits"
     inputs = ("x",)
-    keys = ("eps", "eps_mode", "axis", "min_rank", "rescale")
+    keys: tuple[str, ...] = ("eps", "eps_mode", "axis", "min_rank", "rescale")
     oracle = renorm.ORACLE
-    orders = (2.0, inf, 1.0, 3.0, 1.5)
+    orders: tuple[float, ...] = (2.0, inf, 1.0, 3.0, 1.5)
     whole = False
 
     @cached_property

@@ -20,7 +20,7 @@ EFFORT_TO_COMPILE = 30
 
 FEW_VALUES = 64  # an array with more distinct values than this is simply noise
 # Parameters whose plainest value is not the shortest number.
-USUAL = {"p": 2, "mode": "fan_in", "split": "rows"}
+USUAL: dict[str, Any] = {"p": 2, "mode": "fan_in", "split": "rows"}
 
 
 def shrink(

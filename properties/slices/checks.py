@@ -99,8 +99,8 @@ def slices_are_independent(operation: SweptOperation, trial: Trial) -> Judged:
 
     def others_only(right: Expected) -> Expected:
         shape = slicing.shape if right.value.size == rows.size else slicing.keepdims
-        hit = np.isnan(slicing.rows(poisoned.case.first)).any(1, keepdims=True)
-        hit = np.broadcast_to(slicing.restore(hit), shape).reshape(right.value.shape)
+        hit = np.isnan(poisoned.case.first).any(slicing.reduced, keepdims=True)
+        hit = np.broadcast_to(hit, shape).reshape(right.value.shape)
         return Expected(np.where(hit, 0, right.value), np.where(hit, np.inf, right.budget))
 
     for what in map(QUANTITY.__getitem__, modes):

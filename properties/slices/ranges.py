@@ -50,7 +50,8 @@ def _ladder(operation: SliceOperation, setting: Setting, upward: bool) -> Iterat
         yield operation.scaled_to(setting, whole_ladder, length, p)
     yield from (band_case(operation, setting, band) for band in bands(format, upward))
     if upward:  # a norm that the format cannot hold, and a slice that spans most of it
-        rows = [[format.largest] * 3, [format.largest, 1, -(format.largest**0.5)]]
+        top = format.largest
+        rows = [[top] * 3, [-top] * 3, [top, 1, -(top**0.5)]]
         yield operation.scaled_to(setting, rows, 1.0)
 
 
