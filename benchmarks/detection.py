@@ -1,38 +1,62 @@
-"""Audits every faulty and correct implementation of the tests, on the standard profile.
+"""Counts the faults caught and the false alarms in tests/targets/, beside usual practice."""
 
-Usage: python benchmarks/detection.py [SEED ...]
-"""
-
-import sys
+import argparse
 import warnings
-from collections import Counter
-from pathlib import Path
+from collections import Counter, defaultdict
+from zlib import crc32
 
-TESTS = Path(__file__).parents[1] / "tests"
-sys.path[:0] = [str(TESTS), str(TESTS / "targets")]
+import usual_practice
+from detection_audit import UpToFirstFinding, bench_for, members
 
-from support import bench_for, examine, marked, statuses  # noqa: E402
+KINDS = {"faulty": "faults caught", "correct": "false alarms"}
 
 
-def main():
-    warnings.simplefilter("ignore")
-    audits, failures = Counter(), Counter()
-    for seed in map(int, sys.argv[1:] or ["0"]):
-        for kind in ("faulty", "correct"):
-            for framework, name, function in marked(kind):
-                mark = function.mark
-                for dtype in mark.dtypes:
-                    bench = bench_for(
-                        function, mark.op, framework, dtype, seed=seed, **mark.options
-                    )
-                    failed = "fail" in statuses(examine(bench)).values()
-                    audits[kind] += 1
-                    failures[kind] += failed
-                    if failed != (kind == "faulty"):
-                        print(f"wrong verdict on {framework} {name}, {dtype}, seed {seed}")
-    print(f"faults caught: {failures['faulty']} of {audits['faulty']} audits")
-    print(f"false alarms: {failures['correct']} in {audits['correct']} audits")
+def dtypes_of(name, mark, every):
+    return mark.dtypes if every else [mark.dtypes[crc32(name.encode()) % len(mark.dtypes)]]
+
+
+def count(kind, options):
+    """For each set: audits, rejections, and the same where usual practice has a test."""
+    counts = defaultdict(Counter)
+    for part, framework, name, function in members(kind, options.sets, options.framework):
+        mark = function.mark
+        for dtype in dtypes_of(name, mark, options.every_dtype):
+            target = function, mark.op, framework, dtype
+            bench = bench_for(*target, seed=options.seed, **mark.options)
+            verdict = UpToFirstFinding(bench).verdict()
+            found = Counter(audits=1, ours=verdict == "error")
+            if usual_practice.covers(mark.op, mark.options):
+                found.update(compared=1, usual=usual_practice.rejects(*target, **mark.options))
+            counts[part].update(found)
+            if options.verbose or verdict != ("error" if kind == "faulty" else "pass"):
+                usual = ("pass", "fail")[found["usual"]] if found["compared"] else "no test"
+                print(f"{kind}_{part}.{name}, {dtype}: {verdict}; usually {usual}", flush=True)
+    return counts
+
+
+def print_table(kind, counts):
+    print(f"\n| {KINDS[kind]} | weightcheck | usual practice |\n|---|---|---|")
+    for part, c in {**counts, "all": sum(counts.values(), Counter())}.items():
+        usual = f"{c['usual']} of {c['compared']}" if c["compared"] else "no test"
+        print(f"| {part} | {c['ours']} of {c['audits']} | {usual} |", flush=True)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", help="such as numpy or blind; default all")
+    parser.add_argument("--kind", choices=KINDS, action="append", help="default both")
+    parser.add_argument("--framework", action="append", help="default all")
+    parser.add_argument("--every-dtype", action="store_true", help="not one for each function")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--verbose", action="store_true", help="print right verdicts too")
+    options = parser.parse_args(arguments)
+    for kind in options.kind or KINDS:
+        counts = count(kind, options)
+        if not counts:
+            parser.error(f"no {kind} implementation is in these sets and frameworks")
+        print_table(kind, counts)
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     main()
