@@ -15,6 +15,13 @@ def dtypes_of(name, mark, every):
     return mark.dtypes if every else [mark.dtypes[crc32(name.encode()) % len(mark.dtypes)]]
 
 
+def verdict_on(bench, mark):
+    """A fault outside the working range must draw the very warning that its mark names."""
+    if any(p.name == mark.breaks and p.severity == "warning" for p in bench.operation.properties):
+        return UpToFirstFinding(bench, ("warning",)).verdict(only=mark.breaks)
+    return UpToFirstFinding(bench).verdict()
+
+
 def count(kind, options):
     """For each set: audits, rejections, and the same where usual practice has a test."""
     counts = defaultdict(Counter)
@@ -23,12 +30,13 @@ def count(kind, options):
         for dtype in dtypes_of(name, mark, options.every_dtype):
             target = function, mark.op, framework, dtype
             bench = bench_for(*target, seed=options.seed, **mark.options)
-            verdict = UpToFirstFinding(bench).verdict()
-            found = Counter(audits=1, ours=verdict == "error")
+            verdict = verdict_on(bench, mark)
+            caught = verdict in ("error", "warning")
+            found = Counter(audits=1, ours=int(caught))
             if usual_practice.covers(mark.op, mark.options):
-                found.update(compared=1, usual=usual_practice.rejects(*target, **mark.options))
+                found.update(compared=1, usual=int(usual_practice.rejects(*target, **mark.options)))
             counts[part].update(found)
-            if options.verbose or verdict != ("error" if kind == "faulty" else "pass"):
+            if options.verbose or not (caught if kind == "faulty" else verdict == "pass"):
                 usual = ("pass", "fail")[found["usual"]] if found["compared"] else "no test"
                 print(f"{kind}_{part}.{name}, {dtype}: {verdict}; usually {usual}", flush=True)
     return counts

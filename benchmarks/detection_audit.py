@@ -25,7 +25,8 @@ def members(kind, parts=(), frameworks=()):
     for part in sets(kind):
         if not parts or part in parts:
             for framework, name, function in marked(kind, part):
-                if not frameworks or framework in frameworks:
+                imported = bool(function.mark.breaks) != (kind == "faulty")
+                if not imported and (not frameworks or framework in frameworks):
                     yield part, framework, name, function
 
 
@@ -40,10 +41,10 @@ class UpToFirstFinding(Examination):
         super().__init__(bench)
         self.severities = severities
 
-    def verdict(self):
+    def verdict(self, only=None):
         """One of "error", "warning", "pass" and "inconclusive"."""
         with suppress(_Settled), np.errstate(all="ignore"):
-            self.audit()
+            self.audit(only)
         if self.finding:
             return self.finding.prop.severity
         errors = [tally for tally in self.tallies.values() if tally.prop.severity == "error"]

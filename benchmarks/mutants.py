@@ -62,7 +62,15 @@ FUNCTIONS = {
         "standard_bounds": "trunc_normal",
     },
 }
+DTYPES = ("float32", "float64", "float16")
 PATIENCE = 5  # seconds of CPU for one call, as a mutant may loop for ever
+
+
+def all_mutants():
+    for module, functions in FUNCTIONS.items():
+        source = import_module(f"weightcheck.impls.references.{module}")
+        for name, op in functions.items():
+            yield from ((module, op or name, m) for m in mutants_of(getattr(source, name)))
 
 
 @contextmanager
@@ -95,32 +103,26 @@ def judge(mutant, op, dtypes):
             with limited():
                 function = load(BUILT_IN[f"ref-numpy/{op}"].source)
                 rejected = usual_practice.rejects(function, op, "numpy", dtypes[0])
-            found.update(compared=1, ours=verdict in ("error", "warning"), usual=rejected)
+            found.update(compared=1, ours=int(verdict in ("error", "warning")), usual=int(rejected))
     return verdict, found
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="modules or functions; default all")
-    parser.add_argument("--dtype", action="append", help="tried in turn; default float32")
-    parser.add_argument("--containing", default="", help="only changes that hold this text")
+    parser.add_argument("texts", nargs="*", help="parts of 'module.function: change'; default all")
+    parser.add_argument("--dtype", action="append", help=f"tried in turn; default {DTYPES}")
     parser.add_argument("--verbose", action="store_true", help="list killed mutants too")
     options = parser.parse_args(arguments)
     counts = defaultdict(Counter)
-    for module, functions in FUNCTIONS.items():
-        for name, op in functions.items():
-            if options.names and not {module, name} & {*options.names}:
-                continue
-            function = getattr(import_module(f"weightcheck.impls.references.{module}"), name)
-            for mutant in mutants_of(function):
-                if options.containing in mutant.change:
-                    verdict, found = judge(mutant, op or name, options.dtype or ["float32"])
-                    counts[module].update(found)
-                    if verdict not in ("error", "warning"):
-                        reason = EXPLAINED.get(mutant.name, "NOT EXPLAINED")
-                        print(f"{verdict}: {mutant.name}\n    {reason}", flush=True)
-                    elif options.verbose:
-                        print(f"{verdict}: {mutant.name}; {dict(found)}", flush=True)
+    for module, op, mutant in all_mutants():
+        if not options.texts or any(text in f"{module}.{mutant.name}" for text in options.texts):
+            verdict, found = judge(mutant, op, options.dtype or DTYPES)
+            counts[module].update(found)
+            if verdict not in ("error", "warning"):
+                reason = EXPLAINED.get(mutant.name, "NOT EXPLAINED")
+                print(f"{verdict}: {mutant.name}\n    {reason}", flush=True)
+            elif options.verbose:
+                print(f"{verdict}: {mutant.name}", flush=True)
     if not counts:
         parser.error("no mutant matches")
     print_table(counts)

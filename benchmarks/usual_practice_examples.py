@@ -1,7 +1,7 @@
 """The inputs of a diligent test by hand: small normal arrays, and a few values of each parameter.
 
-Each generator yields (arguments, keywords). `normal(*shape)` gives an array of the dtype under test,
-and `wide` one of the dtype of batch norm's vectors.
+Each generator yields (arguments, keywords). `normal(*shape)` gives an array of the dtype under
+test, and `wide` one of the dtype of batch norm's vectors.
 """
 
 from itertools import product

@@ -86,13 +86,10 @@ def dyadic(rng, *shape):
 
 
 def assert_fast_tier(expected, right):
-    values, budgets = (np.concatenate([np.ravel(x) for x in xs]) for xs in zip(*expected))
+    values = np.concatenate([e.value.ravel() for e in expected])
+    budgets = np.concatenate([e.budget.ravel() for e in expected])
     assert np.isfinite(budgets).all()
     assert within(values, right, [ball(budget) / 50 + arb(2) ** -300 for budget in budgets])
-
-
-def pairs(expected):
-    return [(e.value, e.budget) for e in expected]
 
 
 def absolute(x):
@@ -173,7 +170,7 @@ def test_both_tiers_of_an_operation_on_slices(op):
         for what, right in found.items():
             exact = [number for part in oracle.exact(question, what) for number in part.flat]
             assert within(exact, right, arb(2) ** -150), (what, parameters)
-            assert_fast_tier(pairs(oracle.fast(question, what)), right)
+            assert_fast_tier(oracle.fast(question, what), right)
 
 
 def convolved(x, w, stride, padding, dilation, groups):
@@ -253,7 +250,7 @@ def test_both_tiers_of_batch_norm_and_the_unit(form, format, training):
     for what, right in found.items():
         count = 1 + len(unit.statistics) if what == "value" else None
         fast = evaluation.results() if what == "value" else evaluation.derivatives(what)
-        assert_fast_tier(pairs(fast[:count]), right)
+        assert_fast_tier(fast[:count], right)
         exact = np.concatenate(resnet_unit.exact(unit, what)[:count])  # rounded to long double
         eps = ball(np.finfo(np.longdouble).eps)
         assert within(exact, right, [abs(x) * eps + arb(2) ** -150 for x in right]), what
