@@ -60,8 +60,5 @@ REASONS = {
         "fans: -2 → 2",
         "fans: -2 → -3",
     ),
-    "Not checked: no sampler is tried with a > b or with a negative std.": (
-        "standard_bounds: std > 0 and a < b → std > 0 or a < b",
-    ),
 }
 EXPLAINED = {mutant: reason for reason, mutants in REASONS.items() for mutant in mutants}

@@ -61,7 +61,7 @@ def root_from_two_newton_steps(var, eps):
     return r
 
 
-@faulty("batch_norm", "running_statistics")
+@faulty("batch_norm", "long_batches")
 @in_batch_norm("unbias")
 def bessel_skipped_on_long_channels(var, shape, eps):
     n = int(np.prod(shape[:3]))
