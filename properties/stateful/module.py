@@ -14,7 +14,7 @@ from weightcheck.properties.stateful.renormed import Renormed
 
 
 class Euclidean(Renorm):
-    orders = (2.0,)  # type: ignore[assignment]
+    orders = (2.0,)
 
 
 class MaxNormModule(Renormed):
