@@ -20,7 +20,7 @@ from weightcheck.commands import (
     importing,
     option,
 )
-from weightcheck.defaults import DEFAULT_TIMEOUT
+from weightcheck.defaults import DEFAULT_TIMEOUT, SWITCH_INTERVAL
 from weightcheck.errors import UsageError
 from weightcheck.outputs import Outputs
 
@@ -245,7 +245,7 @@ def list_all() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
-    sys.setswitchinterval(2e-4)  # a worker that has answered should not wait long for the oracle
+    sys.setswitchinterval(SWITCH_INTERVAL)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -41,6 +41,10 @@ class Answer:
         return "open" if np.isinf(self.expected.budget).any() else "right"
 
 
+# By the number of the question and the name of the quantity.
+Answers = dict[tuple[int, str], Answer]
+
+
 def witnesses(examination: Examination) -> list[Question] | None:
     """The small witness of each distinct fault. None for a target that cannot be compared."""
     ran = any(tally.cases for tally in examination.tallies.values() if not tally.prop.cases)
@@ -66,8 +70,7 @@ def questions(first: Unit, each: Sequence[Sequence[Question]]) -> list[Question]
     return asked + list(distinct.values())[:MAX_WITNESSES]
 
 
-def answers(unit: Unit, bench: Bench, asked: Sequence[Question]) -> dict[tuple[int, str], Answer]:
-    """By the number of the question and the name of the quantity."""
+def answers(unit: Unit, bench: Bench, asked: Sequence[Question]) -> Answers:
     found = {}
     for number, (case, mode) in enumerate(asked):
         if not bench.operation.is_valid(case, bench.setting):
@@ -89,7 +92,7 @@ def answers(unit: Unit, bench: Bench, asked: Sequence[Question]) -> dict[tuple[i
     return found
 
 
-def disagreements(each: Sequence[dict[tuple[int, str], Answer]]) -> Iterator[dict[str, Any]]:
+def disagreements(each: Sequence[Answers]) -> Iterator[dict[str, Any]]:
     by_question = defaultdict(list)
     for found in each:
         for key, answer in found.items():

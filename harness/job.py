@@ -46,13 +46,14 @@ class Job:
             raise UsageError(
                 "say which baseline to write: --baseline FILE, or baseline in [tool.weightcheck]"
             )
-        report = Runner(options, progress, pool).audit(self.units, gate.review if gate else None)
+        runner = Runner(options, progress, pool)
+        report = runner.audit(self.units, gate.review_of if gate else lambda _: None)
         report.command, report.shard = self.command, self.shard
         report.notes += self.notes
         report.notes += gate.strangers(self.everything) if gate and self.everything else []
         report.notes.sort()  # as a merge of shards has them
         if gate:
-            gate.conclude(report)
+            gate.conclude(report, runner.outcomes)
         return report
 
     def sharded(self) -> "Job":

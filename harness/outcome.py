@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from weightcheck import crosscheck, findings
 from weightcheck.examination import Examination
 from weightcheck.plan import Unit
 from weightcheck.records import Finding, Result, Status, Summary
 from weightcheck.worker import Loaded
+
+if TYPE_CHECKING:
+    from weightcheck.gate.baseline import Entries
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Outcome:
     # Tiny failing cases to put to other targets. None if this one is in no state to be compared.
     questions: list[crosscheck.Question] | None = None
     stopped: bool = False  # the target hung or crashed too often
+    entries: "Entries | None" = None  # for the next version of a baseline
 
     def add(self, finding: Finding) -> None:
         """In place of any with its id, and with statuses to match. No list is changed in place."""

@@ -29,6 +29,15 @@ class Unit:
     timeout: float
     operation: Operation
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For another process, which has the same built-in operations."""
+        assert self.is_of_a_built_in_operation
+        return _of_a_built_in_operation, (self.target, self.setting, self.timeout)
+
+    @property
+    def is_of_a_built_in_operation(self) -> bool:
+        return OPERATIONS.get(self.target.op) is self.operation
+
     @property
     def label(self) -> dict[str, Any]:
         return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
@@ -79,10 +88,14 @@ class Unit:
             "convention": target.convention,
             "keys": {key: keys[key] for key in self.operation.keys},
         }
-        if target.op not in OPERATIONS:
+        if not self.is_of_a_built_in_operation:
             op = source_of(self.operation)
             declared |= {"op_source": op, "absolute_op_source": op and absolute(op)}
         return declared
+
+
+def _of_a_built_in_operation(target: Target, setting: Setting, timeout: float) -> Unit:
+    return Unit(target, setting, timeout, OPERATIONS[target.op])
 
 
 def absolute(source: str) -> str:

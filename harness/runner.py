@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
@@ -14,8 +15,9 @@ import numpy as np
 from weightcheck import crosscheck
 from weightcheck.errors import UsageError
 from weightcheck.examination import Examination
+from weightcheck.examiners import Examiners
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.impls.interface import Target
+from weightcheck.impls.interface import Target, Trouble
 from weightcheck.options import Options
 from weightcheck.outcome import Outcome, outcome_of, unchecked
 from weightcheck.plan import Unit
@@ -27,6 +29,8 @@ from weightcheck.workers import Interrupted, Pool
 
 R = TypeVar("R")
 
+# The arguments of one piece of work, after the runner that does it.
+Task = tuple[Unit, *tuple[object, ...]]
 
 # Goes on with a unit while its target is still loaded, as a baseline does.
 Review = Callable[[Outcome, Bench, Loaded], None]
@@ -47,24 +51,33 @@ class Runner:
         """The workers of a pool that is handed in outlive the run, unless it goes wrong."""
         self.options, self.progress = options, progress or Progress()
         self.pool, self.own_pool = pool or Pool(options.workers, options.timeout), pool is None
+        self.examiners: Examiners | None = None
+        self.outcomes: list[Outcome] = []
         self.interrupted = False
 
-    def audit(self, units: Sequence[Unit], review: Review | None = None) -> Report:
+    def audit(
+        self, units: Sequence[Unit], review_of: Callable[[Unit], Review | None] = lambda _: None
+    ) -> Report:
         """Raises UsageError for a target that cannot be loaded. Ctrl-C gives a partial report."""
+        # One pool must know all the workers on a GPU, and a user's operation may exist only here.
+        can_leave = all(u.setting.device == "cpu" and u.is_of_a_built_in_operation for u in units)
+        if can_leave and self.own_pool and min(self.options.workers, len(units)) > 1:
+            self.examiners = Examiners()
         try:
             # A mistyped name should not come to light after minutes of other work.
             own = {u.target.name: u for u in units if u.target.name not in BUILT_IN}
             if len({unit.target.name for unit in units}) > 1:
-                self._map(self._load_only, list(own.values()))
-            outcomes = self._map(lambda unit: self.examine(unit, Examination.audit, review), units)
-            disagreements = self._crosscheck(outcomes)
+                self._map(Runner._load_only, [(unit,) for unit in own.values()])
+            tasks = [(unit, Examination.audit, review_of(unit)) for unit in units]
+            self.outcomes = self._map(Runner.examine, tasks)
+            disagreements = self._crosscheck(self.outcomes)
         finally:
             self._finish()
-        return replace(self._report(outcomes), disagreements=disagreements)
+        return replace(self._report(self.outcomes), disagreements=disagreements)
 
     def each(self, work: Callable[[Unit], Outcome], units: Sequence[Unit]) -> Report:
         try:
-            return self._report(self._map(work, units))
+            return self._report(self._map(lambda _, unit: work(unit), [(u,) for u in units]))
         finally:
             self._finish()
 
@@ -80,13 +93,19 @@ class Runner:
                     review(outcome, bench, loaded)
         except (NoDevice, Interrupted) as obstacle:
             outcome = unchecked(unit, str(obstacle))
-        if not self.pool.closed:
-            self.progress.finished(outcome)
         return outcome
 
     def _finish(self) -> None:
         if self.own_pool:
             self.pool.close()
+        if self.examiners:
+            self.examiners.close()
+
+    def _stop(self) -> None:
+        """With the workers gone, each examination wraps up what it has."""
+        self.pool.close()
+        if self.examiners:
+            self.examiners.interrupt()
 
     def _report(self, outcomes: Sequence[Outcome]) -> Report:
         options, units = self.options, {o.unit.target.name: o.unit for o in outcomes}.values()
@@ -122,20 +141,41 @@ class Runner:
         with suppress(NoDevice, Interrupted), self.pool.session(unit.target, unit.setting.device):
             pass
 
-    def _map(self, work: Callable[[Unit], R], units: Sequence[Unit]) -> list[R]:
+    def _answers(self, unit: Unit, asked: Sequence[crosscheck.Question]) -> crosscheck.Answers:
+        with suppress(UsageError, NoDevice, Interrupted), self._bench(unit) as (bench, _):
+            return crosscheck.answers(unit, bench, asked)
+        return {}
+
+    def _carry_out(self, work: Callable[..., R], unit: Unit, *rest: object) -> R:
+        if self.examiners:
+            task = self.pool.timeout, work, (unit, *rest)
+            with suppress(Trouble):  # the examiner is gone, so the work is done here
+                answer: R = self.examiners.carry_out(
+                    task, partial(self.progress.checked_case, unit)
+                )
+                return answer
+        return work(self, unit, *rest)
+
+    def _map(self, work: Callable[..., R], tasks: Sequence[Task]) -> list[R]:
         """One framework after the other, since a worker holds only one and is slow to start."""
-        places = sorted(range(len(units)), key=lambda place: units[place].target.framework)
+
+        def run(task: Task) -> R:
+            answer = self._carry_out(work, *task)
+            if isinstance(answer, Outcome) and not self.pool.closed:
+                self.progress.finished(answer)
+            return answer
+
+        places = sorted(range(len(tasks)), key=lambda place: tasks[place][0].target.framework)
         with ThreadPoolExecutor(self.options.workers) as threads:
-            futures = {place: threads.submit(work, units[place]) for place in places}
+            futures = {place: threads.submit(run, tasks[place]) for place in places}
             while True:
                 try:
                     if wait(futures.values(), return_when=FIRST_EXCEPTION).not_done:
-                        self.pool.close()
-                    return [futures[place].result() for place in range(len(units))]
+                        self._stop()
+                    return [futures[place].result() for place in range(len(tasks))]
                 except KeyboardInterrupt:
-                    # With the workers gone, each thread wraps up what it has.
                     self.interrupted = True
-                    self.pool.close()
+                    self._stop()
 
     def _crosscheck(self, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
         groups = defaultdict(list)
@@ -147,15 +187,10 @@ class Runner:
             for peers, group in groups.items()
             if len(group) > 1
         }
-
-        def ask(unit: Unit) -> dict[tuple[int, str], crosscheck.Answer]:
-            with suppress(UsageError, NoDevice, Interrupted), self._bench(unit) as (bench, _):
-                return crosscheck.answers(unit, bench, asked[unit.peers])
-            return {}
-
         units = [o.unit for o in outcomes if o.questions is not None and o.unit.peers in asked]
         answers = defaultdict(list)
-        for unit, found in zip(units, self._map(ask, units), strict=True):
+        tasks = [(unit, asked[unit.peers]) for unit in units]
+        for unit, found in zip(units, self._map(Runner._answers, tasks), strict=True):
             answers[unit.peers].append(found)
         with np.errstate(all="ignore"):
             return [entry for each in answers.values() for entry in crosscheck.disagreements(each)]

@@ -56,10 +56,15 @@ class NoDevice(Exception):
     """The device that was asked for is not there."""
 
 
-def serve(descriptor: int, parent: int) -> None:
+def connect(descriptor: int, parent: int) -> Connection:
+    """To the parent, which this process will not outlive."""
     os.set_inheritable(descriptor, False)
-    connection, me = Connection(descriptor), os.getpid()
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    return Connection(descriptor)
+
+
+def serve(descriptor: int, parent: int) -> None:
+    connection, me = connect(descriptor, parent), os.getpid()
     warnings.simplefilter("ignore")  # even under -W error, they are never findings
     executor = None
     launches: Mapping[str, int] = {}

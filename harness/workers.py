@@ -35,7 +35,7 @@ FRUGAL = {"MALLOC_MMAP_THRESHOLD_": str(2**22)}  # it gives each large array bac
 
 BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[3:]; arguments = map(int, sys.argv[1:3]); del sys.argv[1:];"
-    "from weightcheck.worker import serve; serve(*arguments)"
+    "from weightcheck.{} import serve; serve(*arguments)"
 )
 
 
@@ -45,13 +45,15 @@ class Interrupted(OutOfPatience):
 
 
 class Worker:
-    def __init__(self, kind: str, environment: Mapping[str, str] = QUICK) -> None:
+    def __init__(
+        self, kind: str, environment: Mapping[str, str] = QUICK, module: str = "worker"
+    ) -> None:
         self.kind = kind
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = [str(theirs.fileno()), str(os.getpid()), *map(os.path.abspath, sys.path)]
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", BOOTSTRAP, *arguments],
+                [sys.executable, "-P", "-c", BOOTSTRAP.format(module), *arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -65,10 +67,16 @@ class Worker:
         self.answers.register(self.connection, select.POLLIN)
 
     def ask(self, request: object, timeout: float) -> Any:
-        """Raises what the worker sends back as an exception, or Trouble if it sends nothing."""
-        deadline = time.monotonic() + timeout
         try:
             self.connection.send(request)
+        except OSError:
+            raise Trouble("crashed", self._fate()) from None
+        return self.receive(timeout)
+
+    def receive(self, timeout: float) -> Any:
+        """Raises what the worker sends as an exception, or Trouble if it sends nothing."""
+        deadline = time.monotonic() + timeout
+        try:
             while not self.answers.poll(1000 * POLL):
                 if self.process.poll() is not None:  # a child of the target may hold the socket
                     raise EOFError

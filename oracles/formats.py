@@ -16,6 +16,9 @@ class Format:
     precision: int  # significant bits, the hidden one included
     max_exponent: int
 
+    def __reduce__(self) -> str:
+        return self.name.upper()  # the constant below, since formats are compared with `is`
+
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         if self.name == "bfloat16":

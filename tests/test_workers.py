@@ -77,21 +77,52 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.parametrize("beside", [[], ["ref-numpy/renorm"]], ids=["alone", "in_examiners"])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_stopping_leaves_no_process_and_keeps_the_findings(stop, tmp_path):
-    target = f"{TARGETS}/unruly.py:hangs_late_with_a_child"
+def test_stopping_leaves_no_process_and_keeps_the_findings(stop, beside, tmp_path):
+    asked = [f"{TARGETS}/unruly.py:hangs_late_with_a_child", *beside, *QUICK_RENORM, "--jobs", "2"]
     run = subprocess.Popen(
-        [sys.executable, "-m", "weightcheck", "audit", target, *QUICK_RENORM, "--json", "r.json"],
+        [sys.executable, "-m", "weightcheck", "audit", *asked, "--json", "r.json"],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         text=True,
     )
     wait_until((tmp_path / "pids").exists)
+    family = [child.pid for child in psutil.Process(run.pid).children(recursive=True)]
+    assert {*map(int, (tmp_path / "pids").read_text().split())} <= {*family}
     run.send_signal(stop)
     output, _ = run.communicate(timeout=60)
-    wait_until(lambda: all(is_gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
+    wait_until(lambda: all(map(is_gone, family)))
     if stop != signal.SIGKILL:
         report = json.loads((tmp_path / "r.json").read_text())
         assert (run.returncode, report["interrupted"]) == (130, True)
         assert report["findings"][0]["property"] == "accuracy" and "accuracy" in output
-        assert "pass" not in {result["status"] for result in report["results"]}
+        assert "pass" not in {r["status"] for r in report["results"] if r["target"] == asked[0]}
+
+
+def test_examiners_find_what_one_process_finds(tmp_path):
+    (tmp_path / "idle.py").write_text("def renorm(x, *_): return x.copy()")
+    asked = ["idle.py:renorm", "ref-numpy/renorm", *QUICK_RENORM, "--dtype", "float64"]
+    written = []
+    for jobs in (1, 2):
+        (baseline := tmp_path / "baseline.json").unlink(missing_ok=True)
+        gate = ["--baseline", baseline, "--update-baseline"]
+        _, report = audit(*asked, *gate, "--jobs", jobs, cwd=tmp_path)
+        written.append((report, baseline.read_text()))
+    assert report["findings"] and report["disagreements"]
+    assert written[0] == written[1]
+
+
+def test_the_work_of_an_examiner_that_dies_is_done_again(tmp_path):
+    (tmp_path / "kernel.py").write_text(
+        f"import os, pathlib, sys; sys.path.append({str(TARGETS)!r})\n"
+        "from rows import renorm\n"
+        "if not (once := pathlib.Path('once')).exists():\n"
+        "    once.touch()\n"
+        "    os.kill(os.getppid(), 9)\n"
+    )
+    asked = ["kernel.py:renorm", *QUICK_RENORM, "--dtype", "float64", "--jobs", 2]
+    run, report = audit(*asked, cwd=tmp_path)
+    assert (tmp_path / "once").exists()
+    assert (run.returncode, len(report["summaries"])) == (0, 2)
+    assert {summary["status"] for summary in report["summaries"]} <= {"pass", "warn"}

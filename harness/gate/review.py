@@ -3,12 +3,13 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from weightcheck import files
 from weightcheck.gate import baseline, ratchet
-from weightcheck.gate.baseline import Entries, Key, Measured
+from weightcheck.gate.baseline import Accepted, Key, Measured
 from weightcheck.gate.known import Comparison
 from weightcheck.gate.regressions import Regressions
 from weightcheck.outcome import Outcome
@@ -24,24 +25,20 @@ from weightcheck.worker import Loaded
 NAMED_IN_A_NOTE = 5
 
 
-class Gate:
-    def __init__(self, path: Path, updating: bool) -> None:
-        """Raises UsageError, before any work is done, for a file that cannot serve."""
-        self.path, self.updating = path, updating
-        self.old = baseline.read(path, may_be_absent=updating)
-        if updating:
-            files.prepare_output(path)
-        self.accepted = defaultdict(list)
-        for entry in self.old.findings:
-            self.accepted[entry.key].append(entry)
-        self.measured = {entry.key: entry for entry in self.old.measured}
-        self.names = dict.fromkeys(key[0] for key in (*self.accepted, *self.measured))
-        self.fresh: dict[Key, Entries] = {}
+@dataclass(frozen=True)
+class Review:
+    """What a baseline says of one unit. It goes to the process that examines the unit."""
 
-    def review(self, outcome: Outcome, bench: Bench, loaded: Loaded) -> None:
-        key = self._key(outcome.unit)
-        old, comparison = self.measured.get(key), Comparison(outcome, bench, loaded)
-        comparison.sort_out(self.accepted.get(key, []))
+    path: Path
+    updating: bool
+    key: Key
+    accepted: list[Accepted]
+    measured: Measured | None
+    environment: dict[str, Any]
+
+    def __call__(self, outcome: Outcome, bench: Bench, loaded: Loaded) -> None:
+        key, old, comparison = self.key, self.measured, Comparison(outcome, bench, loaded)
+        comparison.sort_out(self.accepted)
         ran = any(result.cases for result in outcome.results)
         measurable = isinstance(bench.operation, Formula) and ran and not outcome.stopped
         cases, scores = ratchet.measure(bench) if measurable else ("", {})
@@ -62,17 +59,42 @@ class Gate:
         if old:
             checked |= set(old.checked) - tried
             accuracy = (old.accuracy if ran else {}) | accuracy
-        self.fresh[key] = comparison.accept_all(key), Measured(*key, sorted(checked), accuracy)
+        outcome.entries = comparison.accept_all(key), Measured(*key, sorted(checked), accuracy)
 
-    def conclude(self, report: Report) -> None:
+    def _upgrades(self, outcome: Outcome) -> Iterator[str]:
+        for name, version in (environment([outcome.unit.target]) | outcome.environment).items():
+            if (before := self.environment.get(name, version)) != version:
+                yield f"{name} {before} → {version}"
+
+
+class Gate:
+    def __init__(self, path: Path, updating: bool) -> None:
+        """Raises UsageError, before any work is done, for a file that cannot serve."""
+        self.path, self.updating = path, updating
+        self.old = baseline.read(path, may_be_absent=updating)
+        if updating:
+            files.prepare_output(path)
+        self.accepted = defaultdict(list)
+        for entry in self.old.findings:
+            self.accepted[entry.key].append(entry)
+        self.measured = {entry.key: entry for entry in self.old.measured}
+        self.names = dict.fromkeys(key[0] for key in (*self.accepted, *self.measured))
+
+    def review_of(self, unit: Unit) -> Review:
+        key = self._key(unit)
+        said = self.accepted.get(key, []), self.measured.get(key), self.old.environment
+        return Review(self.path, self.updating, key, *said)
+
+    def conclude(self, report: Report, outcomes: Sequence[Outcome]) -> None:
         report.baseline = str(self.path)
         if not self.updating:
             return
-        if report.interrupted or not self.fresh:
+        fresh = {self._key(o.unit): o.entries for o in outcomes if o.entries}
+        if report.interrupted or not fresh:
             report.notes.append(f"The baseline {self.path} was left as it is.")
             return
-        baseline.update(self.path, self.fresh, report.environment)
-        accepted = count(sum(len(entries) for entries, _ in self.fresh.values()), "finding")
+        baseline.update(self.path, fresh, report.environment)
+        accepted = count(sum(len(entries) for entries, _ in fresh.values()), "finding")
         report.notes.append(f"The baseline {self.path} now accepts this run's {accepted}.")
         # An error should not be accepted unseen.
         before = {entry.id for entry in self.old.findings}
@@ -99,8 +121,3 @@ class Gate:
             same = (n for n in self.names for f in folders if absolute(os.path.join(f, n)) == here)
             name = next(same, name) if ".py:" in name else name
         return name, target.op, unit.setting.format.name, device
-
-    def _upgrades(self, outcome: Outcome) -> Iterator[str]:
-        for name, version in (environment([outcome.unit.target]) | outcome.environment).items():
-            if (before := self.old.environment.get(name, version)) != version:
-                yield f"{name} {before} → {version}"

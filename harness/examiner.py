@@ -1,0 +1,48 @@
+"""The process in which an examiner runs. It carries out tasks until its parent goes."""
+
+import gc
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from threading import Thread
+
+from weightcheck.defaults import SWITCH_INTERVAL
+from weightcheck.errors import UsageError
+from weightcheck.examiners import CheckedCase
+from weightcheck.options import Options
+from weightcheck.plan import Unit
+from weightcheck.runner import Progress, Runner
+from weightcheck.worker import connect
+from weightcheck.workers import Pool
+
+
+class Relay(Progress):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def checked_case(self, unit: Unit) -> None:
+        self.connection.send(CheckedCase())
+
+
+def serve(descriptor: int, parent: int) -> None:
+    connection = connect(descriptor, parent)
+    runner = Runner(Options(), Relay(connection), pool := Pool(1, Options.timeout))
+    # In a thread, since the signal may come while this one is changing the pool.
+    signal.signal(signal.SIGTERM, lambda *_: Thread(target=pool.close).start())
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    gc.freeze()
+    with suppress(EOFError, OSError):
+        while True:
+            pool.timeout, work, arguments = connection.recv()
+            try:
+                answer = work(runner, *arguments)
+            except UsageError as refusal:
+                answer = refusal
+            except Exception:
+                answer = RuntimeError(f"an examiner failed:\n{traceback.format_exc()}")
+            connection.send(answer)
+    pool.close()
+    os._exit(0)
