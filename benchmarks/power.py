@@ -48,7 +48,7 @@ def calibration():
     for op, dtype in (("normal", "float32"), ("uniform", "bfloat16"), ("trunc_normal", "float64")):
         bench, worst = bench_for(getattr(init_numpy, op), op, dtype=dtype), []
         case = bench.operation.case(bench.setting, (16, 15), values=2**13)
-        checks = {name: check for name, _, check in bench.operation.checks()}
+        checks = {prop.name: prop.check for prop in bench.operation.checks()}
         for alpha in LEVELS:
             lenient = replace(bench, setting=replace(bench.setting, alpha=alpha))
             trials = (

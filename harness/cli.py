@@ -22,6 +22,7 @@ from weightcheck.commands import (
 )
 from weightcheck.defaults import DEFAULT_TIMEOUT, SWITCH_INTERVAL
 from weightcheck.errors import UsageError
+from weightcheck.models.command import model
 from weightcheck.outputs import Outputs
 
 app = typer.Typer(
@@ -195,42 +196,7 @@ def report(
     conclude(merged, terminal.show, outputs)
 
 
-@app.command()
-def model(
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE.py:FACTORY",
-            help="A function that returns a torch, Paddle, flax or keras model.",
-            show_default=False,
-        ),
-    ],
-    expect: Annotated[
-        str | None,
-        option("--expect", "SCHEME", "Check against torch, paddle, flax, keras or reset."),
-    ] = None,
-    against: Annotated[
-        str | None, option("--against", "OTHER.py:FACTORY", "Compare with another model.")
-    ] = None,
-    seeds: Annotated[
-        int | None, option("--seeds", "N", "How often to build it. Default 4 to 64, by its size.")
-    ] = None,
-    seed: Annotated[str, option("--seed", "N|random", "The first seed. Default 0.")] = "0",
-    timeout: Annotated[
-        float, option("--timeout", "SECONDS", "Limit for all builds of one model. Default 900.")
-    ] = 900,
-    json: Json = None,
-) -> None:
-    """Say which law each parameter of a model starts from."""
-    with importing():
-        from weightcheck.models.command import examine
-        from weightcheck.models.report import show
-        from weightcheck.options import parse_seed
-
-    outputs = Outputs({"json": json})
-    conclude(examine(source, against, expect, parse_seed(seed), seeds, timeout), show, outputs)
-
-
+app.command()(model)
 app.command()(checkpoint)
 
 

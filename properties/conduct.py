@@ -93,14 +93,18 @@ def is_repeatable(trial: Trial) -> Judged:
     return Judged(bool(first.any()))
 
 
-def handles_views(trial: Trial) -> Judged:
+def handles_views(
+    trial: Trial,
+    right_modes: Callable[[Trial], list[Mode]] = modes_that_are_right,
+    matches: Callable[..., Judged] = matches_oracle,
+) -> Judged:
     if not trial.case.layouts:
         raise NotJudged
     judged = Judged(informative=False)
-    for mode in modes_that_are_right(trial):
+    for mode in right_modes(trial):
         if any(x.layout != "contiguous" for x in trial.call(mode, views=True).operands):
             with prefixed("on a view"):
-                judged |= matches_oracle(trial, mode, views=True)
+                judged |= matches(trial, mode, views=True)
             if not trial.reply(mode).changed:
                 wrote_nothing(trial, mode, views=True)
     return judged

@@ -3,18 +3,55 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import ROOT, TARGETS, weightcheck
 
 from weightcheck import job
 from weightcheck.gate.testing import AuditTest
 
+FAULTY = (
+    "--order 2",
+    "--op batch_norm",
+    "my_renorm",
+    "narrow_sum",
+    "--against",
+    "report report.json",
+)
+
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def commands():
+    """Those of ci.md need a project, and have a test of their own."""
+    pages = {ROOT / "README.md", *(ROOT / "docs").glob("*.md")} - {ROOT / "docs" / "ci.md"}
+    lines = (
+        line for page in sorted(pages) for block in blocks(page, "sh") for line in block.split("\n")
+    )
+    return [line.partition("#")[0].strip() for line in lines if line.startswith("weightcheck ")]
+
+
+@pytest.mark.parametrize("command", commands())
+def test_a_command_does_what_its_page_says(command, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "kernel.py").write_text(
+        "from weightcheck.impls.references.units_torch import resnet_unit as fused"
+    )
+    shutil.copy(ROOT / "tests" / "stored" / "report-1.json", tmp_path / "report.json")
+    words = shlex.split(command)[1:]
+    if words[0] == "audit":  # a small part of each
+        words += ["--profile", "quick", "--shard", "1/999"]
+        words += ["--dtype", "float32"] * ("--dtype" not in words)
+    run = weightcheck(*words, cwd=tmp_path)
+    finds_a_fault = any(name in command for name in FAULTY)
+    assert (run.returncode, "Traceback" in run.stderr) == (finds_a_fault, False), run.stdout
+    assert all((tmp_path / word).exists() for word in words if word.startswith("report."))
 
 
 def test_the_python_example_runs(tmp_path):

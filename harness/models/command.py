@@ -1,48 +1,43 @@
-"""Has each model surveyed in a worker of its own, one after the other."""
+"""`weightcheck model`. The command line's help imports this, so the rest is imported late."""
 
-from weightcheck.errors import UsageError, one_of
-from weightcheck.impls.interface import Trouble
-from weightcheck.models.report import ModelReport, judge
-from weightcheck.models.survey import Survey
-from weightcheck.options import check_timeout
-from weightcheck.oracles.schemes import DEFAULTS
-from weightcheck.worker import SurveyRequest
-from weightcheck.workers import FRUGAL, Worker
+from typing import Annotated
 
-MOST_SEEDS = 4096
+import typer
+
+from weightcheck.commands import Json, conclude, importing, option
+from weightcheck.outputs import Outputs
 
 
-def examine(
-    source: str,
-    against: str | None,
-    expect: str | None,
-    seed: int,
-    seeds: int | None,
-    timeout: float,
-) -> ModelReport:
-    if expect is not None:
-        one_of("scheme", expect, DEFAULTS)
-    if seeds is not None and not 1 <= seeds <= MOST_SEEDS:
-        raise UsageError(f"--seeds must be from 1 to {MOST_SEEDS}, not {seeds}")
-    check_timeout(timeout)
-    sources = [source] if against is None else [source, against]
-    for each in sources:
-        if not all(each.rpartition(":")):
-            raise UsageError(f"{each!r} must have the form file.py:factory or module:factory")
-    # Other seeds for the second model, so that the two samples are independent.
-    requests = (SurveyRequest(each, seed + k * MOST_SEEDS, seeds) for k, each in enumerate(sources))
-    return judge(
-        [(request.source, _survey(request, timeout)) for request in requests], expect, seed
-    )
+def model(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:FACTORY",
+            help="A function that returns a torch, Paddle, flax or keras model.",
+            show_default=False,
+        ),
+    ],
+    expect: Annotated[
+        str | None,
+        option("--expect", "SCHEME", "Check against torch, paddle, flax, keras or reset."),
+    ] = None,
+    against: Annotated[
+        str | None, option("--against", "OTHER.py:FACTORY", "Compare with another model.")
+    ] = None,
+    seeds: Annotated[
+        int | None, option("--seeds", "N", "How often to build it. Default 4 to 64, by its size.")
+    ] = None,
+    seed: Annotated[str, option("--seed", "N|random", "The first seed. Default 0.")] = "0",
+    timeout: Annotated[
+        float, option("--timeout", "SECONDS", "Limit for all builds of one model. Default 900.")
+    ] = 900,
+    json: Json = None,
+) -> None:
+    """Say which law each parameter of a model starts from."""
+    with importing():
+        from weightcheck.models.examine import examine
+        from weightcheck.models.report import show
+        from weightcheck.options import parse_seed
 
-
-def _survey(request: SurveyRequest, timeout: float) -> Survey:
-    worker = Worker(request.source, FRUGAL)
-    try:
-        survey: Survey = worker.ask(request, timeout)
-    except Trouble as trouble:
-        raise UsageError(f"cannot build {request.source}: it {trouble.detail}") from None
-    finally:
-        worker.kill()
-        worker.connection.close()
-    return survey
+    outputs = Outputs({"json": json})
+    conclude(examine(source, against, expect, parse_seed(seed), seeds, timeout), show, outputs)

@@ -15,7 +15,8 @@ from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.initializers import distribution
 from weightcheck.properties.initializers.operation import LAYOUTS
 from weightcheck.properties.initializers.sample import Sample, sample_of
-from weightcheck.properties.initializers.sampler import Keywords, Sampler, octaves
+from weightcheck.properties.initializers.sampler import Keywords, Sampler, octaves, of_the_law
+from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.strategies import examples, shapes
 from weightcheck.properties.trial import Bench, Check, Trial
@@ -54,16 +55,26 @@ class Orthogonal(Sampler):
     def is_valid(self, case: Case, setting: Setting) -> bool:
         return case.first.size > 1 and super().is_valid(case, setting)
 
-    def checks(self) -> list[tuple[str, str, Check]]:
-        common = {entry[0]: entry for entry in super().checks()}
+    def checks(self) -> list[Property]:
+        common = {prop.name: prop for prop in super().checks()}
         return [
             common["seed"],
             common["written"],
-            ("orthogonality", "rows or columns are orthogonal, with length gain", is_orthogonal),
+            of_the_law(
+                "orthogonality",
+                "rows or columns are orthogonal, with length gain",
+                is_orthogonal,
+                decisive=True,
+            ),
             common["positions"],
-            ("shape", "each entry has the law of a Haar matrix's", distribution.has_shape),
-            ("determinant", "reflections are as likely as rotations", has_both_determinants),
+            replace(common["shape"], meaning="each entry has the law of a Haar matrix's"),
+            of_the_law(
+                "determinant", "reflections are as likely as rotations", has_both_determinants
+            ),
         ]
+
+    def on_views(self) -> list[Check]:
+        return [distribution.is_written, is_orthogonal]
 
     def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
         if violation.message.startswith("the mean at"):

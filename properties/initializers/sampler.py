@@ -39,6 +39,8 @@ LARGE: Shape = (1021, 1027)  # odd, and just within the working range
 PROBE: Shape = (13, 47, 7, 11, 13)  # its fans differ by no ratio that a gain could mimic
 BEYOND_SECONDS = 15.0
 
+of_the_law = partial(Property, conventional=True)  # a convention may change the law
+
 
 def octaves(low: int, high: int) -> st.SearchStrategy[float]:
     """Short decimals from 2^low to 2^high."""
@@ -108,46 +110,51 @@ class Sampler(Initializer):
         except (KeyError, ValueError):  # the oracle knows no such mode or nonlinearity
             return False
 
-    def checks(self) -> list[tuple[str, str, Check]]:
-        """One wrong law fails many of these, so the first to fail stands for the others."""
+    def checks(self) -> list[Property]:
         return [
-            ("seed", "a seed reproduces its values, and another does not", dependence.obeys_seed),
-            ("written", "every position is drawn", distribution.is_written),
-            ("support", "no value is outside the law's support", distribution.stays_in_support),
-            ("mean", "the mean is the law's", distribution.has_mean),
-            ("scale", "the spread is the law's", distribution.has_scale),
-            ("shape", "so is the shape, with tails to 5σ", distribution.has_shape),
-            ("positions", "so they are at each position and index", distribution.is_even),
-            (
+            Property(
+                "seed", "a seed reproduces its values, and another does not", dependence.obeys_seed
+            ),
+            Property("written", "every position is drawn", distribution.is_written),
+            of_the_law(
+                "support",
+                "no value is outside the law's support",
+                distribution.stays_in_support,
+                decisive=True,
+            ),
+            of_the_law("mean", "the mean is the law's", distribution.has_mean),
+            of_the_law("scale", "the spread is the law's", distribution.has_scale, decisive=True),
+            of_the_law(
+                "shape",
+                "so is the shape, with tails to 5σ",
+                distribution.has_shape,
+                decisive=True,
+            ),
+            of_the_law("positions", "so they are at each position and index", distribution.is_even),
+            of_the_law(
                 "resolution",
                 "values repeat no more than 20 random bits allow",
                 dependence.has_resolution,
+                applies=_is_wide,  # half precision has too few numbers to tell
             ),
-            ("independence", "values do not depend on each other", dependence.is_independent),
+            of_the_law(
+                "independence", "values do not depend on each other", dependence.is_independent
+            ),
         ]
+
+    def on_views(self) -> list[Check]:
+        return [distribution.is_written, distribution.stays_in_support, distribution.has_scale]
 
     @cached_property
     def properties(self) -> Sequence[Property]:
         checks = self.checks()
-        names = tuple(name for name, _, _ in checks)
+        names = tuple(prop.name for prop in checks)
+        # One wrong law fails many of these, so the first to fail stands for the others.
         errors = [
-            Property(
-                name,
-                meaning,
-                check,
-                # Half precision has too few numbers to tell how many bits were drawn.
-                applies=_is_wide if name == "resolution" else lambda _: True,
-                follows=tuple(other for other in names if other != name),
-                corollary=True,
-                conventional=position > 1,
-                decisive=name in ("support", "scale", "shape", "orthogonality"),
-            )
-            for position, (name, meaning, check) in enumerate(checks)
+            replace(prop, follows=tuple(n for n in names if n != prop.name), corollary=True)
+            for prop in checks
         ]
-        on_views = [
-            c for name, _, c in checks if name in ("written", "support", "scale", "orthogonality")
-        ]
-        runs, signature, views = basics(*on_views)
+        runs, signature, views = basics(*self.on_views())
         return [runs, signature, *errors, views, *self._warnings(names), *courtesies(self.case)]
 
     def _warnings(self, errors: tuple[str, ...]) -> Iterator[Property]:

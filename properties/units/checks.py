@@ -12,9 +12,10 @@ from weightcheck.impls.interface import Mode, Returned
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.unit import Unit, stem
+from weightcheck.properties import conduct
 from weightcheck.properties.accuracy import check_form, derivative_names, runs
 from weightcheck.properties.case import QUANTITY
-from weightcheck.properties.conduct import MODEST, is_repeatable, plain_modes, wrote_nothing
+from weightcheck.properties.conduct import MODEST, is_repeatable, plain_modes
 from weightcheck.properties.outcomes import Judged, NotJudged, prefixed, within
 from weightcheck.properties.trial import DURING, Trial
 from weightcheck.properties.units.arguments import format_of, in_layout, unit_of
@@ -158,16 +159,9 @@ def repeats(trial: Trial) -> Judged:
 
 
 def handles_views(trial: Trial) -> Judged:
-    if not trial.case.layouts or trial.case.first.size > 4 * MODEST:
+    if trial.case.first.size > 4 * MODEST:
         raise NotJudged
-    judged = Judged(informative=False)
-    for mode in modes_that_are_right(trial):
-        if any(x.layout != "contiguous" for x in trial.call(mode, views=True).operands):
-            with prefixed("on a view"):
-                judged |= matches_oracle(trial, mode, views=True)
-            if not trial.reply(mode).changed:
-                wrote_nothing(trial, mode, views=True)
-    return judged
+    return conduct.handles_views(trial, modes_that_are_right, matches_oracle)
 
 
 def channels_are_independent(trial: Trial, across_groups: bool = False) -> Judged:
