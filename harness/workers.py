@@ -121,16 +121,20 @@ class Pool:
     @contextmanager
     def session(self, target: Target, device: str) -> Iterator["Session"]:
         """Raises UsageError, NoDevice or Interrupted if the target cannot be made ready."""
-        session = Session(self, target, device)
+        session, used_up = Session(self, target, device), False
         with self._lock:
             self._lock.wait_for(lambda: device == "cpu" or self._has_room_on_gpu())
             self._sessions += 1
         try:
             session.loaded = session.start()
             self.fit(session.loaded.memory)
+            # What torch.compile has learnt from one function changes its code for the next.
+            used_up = session.loaded.compiled
             yield session
         finally:
             if session.worker:
+                if used_up:
+                    session.worker.kill()
                 self.give_back(session.worker)
             with self._lock:
                 self._sessions -= 1

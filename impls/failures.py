@@ -14,6 +14,8 @@ CUDA_ERROR = (
     r"CUDA (driver )?error|CUDA_ERROR_|Triton Error \[CUDA\]"
     r"|CU(BLAS|DNN)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|MAPPING_ERROR)"
 )
+# After its message, Paddle quotes the C++ condition that failed and where it stands.
+PADDLES_ASSERTION = r"( \[Hint: Expected .*\])? \(at \S*paddle/\S+:\d+\)$"
 
 
 def trouble_from(error: BaseException, adapter: Adapter, device: str) -> Trouble:
@@ -39,5 +41,6 @@ def summarize(error: BaseException) -> str:
         text = " ".join(str(error).split())
     except Exception:  # a target's own exception class can be broken too
         text = ""
+    text = re.sub(PADDLES_ASSERTION, "", text)
     text = text if len(text) <= MAX_DETAIL else text[:MAX_DETAIL] + "…"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -10,6 +10,7 @@ from support import TARGETS, bench_for, run_script, unit_for
 
 from weightcheck import inspection
 from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.failures import trouble_from
 from weightcheck.impls.interface import Trouble
 from weightcheck.impls.layouts import lay_out
@@ -60,6 +61,15 @@ def test_a_cuda_error_is_followed_by_a_fresh_worker(pool):
             session.run(operation.call(good.with_parameters(maxnorm=0), setting, "value"))
         (result,) = session.run(operation.call(good, setting, "value")).results
     assert result.values.tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize(("name", "workers"), [("torch/renorm", 1), ("compiled/torch.renorm", 2)])
+def test_a_compiled_target_never_gets_a_used_worker(name, workers, pool):
+    seen = set()
+    for _ in range(2):
+        with pool.session(BUILT_IN[name], "cpu") as session:
+            seen.add(session.worker)
+    assert len(seen) == workers
 
 
 @pytest.mark.parametrize("framework", ["numpy", "torch", "jax"])

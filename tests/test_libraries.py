@@ -62,9 +62,10 @@ def test_paddle_has_gradients_and_says_what_it_has_no_kernel_for():
     assert statuses(sweep(bench_of("paddle/weight_norm", "float32"), "gradient")) == {
         "gradient": "pass"
     }
-    assert statuses(sweep(bench_of("paddle/renorm", "float16"), "accuracy")) == {
-        "accuracy": "unsupported"
-    }
+    for name, dtype in (("paddle/renorm", "float16"), ("paddle/L1Decay_", "bfloat16")):
+        (tally,) = sweep(bench_of(name, dtype), "accuracy").tallies.values()
+        assert tally.status == "unsupported"
+        assert "is not registered" in tally.obstacle and "Hint" not in tally.obstacle
 
 
 def test_the_script_of_a_binding_needs_only_its_library(tmp_path):

@@ -14,7 +14,8 @@ def packed(array: Any) -> Any:
 
 
 def holding(gradient: Any) -> Any:
-    parameter = paddle.create_parameter(gradient.shape, gradient.dtype)
+    zeros = paddle.nn.initializer.Constant()  # the default initializer refuses bfloat16
+    parameter = paddle.create_parameter(gradient.shape, gradient.dtype, default_initializer=zeros)
     parameter.grad = packed(gradient)
     return parameter
 
