@@ -10,7 +10,7 @@ For a scenario it has `facts`.
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from math import ceil
+from math import ceil, isnan
 
 from weightcheck.impls.interface import FILLER, Call, Target, draws_per_part
 from weightcheck.impls.layers import module_for
@@ -20,6 +20,8 @@ from weightcheck.plan import Unit, absolute
 from weightcheck.properties.outcomes import Violation
 from weightcheck.quoting import quote
 from weightcheck.worker import Loaded
+
+SMALL = 2**10  # elements, up to which a script may repeat its call
 
 WIDE = """def wide(array):
     return read(array).astype(float).astype(np.longdouble)
@@ -78,6 +80,8 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
         action += ["else:", _indented([violation.assertion])] * bool(violation.assertion)
     elif violation.assertion:
         action.append(violation.assertion)
+    if _may_be_unwritten(unit, violation):
+        action = ["for _ in on_dirty_memory(device, put):", _indented(action)]
     program = "\n".join(
         [
             *["go_on_in_a_child()"] * unsafe,
@@ -116,6 +120,13 @@ def standalone_script(unit: Unit, loaded: Loaded, prop: str, violation: Violatio
         )
         + "\n"
     )
+
+
+def _may_be_unwritten(unit: Unit, violation: Violation) -> bool:
+    found = violation.mismatch
+    if not found or violation.call.scenario or not unit.setting.framework.fences:
+        return False
+    return found.observed.size <= SMALL and isnan(found.observed[found.index])
 
 
 def _indented(lines: Iterable[str]) -> str:

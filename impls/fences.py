@@ -16,6 +16,7 @@ from weightcheck.impls.interface import FILLER
 # In elements. Both keep the alignment of a fresh array, and the wide one holds a kernel's block.
 NARROW_FENCE, WIDE_FENCE = 256, 2**15
 DIRTY_BLOCKS = 3  # for each input: a copy of it, a result and a temporary
+DIRTY_ROUNDS = 64
 
 
 class Overrun(BaseException):
@@ -58,3 +59,12 @@ def fenced(
         bits = (found := read(memory)).view(f"u{found.itemsize}")
         intact = poison(found.dtype, width).view(bits.dtype)
         check_fences(bits[:width] != intact, bits[-width:] != intact, name)
+
+
+def on_dirty_memory(device: str, put: Any) -> Iterator[None]:
+    """A fresh process has clean memory, which hides a temporary that is read but never written."""
+    for _ in range(DIRTY_ROUNDS):
+        sizes = [2**power for power in range(2, 16)] * 8
+        dirty = [put(np.full(size, np.nan, "float32"), device) for size in sizes]
+        dirty.clear()
+        yield

@@ -4,6 +4,7 @@ import pytest
 from support import TARGETS, bench_for, marked, run_script, unit_for
 
 from weightcheck.examination import Examination
+from weightcheck.loading import load
 from weightcheck.scripts import standalone_script
 from weightcheck.worker import Loaded
 
@@ -54,3 +55,21 @@ def test_script(name, prop, dtype, tmp_path):
     (tmp_path / "fixed.py").write_text((REFERENCES / f"{framework}.py").read_text())
     fixed = run(f"{tmp_path}/fixed.py:{mark.op}{'_' * mark.options.get('in_place', 0)}")
     assert fixed.returncode == 0, fixed.stderr
+
+
+def test_a_script_finds_a_nan_that_needs_used_memory(tmp_path):
+    """The faulty function stands for an allocator whose first blocks are clean."""
+    (tmp_path / "late.py").write_text(
+        f"import itertools, sys; sys.path.append({str(TARGETS)!r})\n"
+        "import rows\n"
+        "calls = itertools.count()\n"
+        "def renorm(*arguments):\n"
+        "    return rows.renorm(*arguments) * (1 if next(calls) < 5 else float('nan'))\n"
+    )
+    source = f"{tmp_path}/late.py:renorm"
+    examination = Examination(bench_for(load(source), "renorm"))
+    examination.audit(only="accuracy")
+    _, violation = examination.tallies["accuracy"].failure
+    unit = unit_for("renorm", source=source)
+    script = standalone_script(unit, Loaded("cpu", ()), "accuracy", violation)
+    assert "AssertionError: nan" in run_script(script, tmp_path).stderr

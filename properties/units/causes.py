@@ -125,6 +125,9 @@ def _from_numbers(trial: Trial, violation: Violation, mismatch: Mismatch) -> str
             f"A channel's |mean|/std is {ratio:.0f}. "
             "Is the variance taken in one pass, as E[x²] − E[x]²?"
         )
+    greatest = max(float(np.abs(x.values).max()) for x in violation.call.operands)
+    if np.isnan(observed) and greatest < format.largest ** (1 / 8):
+        return "No input is large. Is something divided by zero, or is unwritten memory read?"
     if not np.isfinite(observed) or rows.shape[1] * np.square(rows).max() > format.largest:
         return f"An intermediate may overflow {format.name}."
     error = float(abs(observed / right - 1)) if right else np.inf
