@@ -25,7 +25,7 @@ from weightcheck.impls.references.numpy import renorm, weight_norm
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.records import Summary
 from weightcheck.render import html, junit, markdown
-from weightcheck.render.faults import causes, distinct_faults, headline
+from weightcheck.render.faults import causes, distinct_faults, headline, remarks
 
 
 class Parsed(HTMLParser):
@@ -62,6 +62,21 @@ def test_one_cause_covers_dtypes_followers_and_operations():
         (["torch/renorm"], ["float16", "float32"]),
         (["paddle/uniform", "paddle/normal"], ["float32"]),
     ]
+
+
+def test_reasons_overrule_likeness():
+    coarse, other = "It draws too few bits.", "It clips."
+    found = [
+        finding("jax/normal", reason=coarse, cause="A guess."),
+        finding("jax/xavier_normal", "float16", input="gain=1", reason=coarse),
+        finding("jax/normal", "float64", reason=other, cause="A guess."),
+    ]
+    assert sorted(causes_of(*found)) == [
+        (["jax/normal"], ["float64"]),
+        (["jax/normal", "jax/xavier_normal"], ["float16", "float32"]),
+    ]
+    assert remarks(found[0]) == [coarse]
+    assert remarks(replace(found[0], known=True)) == ["A guess.", f"Accepted: {coarse}"]
 
 
 def test_one_overflow_is_one_cause_for_every_property():

@@ -118,6 +118,13 @@ def witness(finding: Finding) -> str:
     return DRAWS.sub("", finding.input)
 
 
+def remarks(finding: Finding) -> list[str]:
+    """Without its baseline, as in a survey, a finding's reason stands in for the likely cause."""
+    if finding.known and finding.reason:
+        return [*filter(None, [finding.cause]), f"Accepted: {finding.reason}"]
+    return [*filter(None, [finding.reason or finding.cause])]
+
+
 def evidence(finding: Finding) -> list[tuple[str, str]]:
     """Labelled lines: the shrunk input, and what came of it."""
     lines = [("input", finding.input), *(mismatch_lines(m) if (m := finding.mismatch) else ())]
@@ -167,7 +174,7 @@ def _weight(fault: Fault) -> tuple[object, ...]:
         observed, right = float(lead.mismatch["observed"]), float(lead.mismatch["right"])
         gross = not abs(observed - right) <= 0.01 * abs(right)
     harm = (not WIDE & set(fault.dtypes), not gross, bool(lead.corner), -len(fault.dtypes))
-    return *harm, not lead.cause, len(witness(lead)), len(lead.target)
+    return *harm, not (lead.reason or lead.cause), len(witness(lead)), len(lead.target)
 
 
 def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:
@@ -185,6 +192,9 @@ def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:
 
 
 def _marks(f: Finding) -> Iterator[Hashable]:
+    if f.reason:  # someone has looked into it, which beats any likeness
+        yield f.reason
+        return
     message, guess = (NUMBER.sub("#", text) for text in (f.message, TRAITS.sub("", f.cause)))
     of_law = f.property in LAW and "draws" in f.case.get("parameters", ())
     yield f.op, f.property, f.corner, witness(f)

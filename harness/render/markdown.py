@@ -7,7 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from weightcheck.records import Report
 from weightcheck.render import digest
 from weightcheck.render.digest import Camp, printable
-from weightcheck.render.faults import Cause, causes, distinct_faults, evidence, headline, witness
+from weightcheck.render.faults import (
+    Cause,
+    causes,
+    distinct_faults,
+    evidence,
+    headline,
+    remarks,
+    witness,
+)
 
 IN_FULL = 12  # causes; the others get a line each
 MAX_DISAGREEMENTS = 12
@@ -82,9 +90,9 @@ def _badge(cause: Cause) -> str:
 
 def _in_full(cause: Cause) -> str:
     lead, others = cause.lead, cause.targets[1:]
-    remarks = [f"{_badge(cause).capitalize()}.", text(lead.cause)]
-    remarks += [f"Likewise in {_names(others)}."] * bool(others)
-    remarks += [f"Accepted: {text(lead.reason)}"] * bool(lead.reason)
+    sentences = [f"{_badge(cause).capitalize()}."]
+    sentences += [f"Likewise in {_names(others)}."] * bool(others)
+    sentences += map(text, remarks(lead))
     lines = [("property", f"{lead.property} in {lead.dtype}"), *evidence(lead)]
     block = [f"{label:11}{_short(words)}" for label, words in lines]
     block += [f"reproduce  {printable(lead.command)}"] * bool(lead.command)
@@ -92,7 +100,7 @@ def _in_full(cause: Cause) -> str:
     return "\n".join(
         [
             f"### {code(lead.target)}: {text(headline(lead))}\n",
-            f"{' '.join(filter(None, remarks))}\n",
+            f"{' '.join(sentences)}\n",
             "```text",
             *block,
             "```",
