@@ -39,6 +39,7 @@ def correct_units():
             (narrow, "quick"),
         ]
         for dtype, profile in runs[turn % 2 :][:1] if framework == "jax" else runs:
+            dtype = dtype if dtype in function.mark.dtypes else function.mark.dtypes[0]
             id = f"{framework}-{name}-{dtype}"
             yield pytest.param(framework, function, dtype, profile, id=id)
 
@@ -73,6 +74,8 @@ def references():
 def test_a_reference_passes_every_property_over_the_whole_dtype(name, dtype):
     target = BUILT_IN[name]
     order = {"numpy": 0, "torch": 2, "paddle": 2, "jax": 1}[target.framework]
+    if target.framework == "paddle" and target.in_place:
+        order = 1  # Paddle cannot differentiate an assignment twice
     examination = examine(bench_of(name, dtype, order=order))
     assert set(statuses(examination).values()) == {"pass"}
     if target.op in NORMS:

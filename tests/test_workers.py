@@ -86,6 +86,8 @@ def test_stopping_leaves_no_process_and_keeps_the_findings(stop, beside, tmp_pat
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         text=True,
+        # A shell's background job inherits an order to ignore it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_until((tmp_path / "pids").exists)
     family = [child.pid for child in psutil.Process(run.pid).children(recursive=True)]

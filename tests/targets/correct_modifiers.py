@@ -24,6 +24,7 @@ def one_running_sum(arrays, maxnorm):
 
 @correct("clip_global_norm", ("bfloat16", "float32", "float64"), in_place=True)
 def norm_of_stored_norms(arrays, maxnorm):
+    """Not for float16, in which the stored norm overflows within the working range."""
     norms = np.array([np.linalg.norm(rows.widen(x).ravel()) for x in arrays]).astype(
         arrays[0].dtype
     )
