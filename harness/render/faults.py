@@ -140,7 +140,7 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
         if f.same_fault_as in known and (f.known or not known[f.same_fault_as]):
             followers[f.same_fault_as].append(f)
         else:
-            words = f"{f.message} {f.cause}".replace(f.dtype, "")
+            words = f"{f.message} {f.cause} {f.reason}".replace(f.dtype, "")
             groups[f.known, f.severity, f.target, f.property, f.corner, words].append(f)
     faults = (
         Fault(tuple(group), tuple(other for f in group for other in followers[f.id]))
