@@ -13,6 +13,7 @@ import time
 import tracemalloc
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from timeit import repeat
 
 import mpmath
@@ -28,6 +29,9 @@ from weightcheck.impls.references.numpy import weight_norm
 from weightcheck.oracles.formats import FLOAT32
 from weightcheck.properties.case import Setting
 from weightcheck.properties.registry import OPERATIONS
+
+REPORTS = Path(__file__).parents[1] / "reports"
+SHARD = "13/16"  # of the survey, and of average cost
 
 
 def best(work, times=5):
@@ -108,11 +112,15 @@ def cases():
 
 def workers():
     def audit(jobs):
-        targets = ["torch/*norm", "torch/clamp", "ref-numpy/*norm", "paddle/clip"]
-        command = ["-m", "weightcheck", "audit", *targets, "--profile", "quick", "--jobs", jobs]
-        return best(lambda: subprocess.run([sys.executable, *command], capture_output=True), 1)
+        command = [sys.executable, "-m", "weightcheck", "audit", "--shard", SHARD, "--jobs", jobs]
+        start, spent = time.perf_counter(), sum(os.times()[:4])
+        subprocess.run(command, cwd=REPORTS, capture_output=True, check=True)
+        seconds = time.perf_counter() - start
+        cores = (sum(os.times()[:4]) - spent) / seconds
+        print(f"--jobs {jobs}: {seconds:.0f} s, on {cores:.2f} cores")
+        return seconds
 
-    print(f"two workers: {audit('1') / audit('2'):.2f} times as fast as one")
+    print(f"two workers: {audit('1') / audit('2'):.2f} times as fast as one, on shard {SHARD}")
 
 
 if __name__ == "__main__":
