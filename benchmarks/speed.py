@@ -111,10 +111,13 @@ def cases():
 
 
 def workers():
+    # As the survey is run: some libraries' errors depend on their number of threads.
+    threaded = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
+
     def audit(jobs):
         command = [sys.executable, "-m", "weightcheck", "audit", "--shard", SHARD, "--jobs", jobs]
         start, spent = time.perf_counter(), sum(os.times()[:4])
-        subprocess.run(command, cwd=REPORTS, capture_output=True, check=True)
+        subprocess.run(command, cwd=REPORTS, env=threaded, capture_output=True, check=True)
         seconds = time.perf_counter() - start
         cores = (sum(os.times()[:4]) - spent) / seconds
         print(f"--jobs {jobs}: {seconds:.0f} s, on {cores:.2f} cores")

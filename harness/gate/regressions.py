@@ -13,6 +13,7 @@ from weightcheck.gate.ratchet import RIGHT, UNSUPPORTED, WRONG, Score
 from weightcheck.oracles.oracle import ORDER
 from weightcheck.outcome import Outcome, outcome_of
 from weightcheck.properties.case import QUANTITY
+from weightcheck.properties.numbers import significant
 from weightcheck.properties.trial import Bench
 from weightcheck.records import Finding, Result, Status
 from weightcheck.worker import Loaded
@@ -99,7 +100,7 @@ class Regressions:
         growth = {key: after / before for key, (before, after) in figures.items()}
         if max(growth.values(), default=0) > GROWTH:
             name, size = worst = max(growth, key=growth.__getitem__)
-            was, is_now = (f"{100 * share:.2g}%" for share in figures[worst])
+            was, is_now = (f"{significant(100 * share, 2):g}%" for share in figures[worst])
             message = (
                 f"the RMS error of {NOUNS[name]} is {growth[worst]:.1f} times the baseline's on "
                 f"{CASES[size]}: {is_now} of the budget for blocked sums, up from {was}"
