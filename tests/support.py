@@ -77,7 +77,9 @@ def run_script(script, cwd):
     """Run a finding's script where weightcheck cannot be imported."""
     path = cwd / "finding.py"
     path.write_text(f"import sys; sys.modules['weightcheck'] = None\n{script}")
-    return subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=120)
+    (elsewhere := cwd / "elsewhere").mkdir(exist_ok=True)
+    command = [sys.executable, path]
+    return subprocess.run(command, cwd=elsewhere, capture_output=True, text=True, timeout=120)
 
 
 def audit(*arguments, cwd):
