@@ -47,7 +47,7 @@ class Job:
                 "say which baseline to write: --baseline FILE, or baseline in [tool.weightcheck]"
             )
         runner = Runner(options, progress, pool)
-        report = runner.audit(self.units, gate.review_of if gate else lambda _: None)
+        report = runner.audit(self.units, gate.review_of if gate else None)
         report.command, report.shard = self.command, self.shard
         report.notes += self.notes
         report.notes += gate.strangers(self.everything) if gate and self.everything else []

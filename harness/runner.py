@@ -56,7 +56,7 @@ class Runner:
         self.interrupted = False
 
     def audit(
-        self, units: Sequence[Unit], review_of: Callable[[Unit], Review | None] = lambda _: None
+        self, units: Sequence[Unit], review_of: Callable[[Unit], Review] | None = None
     ) -> Report:
         """Raises UsageError for a target that cannot be loaded. Ctrl-C gives a partial report."""
         # One pool must know all the workers on a GPU, and a user's operation may exist only here.
@@ -68,7 +68,7 @@ class Runner:
             own = {u.target.name: u for u in units if u.target.name not in BUILT_IN}
             if len({unit.target.name for unit in units}) > 1:
                 self._map(Runner._load_only, [(unit,) for unit in own.values()])
-            tasks = [(unit, Examination.audit, review_of(unit)) for unit in units]
+            tasks = [(unit, Examination.audit, review_of and review_of(unit)) for unit in units]
             self.outcomes = self._map(Runner.examine, tasks)
             disagreements = self._crosscheck(self.outcomes)
         finally:
