@@ -12,6 +12,7 @@ from weightcheck.oracles.formats import Array
 from weightcheck.oracles.laws import Coordinate, Law
 from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.initializers.counting import Thresholds
 from weightcheck.properties.initializers.drawing import can_be_read, parts
 from weightcheck.properties.outcomes import Judged, Mismatch, Violation
 from weightcheck.properties.trial import Trial
@@ -29,6 +30,7 @@ class Sample:
         # A Haar matrix's entries depend on each other, so only one of each draw is counted.
         self.independent = not isinstance(bands.law, Coordinate)
         self.grid = thresholds(bands)
+        self._thresholds = Thresholds(self.grid.astype(bands.format.accumulator.dtype))
         self.draws = self.counted = 0
         self.below = np.zeros(len(self.grid), int)  # counted values up to each threshold
         self.lowest, self.highest = inf, -inf
@@ -44,7 +46,7 @@ class Sample:
         flat = part.reshape(len(part), -1)
         turns = np.arange(len(part))
         counted = flat if self.independent else flat[turns, (self.draws + turns) % flat.shape[1]]
-        self.below += np.searchsorted(np.sort(counted, None), self.grid.astype(part.dtype), "right")
+        self.below += self._thresholds.count(counted)
         self.counted += counted.size
         self.draws += len(part)
         self.lowest = np.minimum(self.lowest, float(part.min()))
