@@ -5,6 +5,7 @@ reaches every case, as for initializers, the quick profile is run whole.
 """
 
 import argparse
+import sys
 import warnings
 from collections import Counter, defaultdict
 from copy import copy
@@ -60,6 +61,7 @@ def soak(options):
                 where = f" of {examination.finding.prop.name}" if examination.finding else ""
                 print(f"correct_{part}.{name}, {dtype}, seed {seed}: {verdict}{where}", flush=True)
         counts[part].update(functions=1)
+        print(f"correct_{part}.{name}: done; its set so far: {dict(counts[part])}", file=sys.stderr)
     return counts
 
 
