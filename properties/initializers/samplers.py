@@ -121,7 +121,7 @@ class TruncNormalOp(Sampler):
         return [self.refusal("invalid_bounds", "an a above b", a=2.0, b=-2.0)]
 
     def beyond(self) -> Iterable[tuple[Shape, Keywords]]:
-        for a, b in ((6.0, 8.0), (-8.0, -6.0), (-32.0, -30.0), (1.0, 1e9)):
+        for a, b in ((6.0, 8.0), (-8.0, -6.0), (-32.0, -30.0), (1.0, 1e9), (0.0, 1e9)):
             yield (32,), {"a": a, "b": b}
 
     def affordable(self, case: Case, setting: Setting) -> Case:
