@@ -42,6 +42,21 @@ REASONS = {
         "standard_bounds: high > -low → high >= -low",
         "orthogonal: rows >= columns → rows > columns",
     ),
+    "The law is the same: another exact proposal is chosen, or all are accepted less often.": (
+        "_propose: high < -0.5 → high <= -0.5",
+        "_propose: -0.5 → -1.5",
+        "_propose: high - low > 2 → high - low >= 2",
+        "_propose: high - low > 2 → high - low > 3",
+        "_propose: min(high, 0) ** 2 → min(high, 0) * 2",
+        "_propose: min(high, 0) ** 2 → min(high, 0) ** 3",
+    ),
+    "It differs only where a random float64 ties with a bound.": (
+        "_propose: rng.random(n) * z >= high → rng.random(n) * z > high",
+        "_propose: low <= z → low < z",
+        "_propose: z <= high → z < high",
+        "_propose: rng.random(n) <= np.exp((min(high, 0) ** 2 - z ** 2) / 2) → "
+        "rng.random(n) < np.exp((min(high, 0) ** 2 - z ** 2) / 2)",
+    ),
     "Rounding moves an edge by half an ulp, and two are allowed.": (
         "trunc_normal: np.clip(mean + scale * z.reshape(shape), "
         "*scales.numbers_within(dtype, a, b)) → mean + scale * z.reshape(shape)",

@@ -81,6 +81,20 @@ def test_a_hang_beyond_the_working_range_is_a_warning(tmp_path):
     assert "b=1000000000" in finding["input"] and "no answer" in finding["message"]
 
 
+def test_a_sampler_that_fails_only_on_a_half_normal_draws_a_warning(tmp_path):
+    (tmp_path / "half.py").write_text(
+        "from weightcheck.impls.references.init_numpy import trunc_normal\n"
+        "def f(*arguments, **keywords):\n"
+        "    half = keywords['a'] == keywords['mean'] and keywords['b'] > 1e6\n"
+        "    return trunc_normal(*arguments, **keywords) * (-1 if half else 1)"
+    )
+    options = ["--op", "trunc_normal", "--framework", "numpy", "--dtype", "float32"]
+    run, report = audit("half.py:f", *options, "--profile", "quick", cwd=tmp_path)
+    (finding,) = report["findings"]
+    assert (run.returncode, finding["severity"]) == (0, "warning")
+    assert "b=1000000000" in finding["input"]
+
+
 @pytest.mark.parametrize(
     "name",
     [
