@@ -114,16 +114,24 @@ def workers():
     # As the survey is run: some libraries' errors depend on their number of threads.
     threaded = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
 
-    def audit(jobs):
+    def audit(jobs, cores):
         command = [sys.executable, "-m", "weightcheck", "audit", "--shard", SHARD, "--jobs", jobs]
+        confine = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores])
         start, spent = time.perf_counter(), sum(os.times()[:4])
-        subprocess.run(command, cwd=REPORTS, env=threaded, capture_output=True, check=True)
+        run = subprocess.run(
+            command, cwd=REPORTS, env=threaded, capture_output=True, preexec_fn=confine
+        )
         seconds = time.perf_counter() - start
-        cores = (sum(os.times()[:4]) - spent) / seconds
-        print(f"--jobs {jobs}: {seconds:.0f} s, on {cores:.2f} cores")
+        if run.returncode > 1:  # with other threads, findings may differ from the baseline's
+            sys.exit(run.stderr.decode())
+        busy = (sum(os.times()[:4]) - spent) / seconds
+        print(f"--jobs {jobs}: {seconds:.0f} s, {busy:.2f} of {cores} cores busy", flush=True)
         return seconds
 
-    print(f"two workers: {audit('1') / audit('2'):.2f} times as fast as one, on shard {SHARD}")
+    two = audit("2", cores=2)
+    one, one_confined = audit("1", cores=2), audit("1", cores=1)
+    print(f"two workers, on shard {SHARD}: {one / two:.2f} times as fast as one")
+    print(f"  with a core for each worker: {one_confined / two:.2f} times")
 
 
 if __name__ == "__main__":
