@@ -47,6 +47,13 @@ def test_usual_practice_accepts_a_reference_and_rejects_twice_its_result(op):
     assert usual.rejects(doubled, op, "numpy", "float32")
 
 
+def test_usual_practice_rejects_no_correct_torch_unit_in_float64():
+    """Rounding cannot explain such a rejection, so it would not be a false alarm."""
+    units = list(audits.members("correct", ["units_torch"]))
+    assert units
+    assert not [name for _, _, name, f in units if usual.rejects(f, f.mark.op, "torch", "float64")]
+
+
 def test_a_set_holds_only_its_own_kind():
     names = [name for _, _, name, _ in audits.members("faulty", ["folding"])]
     assert "drops_the_old_bias" in names

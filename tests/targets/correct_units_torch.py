@@ -56,7 +56,7 @@ def _natively(x, scale, bias, mean, var, *, momentum, eps, training):
     mean, var = mean.clone(), var.clone()
     y = functional.batch_norm(x, mean, var, scale, bias, training, 1 - momentum, eps)
     if y.requires_grad:
-        y.register_hook(_dense)
+        y.register_hook(lambda g: g if g is None else _dense(g))  # None is an undefined gradient
     return y, (mean, var)
 
 
