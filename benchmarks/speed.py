@@ -135,5 +135,8 @@ def workers():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("assertion", "scaling", "cases", "workers"):
-        globals()[name]()
+    parts = {part.__name__: part for part in (assertion, scaling, cases, workers)}
+    if not parts.keys() >= {*sys.argv[1:]}:
+        sys.exit(__doc__)
+    for name in sys.argv[1:] or parts:
+        parts[name]()
