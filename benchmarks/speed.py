@@ -14,6 +14,7 @@ import tracemalloc
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from statistics import median
 from timeit import repeat
 
 import mpmath
@@ -81,11 +82,13 @@ def scaling():
     print(f"ten times the elements: {large / small:.1f} times the time")
 
 
-def cases():
+def audit_rate():
     start = time.perf_counter()
     report = weightcheck.audit("ref-numpy/weight_norm", dtypes="float32")
-    rate = max(result.cases for result in report.results) / (time.perf_counter() - start)
+    return max(result.cases for result in report.results) / (time.perf_counter() - start)
 
+
+def hand_written_rate():
     operation, setting = OPERATIONS["weight_norm"], Setting(FRAMEWORKS["numpy"], FLOAT32)
     slicings = (operation.slicing(case, setting.convention) for case in operation.cases(setting))
     shapes = Counter((slicing.count, slicing.length) for slicing in slicings)
@@ -106,8 +109,14 @@ def cases():
             checked.append(v.shape)
 
         test()
-    by_hand = len(checked) / (time.perf_counter() - start)
-    print(f"an audit: {rate:.0f} cases a second, {rate / by_hand:.1f} times a hand-written test's")
+    return len(checked) / (time.perf_counter() - start)
+
+
+def cases():
+    """In turns, since the machine's load changes between one timing and the next."""
+    ratios = [audit_rate() / hand_written_rate() for _ in range(5)]
+    print(f"an audit's cases a second: {median(ratios):.1f} times a hand-written test's")
+    print("  the median of", ", ".join(f"{ratio:.1f}" for ratio in ratios))
 
 
 def workers():
