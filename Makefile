@@ -6,13 +6,19 @@ READY := $(VENV)/.ready
 # The tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-gpu lint gate report setup benchmark
+.PHONY: run test test-slow test-gpu lint gate report setup benchmark
 
 run: $(READY)
 	$(BIN)/weightcheck audit torch/renorm ref-numpy/renorm --dtype float32 --order 0 --json build/report.json --html build/report.html
 
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
 test: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+# The detection sets, the kernels, and whatever else takes long.
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 test-gpu: $(READY)
 	WEIGHTCHECK_TEST_DEVICE=cuda $(BIN)/pytest -q tests/test_kernels.py

@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from weightcheck.api import audit
     from weightcheck.assertion import assert_accurate
     from weightcheck.defining import operation
-    from weightcheck.errors import UsageError
+    from weightcheck.errors import AccuracyWarning, InternalError, UsageError
     from weightcheck.gate.testing import as_test
     from weightcheck.records import Finding, Report, Result
 
 __all__ = [
+    "AccuracyWarning",
     "Finding",
+    "InternalError",
     "Report",
     "Result",
     "UsageError",
@@ -28,6 +30,8 @@ _HOMES = {
     "as_test": "gate.testing",
     "assert_accurate": "assertion",
     "operation": "defining",
+    "AccuracyWarning": "errors",
+    "InternalError": "errors",
     "UsageError": "errors",
     "Finding": "records",
     "Report": "records",

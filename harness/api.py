@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from weightcheck import job
-from weightcheck.errors import UsageError
+from weightcheck.errors import InternalError, UsageError
 from weightcheck.impls.interface import Target
 from weightcheck.impls.kernels.languages import make_kernels_picklable
 from weightcheck.options import Options
@@ -44,6 +44,7 @@ def audit(
     shard: str | None = None,
     baseline: File = None,
     update_baseline: bool = False,
+    prune: bool = False,
     json: File = None,
     html: File = None,
     markdown: File = None,
@@ -53,7 +54,7 @@ def audit(
 
     The keywords are the options of `weightcheck audit`, with its defaults. The function runs in
     another process, so it must survive pickling; lambdas and closures do. Raises UsageError for a
-    wrong argument.
+    wrong argument, and InternalError if weightcheck itself fails.
     """
     chosen = job.given(
         op=op,
@@ -72,6 +73,7 @@ def audit(
         shard=shard,
         baseline=baseline,
         update_baseline=update_baseline,
+        prune=prune,
         charts=bool(json or html),
     )
     if target is ... or isinstance(target, str):
@@ -81,10 +83,12 @@ def audit(
         work = job.of_function(wrap(target, options), options)
     paths = {"json": json, "html": html, "markdown": markdown, "junit": junit}
     outputs = Outputs(paths, [work.options.baseline])
-    report = work.run()
+    report = work.run(rescue=outputs.write)
     outputs.write(report)
     if report.interrupted:
         raise KeyboardInterrupt
+    if report.internal_errors:
+        raise InternalError(f"weightcheck itself failed {'; '.join(report.internal_errors)}")
     return report
 
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from ast import literal_eval
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from weightcheck.errors import UsageError, one_of
+from weightcheck.errors import AccuracyWarning, InternalError, UsageError, one_of
 from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.options import declare
+from weightcheck.oracles.expected import MUCH, Disagreement, Expected
 from weightcheck.oracles.formats import FORMATS, Array, Format
 from weightcheck.plugins import operation_for
-from weightcheck.properties.case import Setting
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.confirmation import OWN_DATA, confirmed
 from weightcheck.properties.operation import Formula, Operation
-from weightcheck.properties.outcomes import Violation, within
+from weightcheck.properties.outcomes import Mismatch, Violation, within
 from weightcheck.wording import call_text, mismatch_data, mismatch_lines
 
 
@@ -33,6 +36,7 @@ def assert_accurate(
 
     Arrays may be of any framework. Raises AssertionError if the result is wrong, or if
     none of it can be judged, and UsageError if the arguments are not those of the operation.
+    Issues AccuracyWarning if the result passes only by a loose bound, or much was not judged.
     """
     __tracebackhide__ = True  # pytest shows the caller's line instead
     operation = operation_for(op)
@@ -55,32 +59,67 @@ def assert_accurate(
     if case.first.size == 0 or (output is not None and operation.clears(case, setting, output)):
         return
 
-    expected = operation.expect(case, setting, "value", "stepwise", exact=False)
-    call = operation.call(case, setting, "value")
-    wrong = []
-    for (name, array), right in zip(observed.items(), expected, strict=False):
-        try:
-            if array is not None:
-                within(call, name, array, right, "")
-        except Violation as violation:
-            wrong.append(violation)
-    if wrong:
-        raise AssertionError(f"{op} in {format.name}: {_described(wrong, format)}")
+    try:
+        doubts = list(_judge(operation, case, setting, observed))
+    except Disagreement as error:
+        raise InternalError(f"weightcheck itself failed: {error}") from None
+    for doubt in doubts:
+        warnings.warn(f"{op} in {format.name}: {doubt}", AccuracyWarning, stacklevel=2)
+
+
+def _judge(
+    operation: Formula, case: Case, setting: Setting, observed: Mapping[str, Array | None]
+) -> Iterator[str]:
+    """Raises AssertionError, or yields what makes the pass a weak one."""
+    __tracebackhide__ = True
+    op, format, call = operation.name, setting.format, operation.call(case, setting, "value")
+
+    def violations(expected: Sequence[Expected]) -> Iterator[Violation]:
+        for (name, array), right in zip(observed.items(), expected, strict=False):
+            try:
+                if array is not None:
+                    within(call, name, array, right, "")
+            except Violation as violation:
+                yield violation.with_traceback(None)
+
+    # Most results meet the tighter budget, and need no other.
+    expected = operation.expect(case, setting, "value", "blocked")
+    if drifting := next(violations(expected), None):
+        assert drifting.mismatch
+        far = f"{drifting.mismatch.name} is within the bound for sums in any order, but far less "
+        far += f"accurate than blocked sums would make it{_evidence(drifting.mismatch, format)}"
+        del expected, drifting
+        expected = operation.expect(case, setting, "value", "capped")
+        if wrong := list(violations(expected)):
+            raise AssertionError(f"{op} in {format.name}: {_described(wrong, format)}")
+        yield far
     if np.isinf(expected[0].budget).all():
         raise AssertionError(
             f"{op}: nothing was checked, as the exact result, or its error bound, is nowhere finite"
+        )
+    if (share := expected[0].vague.mean()) > MUCH:
+        yield (
+            f"{share:.0%} of the result could not be judged: there the exact result or its error "
+            "bound is not finite, or the bound is as large as the result"
         )
 
 
 def _described(wrong: Sequence[Violation], format: Format) -> str:
     first, *others = wrong
+    first = confirmed(first, format, OWN_DATA)
     assert first.mismatch
+    also = "; ".join(violation.message for violation in others)
+    lines = _lines([("input", call_text(first.call))]) + _evidence(first.mismatch, format)
+    return first.message + lines + _lines([("also", also)] * bool(others))
+
+
+def _evidence(mismatch: Mismatch, format: Format) -> str:
     with np.errstate(all="ignore"):
-        lines = mismatch_lines(mismatch_data(first.mismatch, format))
-    if others:
-        lines.append(("also", "; ".join(violation.message for violation in others)))
-    lines.insert(0, ("input", call_text(first.call)))
-    return first.message + "".join(f"\n  {key:9} {text}" for key, text in lines)
+        return _lines(mismatch_lines(mismatch_data(mismatch, format)))
+
+
+def _lines(lines: Sequence[tuple[str, str]]) -> str:
+    return "".join(f"\n  {key:9} {text}" for key, text in lines)
 
 
 def _arguments(operation: Formula, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
@@ -89,18 +128,25 @@ def _arguments(operation: Formula, arguments: Sequence[Any], keywords: dict[str,
     positional = re.findall(r"\w+", before)[1:]
     defaults = re.findall(r"(\w+)(?:=([^,)]+))?", after)
     by_keyword = {name: literal_eval(default or "None") for name, default in defaults}
-    if len(arguments) != len(positional):
-        count = len(arguments)
-        raise UsageError(f"{operation.name} is {operation.signature}, but got {count} arguments")
     for name in keywords:
-        one_of("keyword", name, [*by_keyword, "convention", "set"])
+        one_of("keyword", name, [*positional, *by_keyword, "convention", "set"])
+    given = dict(zip(positional, arguments, strict=False))
+    usage = f"{operation.name} is {operation.signature}, but got"
+    for name in given.keys() & keywords:
+        raise UsageError(f"{usage} {name} twice")
+    given |= keywords
+    missing = [name for name in positional if name not in given]
+    if missing or len(arguments) > len(positional):
+        lacking = f", and no {', '.join(missing)}" * bool(missing)
+        raise UsageError(f"{usage} {len(arguments) + len(keywords)} arguments{lacking}")
 
     def read(name: str, value: Any) -> Any:
         if name in operation.nested:
             return _read_all(list(value) if isinstance(value, Iterator) else value, name)
         return _read(value, name) if name in operation.inputs else value
 
-    return [*map(read, positional, arguments), *(by_keyword | keywords).values()]
+    options = [given.get(name, default) for name, default in by_keyword.items()]
+    return [*(read(name, given[name]) for name in positional), *options]
 
 
 def _first_array(value: Any) -> Array:
@@ -123,7 +169,10 @@ def _read_all(tree: Any, name: str) -> Any:
 def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
     if not (adapter := _adapter_of(array)):
         raise UsageError(f"{name} is not an array: its type is {type(array).__name__}")
-    if (dtype := adapter.describe(array)[0]) not in dtypes:
+    dtype, device = adapter.describe(array)
+    if device == "meta":
+        raise UsageError(f"{name} is on the meta device, so it holds no values")
+    if dtype not in dtypes:
         raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
     with suppress(Exception):  # NumPy can share the memory of most arrays on the CPU
         if (shared := np.asarray(adapter.KIT.frozen(array))).dtype.name == dtype:

@@ -1,13 +1,13 @@
 """The command line. Each command imports what it needs, so that the others start quickly."""
 
-import io
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
+from weightcheck import streams
 from weightcheck.checkpoints.command import checkpoint
 from weightcheck.commands import (
     EXIT,
@@ -21,7 +21,7 @@ from weightcheck.commands import (
     option,
 )
 from weightcheck.defaults import DEFAULT_TIMEOUT, SWITCH_INTERVAL
-from weightcheck.errors import UsageError
+from weightcheck.errors import UsageError, describe_failure
 from weightcheck.models.command import model
 from weightcheck.outputs import Outputs
 
@@ -50,7 +50,8 @@ def weightcheck(
 ) -> None:
     """Check numerical code against high-precision oracles, with derived error budgets.
 
-    Exit status: 0 pass, 1 fail, 2 wrong usage, 3 nothing could be checked.
+    Exit status: 0 pass, 1 fail, 2 wrong usage, 3 too little could be checked, 4 weightcheck
+    itself failed.
     """
 
 
@@ -108,6 +109,9 @@ def audit(
     update_baseline: Annotated[
         bool, option("--update-baseline", None, "Accept this run's findings and accuracy.")
     ] = False,
+    prune: Annotated[
+        bool, option("--prune", None, "With --update-baseline: drop what can no longer be checked.")
+    ] = False,
     json: Json = None,
     html: Html = None,
     markdown: Markdown = None,
@@ -136,13 +140,14 @@ def audit(
         shard=shard,
         baseline=baseline,
         update_baseline=update_baseline or None,
+        prune=prune or None,
         charts=bool(json or html),
     )
     work = job.of_names(targets or [], chosen)
     paths = {"json": json, "html": html, "markdown": markdown, "junit": junit}
     outputs = Outputs(paths, [work.options.baseline])
     with TerminalProgress(len(work.units)) as progress:
-        report = work.run(progress)
+        report = work.run(progress, rescue=outputs.write)
     conclude(report, terminal.show, outputs)
 
 
@@ -210,13 +215,20 @@ def list_all() -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
+    for cancelled in (signal.SIGTERM, signal.SIGHUP):  # a cancelled job keeps its results
+        if signal.getsignal(cancelled) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(cancelled, signal.default_int_handler)
     sys.setswitchinterval(SWITCH_INTERVAL)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.make_lenient()
     try:
         app(prog_name="weightcheck")
     except UsageError as error:
-        shown = (c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
-        print(f"Error: {''.join(shown)}", file=sys.stderr)
-        sys.exit(EXIT["usage"])
+        _exit_with(str(error), "usage")
+    except Exception as error:
+        _exit_with(f"weightcheck itself failed: {describe_failure(error)}", "internal")
+
+
+def _exit_with(message: str, status: str) -> NoReturn:
+    shown = (c if c.isprintable() else ascii(c)[1:-1] for c in message)
+    print(f"Error: {''.join(shown)}", file=sys.stderr)
+    sys.exit(EXIT[status])

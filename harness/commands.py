@@ -10,7 +10,7 @@ import typer
 
 from weightcheck.outputs import Outputs
 
-EXIT = {"pass": 0, "fail": 1, "usage": 2, "inconclusive": 3, "interrupted": 130}
+EXIT = {"pass": 0, "fail": 1, "usage": 2, "inconclusive": 3, "internal": 4, "interrupted": 130}
 
 
 def option(name: str, metavar: str | None, help: str) -> Any:
@@ -45,5 +45,6 @@ def conclude(report: Any, show: Callable[..., None], outputs: Outputs) -> NoRetu
         show(report, console)
     if page := outputs.paths.get("html"):
         console.print(plain(f"The HTML report is {page}"), soft_wrap=True)
-    interrupted = getattr(report, "interrupted", False)
-    raise typer.Exit(EXIT["interrupted" if interrupted else report.verdict])
+    if getattr(report, "interrupted", False):
+        raise typer.Exit(EXIT["interrupted"])
+    raise typer.Exit(EXIT["internal" if getattr(report, "internal_errors", ()) else report.verdict])

@@ -11,8 +11,8 @@ import numpy as np
 
 from weightcheck.examination import Examination
 from weightcheck.impls.interface import Mode, Reply
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected
 from weightcheck.plan import Unit
 from weightcheck.properties.accuracy import derivative_names
 from weightcheck.properties.case import QUANTITY, Case

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from weightcheck.properties.case import Case
+from weightcheck.properties.confirmation import confirmed
 from weightcheck.properties.diagnosis import diagnose
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import OutOfPatience, Unsupported, Violation
@@ -15,7 +16,6 @@ from weightcheck.properties.trial import Bench, Trial
 from weightcheck.tally import Tally
 
 ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
-EXACT_UP_TO = 16  # elements, up to which mpmath itself confirms a witness
 
 
 class Examination:
@@ -55,8 +55,8 @@ class Examination:
             for prop, case in stored:
                 tally = self.tallies[prop.name]
                 tally = Tally(prop, needed=0) if tally.failure else tally
-                if violation := tally.check(self._witness(case)):
-                    self._fail(tally, case, violation)
+                if violation := tally.check(Trial(self.bench, case)):
+                    self._fail(tally, case, confirmed(violation, self.bench.setting.format))
                 elif not tally.cases and not tally.unsupported:
                     tally.obstacle = "the stored case now fails in another way"
                 tally.finished = bool(tally.cases)
@@ -102,7 +102,10 @@ class Examination:
                 due = not tally.failure and number % tally.prop.every == 0
                 if due and self._admits(tally, trial.case) and (violation := tally.check(trial)):
                     self._fail(tally, trial.case, violation)
-                    self._reduce(tally, trial.case, violation)
+                    try:
+                        self._reduce(tally, trial.case, violation)
+                    finally:  # also if the target's patience runs out meanwhile
+                        self._confirm(tally)
                     if tally.corners and violation.mismatch:  # it must not hide a fault elsewhere
                         rest = Tally(tally.prop, 0, avoided=tally.avoided | tally.corners)
                         tallies.insert(tallies.index(tally) + 1, rest)
@@ -147,9 +150,12 @@ class Examination:
             ):
                 case, violation = known, found
         case, violation = shrink(self.bench, prop, case, violation, partial(self._admits, tally))
-        if violation.mismatch:
-            violation = self._witness(case).violation(prop.check) or violation
         tally.failure, tally.corners = (case, violation), self._corners(prop, case)
+
+    def _confirm(self, tally: Tally) -> None:
+        assert tally.failure
+        case, violation = tally.failure
+        tally.failure = case, confirmed(violation, self.bench.setting.format)
 
     def _corners(self, prop: Property, case: Case) -> frozenset[str]:
         corners = self.bench.operation.corners(case, self.bench.setting) if prop.against else ()
@@ -157,11 +163,6 @@ class Examination:
 
     def _admits(self, tally: Tally, case: Case) -> bool:
         return not (tally.avoided and tally.avoided & self._corners(tally.prop, case))
-
-    def _witness(self, case: Case) -> Trial:
-        operation, setting = self.bench.operation, self.bench.setting
-        exact = case.first.size <= EXACT_UP_TO and operation.is_valid(case, setting)
-        return Trial(self.bench, case, exact)
 
     def _origin(self, tally: Tally, case: Case) -> Tally | None:
         """The failure of another property that this one comes down to."""

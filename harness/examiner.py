@@ -4,13 +4,12 @@ import gc
 import os
 import signal
 import sys
-import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from threading import Thread
 
 from weightcheck.defaults import SWITCH_INTERVAL
-from weightcheck.errors import UsageError
+from weightcheck.errors import InternalError, UsageError, describe_failure
 from weightcheck.examiners import CheckedCase
 from weightcheck.options import Options
 from weightcheck.plan import Unit
@@ -27,8 +26,8 @@ class Relay(Progress):
         self.connection.send(CheckedCase())
 
 
-def serve(descriptor: int, parent: int) -> None:
-    connection = connect(descriptor, parent)
+def serve(descriptor: int) -> None:
+    connection = connect(descriptor)
     runner = Runner(Options(), Relay(connection), pool := Pool(1, Options.timeout))
     # In a thread, since the signal may come while this one is changing the pool.
     signal.signal(signal.SIGTERM, lambda *_: Thread(target=pool.close).start())
@@ -41,8 +40,8 @@ def serve(descriptor: int, parent: int) -> None:
                 answer = work(runner, *arguments)
             except UsageError as refusal:
                 answer = refusal
-            except Exception:
-                answer = RuntimeError(f"an examiner failed:\n{traceback.format_exc()}")
+            except Exception as error:
+                answer = InternalError(describe_failure(error))
             connection.send(answer)
     pool.close()
     os._exit(0)

@@ -47,6 +47,7 @@ class Examiners:
             examiner.connection.close()
         for examiner in self._all:
             examiner.process.wait()
+            examiner.kill()
 
     def _take(self) -> Worker:
         with self._lock:

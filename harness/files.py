@@ -17,9 +17,13 @@ def read(path: Path, what: str) -> bytes:
     limit = LIMITS[what]
     try:
         with path.open("rb") as file:
-            # A pipe has no size, so the read is bounded too.
-            if os.fstat(file.fileno()).st_size <= limit >= len(raw := file.read(limit + 1)):
-                return raw
+            too_large, raw = os.fstat(file.fileno()).st_size > limit, bytearray()
+            # A pipe has no size. One read of the whole limit would reserve that much memory.
+            while not too_large and (piece := file.read(MIB)):
+                raw += piece
+                too_large = len(raw) > limit
+            if not too_large:
+                return bytes(raw)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:

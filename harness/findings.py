@@ -31,6 +31,7 @@ def results(unit: Unit, examination: Examination) -> Iterator[Result]:
             samples=tally.samples,
             detectable_scale_error=_scale_error(examination) if tally.samples else None,
             detail=tally.detail,
+            confirmed=tally.confirmed,
         )
 
 
@@ -51,7 +52,8 @@ def summary(unit: Unit, examination: Examination) -> Summary:
     elif unchecked:
         status = unchecked[0].status
     detail = unchecked[0].detail if unchecked else ""
-    return Summary(**unit.label, status=status, detail=detail, measured=examination.measured)
+    only_tiny = any(t.only_tiny for t in tallies if t.prop.decisive or t.prop.name == "runs")
+    return unit.summary(status, detail, measured=examination.measured, only_tiny=only_tiny)
 
 
 def findings(unit: Unit, examination: Examination, loaded: Loaded) -> Iterator[Finding]:
@@ -76,6 +78,7 @@ def findings(unit: Unit, examination: Examination, loaded: Loaded) -> Iterator[F
             script=standalone_script(unit, loaded, name, violation),
             case=case_to_data(case),
             corner=_corner(tally),
+            confirmed=True if mismatch else None,
         )
 
 

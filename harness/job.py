@@ -3,7 +3,8 @@
 import fnmatch
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from weightcheck.gate.config import Config, Entry
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
 from weightcheck.options import Options
-from weightcheck.plan import Unit
+from weightcheck.plan import Roster, Unit
 from weightcheck.records import Report, Shard
 from weightcheck.runner import Progress, Runner
 from weightcheck.workers import Pool
@@ -34,14 +35,23 @@ class Job:
     command: str = ""
     notes: Sequence[str] = ()
     shard: Shard | None = None
-    everything: Sequence[Unit] = ()  # the whole run, if nothing narrowed it
+    roster: Roster | None = None  # unless something narrowed the choice of targets
+    by_test: bool = False  # a test file names the targets, and no configuration does
 
-    def run(self, progress: Progress | None = None, pool: Pool | None = None) -> Report:
+    def run(
+        self,
+        progress: Progress | None = None,
+        pool: Pool | None = None,
+        rescue: Callable[[Report], None] = lambda _: None,
+    ) -> Report:
+        """If the baseline cannot be written, `rescue` gets the report before that is raised."""
         options, gate = self.options, None
+        if options.prune and not options.update_baseline:
+            raise UsageError("--prune goes with --update-baseline")
         if options.baseline:
             from weightcheck.gate.review import Gate
 
-            gate = Gate(options.baseline, options.update_baseline)
+            gate = Gate(options.baseline, options.update_baseline, options.prune, self.by_test)
         elif options.update_baseline:
             raise UsageError(
                 "say which baseline to write: --baseline FILE, or baseline in [tool.weightcheck]"
@@ -49,11 +59,15 @@ class Job:
         runner = Runner(options, progress, pool)
         report = runner.audit(self.units, gate.review_of if gate else None)
         report.command, report.shard = self.command, self.shard
-        report.notes += self.notes
-        report.notes += gate.strangers(self.everything) if gate and self.everything else []
-        report.notes.sort()  # as a merge of shards has them
-        if gate:
-            gate.conclude(report, runner.outcomes)
+        report.notes = sorted([*report.notes, *self.notes])  # as a merge of shards has them
+        try:
+            if gate:
+                gate.conclude(report, runner.outcomes, self.roster)
+        except UsageError as error:
+            report.notes.append(f"The baseline was left as it is: {error}.")
+            with suppress(UsageError):
+                rescue(report)
+            raise
         return report
 
     def sharded(self) -> "Job":
@@ -89,7 +103,7 @@ def of_names(names: Sequence[str], chosen: Chosen) -> Job:
     job = of_entries(entries, chosen, found)
     whole = not names and not chosen.keys() & {*FILTERS, "in_place"}
     command = _command(names, {**chosen, "seed": job.options.seed} if job.options.seed else chosen)
-    return replace(job, command=command, everything=job.units if whole else ()).sharded()
+    return replace(job, command=command, roster=job.roster if whole else None).sharded()
 
 
 def of_entries(entries: Sequence[Entry], chosen: Chosen, found: Config | None) -> Job:
@@ -114,7 +128,9 @@ def of_entries(entries: Sequence[Entry], chosen: Chosen, found: Config | None) -
         units |= own
     if not units:
         raise _nothing_left(entries)
-    return Job(options, [unit for each in units.values() for unit in each], notes=[*_notes(absent)])
+    planned = [unit for each in units.values() for unit in each]
+    roster = Roster([*(unit.target for unit in planned), *absent])
+    return Job(options, planned, notes=[*_notes(absent)], roster=roster)
 
 
 def layered(*layers: Chosen) -> dict[str, Any]:

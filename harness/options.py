@@ -39,13 +39,15 @@ class Options:
     shard: tuple[int, int] | None = None
     baseline: Path | None = None
     update_baseline: bool = False
+    prune: bool = False
     charts: bool = False
+    given: frozenset[str] = frozenset()  # the options that were given, and are not defaults
 
     @classmethod
     def of(cls, chosen: Mapping[str, Any]) -> "Options":
         """From values as users give them: on the command line, as keywords, or in a table."""
         values = {key: _READERS.get(key, lambda x: x)(value) for key, value in chosen.items()}
-        return cls(keys=values.pop("set", {}), **values)
+        return cls(keys=values.pop("set", {}), given=frozenset(chosen), **values)
 
     def __post_init__(self) -> None:
         if self.op is not None:
@@ -68,7 +70,7 @@ class Options:
         check_timeout(self.timeout)
         if self.jobs is not None and not (type(self.jobs) is int and self.jobs >= 1):
             raise UsageError(f"jobs must be a whole number and at least 1, not {self.jobs!r}")
-        for flag in ("in_place", "strict", "update_baseline"):
+        for flag in ("in_place", "strict", "update_baseline", "prune"):
             if (value := getattr(self, flag)) not in (True, False):
                 raise UsageError(f"{flag} must be true or false, not {value!r}")
         for key, value in self.keys.items():

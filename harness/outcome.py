@@ -26,6 +26,7 @@ class Outcome:
     # Tiny failing cases to put to other targets. None if this one is in no state to be compared.
     questions: list[crosscheck.Question] | None = None
     stopped: bool = False  # the target hung or crashed too often
+    internal_error: str = ""  # how weightcheck itself failed on it
     entries: "Entries | None" = None  # for the next version of a baseline
 
     def add(self, finding: Finding) -> None:
@@ -56,4 +57,4 @@ def outcome_of(unit: Unit, examination: Examination, loaded: Loaded) -> Outcome:
 
 
 def unchecked(unit: Unit, reason: str) -> Outcome:
-    return Outcome(unit, Summary(**unit.label, status="inconclusive", detail=reason))
+    return Outcome(unit, unit.summary("inconclusive", reason))

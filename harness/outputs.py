@@ -1,6 +1,7 @@
 """The files that a command writes."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 
 from weightcheck import files
 from weightcheck.errors import UsageError
+
+BASELINE = re.compile(rb'"kind"\s*:\s*"baseline"')
 
 
 class Outputs:
@@ -29,8 +32,17 @@ class Outputs:
         self._texts = {kind: _render(kind, report) for kind in self.paths}
 
     def write(self, report: Any) -> None:
+        """Every file that can be written is. Then any failure is raised."""
+        failures: list[Exception] = []
         for kind, path in self.paths.items():
-            files.write(path, self._texts.get(kind) or _render(kind, report))
+            try:
+                files.write(path, self._texts.get(kind) or _render(kind, report))
+            except Exception as failure:
+                failures.append(failure)
+        for ours in (failure for failure in failures if not isinstance(failure, UsageError)):
+            raise ours
+        if failures:
+            raise UsageError("; ".join(map(str, failures)))
 
 
 def _render(kind: str, report: Any) -> str:
@@ -45,7 +57,8 @@ def _render(kind: str, report: Any) -> str:
 def _holds_a_baseline(path: Path) -> str:
     """Its reasons were written by hand, and no run brings them back."""
     try:
-        with path.open("rb") as file:
-            return "is a baseline" * (b'"kind": "baseline"' in file.read(64))
-    except OSError:
+        raw = files.read(path, "baseline")
+    except UsageError:
         return ""
+    # Not by parsing, which a baseline in the middle of a merge would escape. UTF-16 has zeros.
+    return "is a baseline" * bool(BASELINE.search(raw.replace(b"\0", b"")))

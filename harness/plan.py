@@ -20,6 +20,7 @@ from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.diagnosis import changes
 from weightcheck.properties.operation import Formula, Operation
 from weightcheck.properties.registry import OPERATIONS
+from weightcheck.records import Status, Summary
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,12 @@ class Unit:
     setting: Setting
     timeout: float
     operation: Operation
+    given: frozenset[str] = frozenset()  # the options that were given for it
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For another process, which has the same built-in operations."""
         assert self.is_of_a_built_in_operation
-        return _of_a_built_in_operation, (self.target, self.setting, self.timeout)
+        return _of_a_built_in_operation, (self.target, self.setting, self.timeout, self.given)
 
     @property
     def is_of_a_built_in_operation(self) -> bool:
@@ -46,6 +48,12 @@ class Unit:
     def peers(self) -> tuple[str, str]:
         """Shared by the units whose answers are compared with each other."""
         return self.target.op, self.setting.format.name
+
+    def summary(self, status: Status, detail: str, **more: Any) -> Summary:
+        order = self.setting.order if "order" in self.given else 0
+        named = ["dtype"] * ("dtypes" in self.given) + ["gradient", "second_derivative"][:order]
+        own = self.target.name not in BUILT_IN
+        return Summary(**self.label, status=status, detail=detail, own=own, named=named, **more)
 
     def named(self, convention: str) -> Convention:
         return declare(convention, self.operation, {})
@@ -94,8 +102,21 @@ class Unit:
         return declared
 
 
-def _of_a_built_in_operation(target: Target, setting: Setting, timeout: float) -> Unit:
-    return Unit(target, setting, timeout, OPERATIONS[target.op])
+@dataclass(frozen=True)
+class Roster:
+    """All the targets that are configured in one place, whichever of them a run has."""
+
+    targets: Sequence[Target]
+    scope: str = ""  # a test file's prefix in its tests' names; or none, for the configuration
+
+    def covers(self, name: str) -> bool:
+        return name.rpartition("::")[0] == self.scope
+
+
+def _of_a_built_in_operation(
+    target: Target, setting: Setting, timeout: float, given: frozenset[str]
+) -> Unit:
+    return Unit(target, setting, timeout, OPERATIONS[target.op], given)
 
 
 def absolute(source: str) -> str:
@@ -126,7 +147,8 @@ def units(targets: Sequence[Target], options: Options) -> list[Unit]:
 
 def unit_for(target: Target, dtype: str, options: Options) -> Unit:
     operation = operation_for(options.op or target.op)
-    return Unit(target, setting_for(target, dtype, options), options.timeout, operation)
+    setting = setting_for(target, dtype, options)
+    return Unit(target, setting, options.timeout, operation, options.given)
 
 
 def setting_for(target: Target, dtype: str, options: Options) -> Setting:

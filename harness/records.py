@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from weightcheck.verdict import JUDGED as JUDGED
+from weightcheck.verdict import why_inconclusive, why_strict_fails
+
 FORMAT = 1
 
 Severity = Literal["error", "warning"]
 Status = Literal["pass", "fail", "warn", "unsupported", "inconclusive"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 
-JUDGED: tuple[Status, ...] = ("pass", "warn", "fail")
 REGRESSIONS = ("rms_error", "coverage")  # the properties that compare a run with a baseline
 
 
@@ -30,6 +32,7 @@ class Result:
     samples: int  # random values that were looked at
     detectable_scale_error: float | None  # the smallest that the audit of a sampler would have seen
     detail: str  # why anything went unchecked
+    confirmed: int = 0  # passing cases that mpmath judged too
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Finding:
     corner: str = ""  # what sets its input apart, where one property has several faults
     known: bool = False  # a baseline accepts it
     reason: str = ""  # why, in the baseline's words
+    confirmed: bool | None = None  # its right value is mpmath's, or exact; None if it has none
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class Summary:
     status: Status
     detail: str = ""
     measured: dict[str, Any] = field(default_factory=dict)
+    own: bool = False  # the target is no built-in
+    named: list[str] = field(default_factory=list)  # of "dtype", "gradient", "second_derivative"
+    only_tiny: bool = False  # the target declined every slice that is not
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,10 @@ class Report:
     notes: list[str] = field(default_factory=list)  # on what the run left out
     baseline: str | None = None  # the file that the run was compared with
     shard: Shard | None = None
+    orphans: list[str] = field(default_factory=list)  # a baseline's targets that are not configured
+    newcomers: list[str] = field(default_factory=list)  # the run's targets that the baseline lacks
+    renamed: list[str] = field(default_factory=list)  # those of them with an orphan's operation
+    internal_errors: list[str] = field(default_factory=list)  # where weightcheck itself failed
 
     @property
     def failing(self) -> list[Finding]:
@@ -105,10 +116,16 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        if self.failing:
+        if self.failing or any(why_strict_fails(self)):
             return "fail"
-        checked = any(summary.status in JUDGED for summary in self.summaries)
-        return "pass" if checked and self.complete and not self.interrupted else "inconclusive"
+        checked = any(s.status in JUDGED and not s.only_tiny for s in self.summaries)
+        whole = self.complete and not self.interrupted and not any(why_inconclusive(self))
+        return "pass" if checked and whole else "inconclusive"
+
+    @property
+    def reasons(self) -> list[str]:
+        """What keeps the run from passing, beside its findings."""
+        return [*why_strict_fails(self), *why_inconclusive(self)]
 
     @property
     def ok(self) -> bool:

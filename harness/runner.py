@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from weightcheck import crosscheck
-from weightcheck.errors import UsageError
+from weightcheck.errors import UsageError, describe_failure
 from weightcheck.examination import Examination
 from weightcheck.examiners import Examiners
 from weightcheck.impls.catalog import BUILT_IN
@@ -25,7 +25,7 @@ from weightcheck.probing import bench_for
 from weightcheck.properties.trial import Bench
 from weightcheck.records import Report
 from weightcheck.worker import Loaded, NoDevice
-from weightcheck.workers import Interrupted, Pool
+from weightcheck.workers import Interrupted, Pool, Session
 
 R = TypeVar("R")
 
@@ -54,6 +54,7 @@ class Runner:
         self.examiners: Examiners | None = None
         self.outcomes: list[Outcome] = []
         self.interrupted = False
+        self.internal_errors: list[str] = []
 
     def audit(
         self, units: Sequence[Unit], review_of: Callable[[Unit], Review] | None = None
@@ -70,7 +71,11 @@ class Runner:
                 self._map(Runner._load_only, [(unit,) for unit in own.values()])
             tasks = [(unit, Examination.audit, review_of and review_of(unit)) for unit in units]
             self.outcomes = self._map(Runner.examine, tasks)
-            disagreements = self._crosscheck(self.outcomes)
+            try:
+                disagreements = self._crosscheck(self.outcomes)
+            except Exception as error:
+                disagreements = []
+                self.internal_errors.append(f"in comparing targets: {describe_failure(error)}")
         finally:
             self._finish()
         return replace(self._report(self.outcomes), disagreements=disagreements)
@@ -85,14 +90,20 @@ class Runner:
         self, unit: Unit, how: Callable[[Examination], None], review: Review | None = None
     ) -> Outcome:
         try:
-            with self._bench(unit) as (bench, loaded):
+            with self._bench(unit) as (bench, loaded, session):
                 examination = Examination(bench, lambda: self.progress.checked_case(unit))
                 how(examination)
                 outcome = outcome_of(unit, examination, loaded)
                 if review:
                     review(outcome, bench, loaded)
+                outcome.notes = (*outcome.notes, *session.notes)
         except (NoDevice, Interrupted) as obstacle:
             outcome = unchecked(unit, str(obstacle))
+        except UsageError:
+            raise
+        except Exception as error:  # nothing found here can be trusted, but the other units can
+            outcome = unchecked(unit, "weightcheck itself failed")
+            outcome.internal_error = describe_failure(error)
         return outcome
 
     def _finish(self) -> None:
@@ -125,24 +136,28 @@ class Runner:
             report.results += outcome.results
             report.findings += outcome.findings
             report.fixed += outcome.fixed
+            if outcome.internal_error:
+                where = "on {target} in {dtype}".format(**outcome.unit.label)
+                report.internal_errors.append(f"{where}: {outcome.internal_error}")
+        report.internal_errors += self.internal_errors
         report.notes = sorted({note for outcome in outcomes for note in outcome.notes})
         return report
 
     @contextmanager
-    def _bench(self, unit: Unit) -> Iterator[tuple[Bench, Loaded]]:
+    def _bench(self, unit: Unit) -> Iterator[tuple[Bench, Loaded, Session]]:
         # A faulty target's infinities and NaNs are expected in the checks' own arithmetic.
         with (
             self.pool.session(unit.target, unit.setting.device) as session,
             np.errstate(all="ignore"),
         ):
-            yield bench_for(session, unit.operation, unit.setting)
+            yield *bench_for(session, unit.operation, unit.setting), session
 
     def _load_only(self, unit: Unit) -> None:
         with suppress(NoDevice, Interrupted), self.pool.session(unit.target, unit.setting.device):
             pass
 
     def _answers(self, unit: Unit, asked: Sequence[crosscheck.Question]) -> crosscheck.Answers:
-        with suppress(UsageError, NoDevice, Interrupted), self._bench(unit) as (bench, _):
+        with suppress(UsageError, NoDevice, Interrupted), self._bench(unit) as (bench, *_):
             return crosscheck.answers(unit, bench, asked)
         return {}
 

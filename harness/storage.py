@@ -67,6 +67,7 @@ def case_from_data(data: dict[str, Any]) -> Case:
 def to_json(report: Any) -> str:
     """Of an audit's report or a model's."""
     data = {"format": FORMAT, "verdict": report.verdict, **asdict(report)}
+    data |= {"reasons": report.reasons} if isinstance(report, Report) else {}
     return json.dumps(strict_data(data), indent=1, allow_nan=False) + "\n"
 
 

@@ -5,10 +5,15 @@ from math import inf
 from typing import Any
 
 from weightcheck.properties.case import Case
+from weightcheck.properties.confirmation import confirm
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import NotJudged, Unsupported, Violation
+from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
 from weightcheck.properties.trial import Trial
 from weightcheck.records import Status
+
+TINY = 256  # elements of a slice; a target that takes no longer one has earned no pass
+CONFIRMED_EVERY = 32  # cases, of which mpmath judges one
+AFFORDABLE = 2**10  # what that may cost
 
 
 @dataclass(eq=False)
@@ -20,6 +25,9 @@ class Tally:
     cases: int = 0
     informative: int = 0
     unsupported: int = 0
+    confirmed: int = 0  # passing cases that mpmath judged too
+    longest: int = 0  # slice that was judged
+    longest_declined: int = 0
     budget_used: float = 0.0
     samples: int = 0
     scale_error: float = inf
@@ -33,15 +41,23 @@ class Tally:
     explained_by: list[dict[str, Any]] = field(default_factory=list)
 
     @property
+    def only_tiny(self) -> bool:
+        return (
+            self.finished and not self.failure and 0 < self.longest <= TINY < self.longest_declined
+        )
+
+    @property
     def status(self) -> Status:
         if self.failure:
             return "fail" if self.prop.severity == "error" else "warn"
-        if self.finished and self.informative >= self.needed:
+        if self.finished and self.informative >= self.needed and not self.only_tiny:
             return "pass"
         return "unsupported" if self.unsupported and not self.informative else "inconclusive"
 
     @property
     def detail(self) -> str:
+        if self.only_tiny:
+            return f"every slice of more than {TINY} elements was declined: {self.obstacle}"
         if self.status == "inconclusive" and self.finished:
             return self.obstacle or "too few cases could be judged"
         if self.status == "pass" and self.unsupported:
@@ -57,6 +73,7 @@ class Tally:
         except Unsupported as reason:
             self.unsupported += 1
             self.obstacle = self.obstacle or str(reason)
+            self.longest_declined = max(self.longest_declined, self._length(trial))
         except NotJudged:
             pass
         else:
@@ -65,4 +82,16 @@ class Tally:
             self.budget_used = max(self.budget_used, judged.budget_used)
             self.samples += judged.samples
             self.scale_error = min(self.scale_error, judged.scale_error)
+            self.longest = max(self.longest, self._length(trial))
+            self._confirm(judged, trial)
         return None
+
+    def _length(self, trial: Trial) -> int:
+        """A property's own cases are designed for it, and need not be valid."""
+        return 0 if self.prop.cases else trial.operation.slice_length(trial.case, trial.setting)
+
+    def _confirm(self, judged: Judged, trial: Trial) -> None:
+        due = judged.informative and self.cases > self.confirmed * CONFIRMED_EVERY
+        if due and judged.nearest and judged.nearest.expected.cost <= AFFORDABLE:
+            confirm(judged.nearest, trial.setting.format)
+            self.confirmed += 1

@@ -74,6 +74,7 @@ def show(report: Report, console: Console) -> None:
     section(console, "Not checked", _unchecked(report))
     section(console, "Fixed since the baseline", digest.fixed(report))
     section(console, "Notes", report.notes)
+    section(console, "Why this is no pass", report.reasons)
     console.print()
     console.print(_conclusion(report, faults), soft_wrap=True)
 
@@ -155,6 +156,7 @@ def _conclusion(report: Report, faults: Sequence[Fault]) -> Text:
         notes.append(f"{known} known")
     if report.fixed:
         notes.append(f"{len(report.fixed)} fixed")
+    notes += digest.coverage(report)
     notes.append(f"seed {report.seed}")
     if report.strict and new["warning"]:
         notes.append("--strict makes warnings fail")

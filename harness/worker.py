@@ -5,8 +5,6 @@ import os
 import pickle
 import signal
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from weightcheck import inspection
-from weightcheck.errors import UsageError, hint
+from weightcheck.errors import InternalError, UsageError, describe_failure, hint
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.execution import Executor
@@ -25,6 +23,8 @@ from weightcheck.impls.failures import summarize
 from weightcheck.impls.interface import Call, Target, Trouble
 from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of
 from weightcheck.loading import load, load_module
+
+NO_MEMORY = 112  # the exit status of a worker that has run out of it
 
 
 @dataclass(frozen=True)
@@ -56,23 +56,27 @@ class NoDevice(Exception):
     """The device that was asked for is not there."""
 
 
-def connect(descriptor: int, parent: int) -> Connection:
-    """To the parent, which this process will not outlive."""
+def connect(descriptor: int) -> Connection:
     os.set_inheritable(descriptor, False)
-    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     return Connection(descriptor)
 
 
-def serve(descriptor: int, parent: int) -> None:
-    connection, me = connect(descriptor, parent), os.getpid()
+def serve(descriptor: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that it is not taken for the target's raising
     warnings.simplefilter("ignore")  # even under -W error, they are never findings
-    executor = None
+    try:
+        _answer_requests(connect(descriptor))
+    except EOFError:
+        os.killpg(0, signal.SIGKILL)
+    except MemoryError:  # even for saying so
+        os._exit(NO_MEMORY)
+
+
+def _answer_requests(connection: Connection) -> None:
+    executor, me = None, os.getpid()
     launches: Mapping[str, int] = {}
     while True:
-        try:
-            request = connection.recv()
-        except EOFError:
-            _end()
+        request = connection.recv()
         answer: object
         try:
             if executor and isinstance(request, Call):
@@ -86,19 +90,13 @@ def serve(descriptor: int, parent: int) -> None:
                 gc.freeze()  # a framework's many objects would slow every collection
         except (Trouble, UsageError, NoDevice) as refusal:
             answer = refusal
+        except MemoryError:
+            raise
+        except Exception as error:
+            answer = InternalError(describe_failure(error))
         if os.getpid() != me:  # the target forked
             os._exit(0)
         connection.send(answer)
-
-
-def _follow(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    _end()
-
-
-def _end() -> None:
-    os.killpg(0, signal.SIGKILL)
 
 
 def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, int]]:
@@ -119,7 +117,7 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
         if target.name not in BUILT_IN or inspection.is_our_kernel(target):
             language = language_of(target, source, device)
         launches = language.watch(device) if language else {}
-    except (UsageError, NoDevice):
+    except (UsageError, NoDevice, MemoryError):
         raise
     except BaseException as error:
         raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None

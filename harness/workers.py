@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from threading import Condition
@@ -15,13 +15,16 @@ from typing import Any
 
 from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.impls.interface import Call, Reply, Target, Trouble
+from weightcheck.impls.interface import Accident, Call, Reply, Target, Trouble
 from weightcheck.inspection import is_our_kernel
 from weightcheck.properties.outcomes import OutOfPatience
-from weightcheck.worker import LaunchesRequest, Loaded, NoDevice
+from weightcheck.worker import NO_MEMORY, LaunchesRequest, Loaded, NoDevice
 
 LOAD_TIMEOUT = 120.0  # seconds at least, since a framework's import is not the target's time
 PATIENCE = {"hung": 2, "crashed": 8}  # for each target and dtype
+ACCIDENTS = 50  # likewise; each costs a fresh process
+# Signals that a process does not bring on itself, as it does a segmentation fault.
+FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT}
 POLL = 0.1  # seconds
 GPU_BYTES = 2 * 2**30  # for each worker: a CUDA context, a framework's kernels and a case
 
@@ -34,9 +37,12 @@ QUICK = {
 FRUGAL = {"MALLOC_MMAP_THRESHOLD_": str(2**22)}  # it gives each large array back at once
 
 BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[3:]; arguments = map(int, sys.argv[1:3]); del sys.argv[1:];"
-    "from weightcheck.{} import serve; serve(*arguments)"
+    "import sys; sys.path[:] = sys.argv[2:]; descriptor = int(sys.argv[1]); del sys.argv[1:];"
+    "from weightcheck.{} import serve; serve(descriptor)"
 )
+# It ends a worker's group once our end of its input closes, however we go. A thread in the worker
+# could not, while the target holds the GIL.
+GUARD = 'read _; kill -s KILL -- "-$0"'
 
 
 class Interrupted(OutOfPatience):
@@ -51,7 +57,7 @@ class Worker:
         self.kind = kind
         ours, theirs = socket.socketpair()
         with theirs:
-            arguments = [str(theirs.fileno()), str(os.getpid()), *map(os.path.abspath, sys.path)]
+            arguments = [str(theirs.fileno()), *map(os.path.abspath, sys.path)]
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", BOOTSTRAP.format(module), *arguments],
                 pass_fds=[theirs.fileno()],
@@ -62,6 +68,13 @@ class Worker:
                 # Left to itself, JAX takes most of a GPU's memory at once.
                 env={**environment, **os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
             )
+        self.guard = subprocess.Popen(
+            ["/bin/sh", "-c", GUARD, str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         self.connection = Connection(ours.detach())
         self.answers = select.poll()  # the connection's own poll builds a selector on each call
         self.answers.register(self.connection, select.POLLIN)
@@ -70,7 +83,7 @@ class Worker:
         try:
             self.connection.send(request)
         except OSError:
-            raise Trouble("crashed", self._fate()) from None
+            raise self._fate() from None
         return self.receive(timeout)
 
     def receive(self, timeout: float) -> Any:
@@ -85,7 +98,7 @@ class Worker:
                     raise Trouble("hung", f"gave no answer in {timeout:g} s")
             answer = self.connection.recv()
         except (EOFError, OSError):
-            raise Trouble("crashed", self._fate()) from None
+            raise self._fate() from None
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -93,17 +106,26 @@ class Worker:
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
+        self.guard.kill()
+        self.guard.wait()
+        assert self.guard.stdin
+        self.guard.stdin.close()
         self.process.wait()
 
-    def _fate(self) -> str:
+    def _fate(self) -> Trouble:
         with suppress(subprocess.TimeoutExpired):  # the socket closes just before the process ends
             self.process.wait(5)
         self.kill()
         status = self.process.returncode
+        if status == NO_MEMORY:
+            return Accident("crashed", "ran out of memory")
         if status >= 0:
-            return f"ended its process with status {status}"
+            return Trouble("crashed", f"ended its process with status {status}")
         name = signal.Signals(-status).name if -status in set(signal.Signals) else -status
-        return f"crashed with {name}"
+        if -status not in FROM_OUTSIDE:
+            return Trouble("crashed", f"crashed with {name}")
+        why = ", as when the system is out of memory" * (-status == signal.SIGKILL)
+        return Accident("crashed", f"was killed with {name}{why}")
 
 
 class Pool:
@@ -150,7 +172,7 @@ class Pool:
     def _has_room_on_gpu(self) -> bool:
         return self._sessions < (self.size if self._gpu_is_known else 1)
 
-    def take(self, target: Target, device: str) -> Worker:
+    def take(self, target: Target, device: str, fresh: bool = False) -> Worker:
         # Other people's code may change global state, so each such target has its own workers.
         kind = target.framework if target.name in BUILT_IN else target.name
         if kind == target.framework and is_our_kernel(target):
@@ -160,7 +182,7 @@ class Pool:
             if self.closed:
                 raise Interrupted
             for worker in self._idle:
-                if worker.kind == kind:
+                if worker.kind == kind and not fresh:
                     self._idle.remove(worker)
                     return worker
             if len(self._all) >= self.size and self._idle:
@@ -198,13 +220,20 @@ class Session:
         self.pool, self.target, self.device = pool, target, device
         self.worker: Worker | None = None
         self.patience = dict(PATIENCE)
+        self.accidents: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.accidents:
+            return []
+        return [
+            f"A worker of {self.target.name} {self.accidents[0]}. "
+            "Its call was tried again in a fresh process."
+        ]
 
     def start(self) -> Loaded:
-        self.worker = self.pool.take(self.target, self.device)
         try:
-            loaded: Loaded = self._ask(
-                (self.target, self.device), max(self.pool.timeout, LOAD_TIMEOUT)
-            )
+            loaded: Loaded = self._retried(self._load)
         except Trouble as trouble:
             raise UsageError(
                 f"cannot load {self.target.name}: its import {trouble.detail}"
@@ -215,17 +244,41 @@ class Session:
         for kind, left in self.patience.items():
             if not left:
                 raise OutOfPatience(f"the target {kind} {PATIENCE[kind]} times")
+        if len(self.accidents) >= ACCIDENTS:
+            raise OutOfPatience(f"{ACCIDENTS} times, the target {self.accidents[-1]}")
+        try:
+            reply: Reply = self._retried(self._request, call, call.timeout(self.pool.timeout))
+        except Trouble as trouble:
+            if trouble.kind in self.patience:
+                self.patience[trouble.kind] -= 1
+            raise
+        return reply
+
+    def launches(self) -> dict[str, int]:
+        found: dict[str, int] = self._retried(self._request, LaunchesRequest(), LOAD_TIMEOUT)
+        return found
+
+    def _retried(self, attempt: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return attempt(*arguments)
+        except Accident as accident:
+            self.accidents.append(accident.detail)
+        try:
+            return attempt(*arguments)
+        except Accident as again:
+            raise Trouble(again.kind, f"{again.detail}, also in a fresh process") from None
+
+    def _load(self) -> Any:
+        self.worker = self.pool.take(self.target, self.device, fresh=bool(self.accidents))
+        return self._ask((self.target, self.device), max(self.pool.timeout, LOAD_TIMEOUT))
+
+    def _request(self, request: object, timeout: float) -> Any:
         if not self.worker:
             try:
                 self.start()
             except (UsageError, NoDevice) as error:
                 raise OutOfPatience(str(error)) from None
-        reply: Reply = self._ask(call, call.timeout(self.pool.timeout))
-        return reply
-
-    def launches(self) -> dict[str, int]:
-        found: dict[str, int] = self._ask(LaunchesRequest(), LOAD_TIMEOUT)
-        return found
+        return self._ask(request, timeout)
 
     def _ask(self, request: object, timeout: float) -> Any:
         assert self.worker
@@ -234,8 +287,7 @@ class Session:
         except Trouble as trouble:
             if self.pool.closed:
                 raise Interrupted from None
-            if trouble.kind in self.patience:
-                self.patience[trouble.kind] -= 1
+            if trouble.kind in PATIENCE or isinstance(trouble, Accident):
                 self.worker.kill()  # it outlives a CUDA error, but is of no use after one
                 self.pool.give_back(self.worker)
                 self.worker = None

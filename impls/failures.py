@@ -4,12 +4,13 @@ import re
 
 from weightcheck.impls.adapters import Adapter
 from weightcheck.impls.fences import Overrun
-from weightcheck.impls.interface import Trouble
+from weightcheck.impls.interface import Accident, Trouble
 
 MAX_DETAIL = 400  # characters of an error's message
 
 # As torch, Triton, JAX and Paddle word them.
 OUT_OF_MEMORY = r"out of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|STATUS_ALLOC_FAILED"
+OUT_OF_HOST_MEMORY = r"(can't|cannot) allocate memory|not enough memory|bad_alloc|ResourceExhausted"
 CUDA_ERROR = (
     r"CUDA (driver )?error|CUDA_ERROR_|Triton Error \[CUDA\]"
     r"|CU(BLAS|DNN)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|MAPPING_ERROR)"
@@ -27,6 +28,10 @@ def trouble_from(error: BaseException, adapter: Adapter, device: str) -> Trouble
     on_gpu = device != "cpu" or re.search(r"CUDA|GPU", summary)
     if on_gpu and re.search(OUT_OF_MEMORY, summary, re.IGNORECASE):
         return Trouble("unsupported", f"the GPU is out of memory: {summary}")
+    if isinstance(error, MemoryError) or re.search(
+        f"{OUT_OF_MEMORY}|{OUT_OF_HOST_MEMORY}", summary, re.IGNORECASE
+    ):
+        return Accident("raised", f"ran out of memory ({summary})")
     if re.search(CUDA_ERROR, summary):  # every later call in this process would fail as well
         return Trouble("crashed", f"raised {summary}")
     if isinstance(error, NotImplementedError) or (

@@ -168,6 +168,10 @@ class Trouble(Exception):
         self.detail = detail
 
 
+class Accident(Trouble):
+    """Trouble that may not be the call's doing: a lack of memory, or a signal from outside."""
+
+
 def draws_per_part(blank: Array) -> int:
     return max(1, PART // max(blank.size, 1))
 

@@ -6,15 +6,15 @@ docs/batch-norm.md derives the bounds.
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from math import sqrt
 
 import mpmath
 import numpy as np
 from mpmath import fsum, mpf
 
-from weightcheck.oracles.bounded import Arithmetic, Bounded
+from weightcheck.oracles.bounded import LONGEST_SUM, Arithmetic, Bounded
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.norms import LINK
 from weightcheck.oracles.traced import Traced
 
 FEW = np.array(3)  # roundings of one term of the affine map, however it is folded
@@ -52,14 +52,19 @@ def average(x: Traced) -> Traced:
 
 
 def variance(x: Bounded, mean: Bounded, deviations: Traced) -> Traced:
-    """The biased one, by two passes or by Welford's updates.
+    """The biased one, by two passes, by Welford's updates or by a chain of `hypot`.
 
     Deviations from a running mean each have their own drift. A shift δ that all of them share, as
     from rounding the final mean, adds only δ².
     """
     n = x.value.shape[-1]
-    drifted = Bounded(deviations.value, x.error + _drift(x), x.arithmetic).blurred(np.array(1))
-    var = drifted.power(Fraction(2)).sum() * x.arithmetic.constant(Fraction(1, n))
+    running = x
+    if x.arithmetic.model == "capped" and n > LONGEST_SUM:  # so long a running mean needs blocks
+        running = replace(x, arithmetic=replace(x.arithmetic, model="blocked"))
+    drift = _drift(running)
+    drifted = Bounded(deviations.value, x.error + drift, x.arithmetic).blurred(np.array(1))
+    var = drifted.power(Fraction(2)).sum(chain=2 * LINK * (n - 1))
+    var *= x.arithmetic.constant(Fraction(1, n))
     shift = mean.error + x.error.mean(-1, keepdims=True)
     return Traced(
         replace(var, error=var.error + shift**2),
@@ -69,8 +74,7 @@ def variance(x: Bounded, mean: Bounded, deviations: Traced) -> Traced:
 
 def _drift(x: Bounded) -> Array:
     """What summing costs a mean. A running mean is rounded at each value, also at a zero."""
-    n = x.value.shape[-1]
-    additions = min(n, 2 * sqrt(n)) if x.arithmetic.model == "blocked" else n
+    additions = x.arithmetic.additions(x.value.shape[-1] + 1)
     size = (x.size + x.error).mean(-1, keepdims=True)
     return np.asarray((additions + 2) * x.arithmetic.addition * size)
 

@@ -7,6 +7,7 @@ from it. docs/verdicts.md derives each rule.
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from math import expm1
 from typing import Any, Literal
 
 import numpy as np
@@ -15,13 +16,19 @@ from weightcheck.oracles import gpu
 from weightcheck.oracles.formats import FLOAT32, Array, Format
 
 # stepwise: every step rounds to the storage format, and sums run in any order.
-# fused:    steps round to the accumulator, and only the result to the storage format.
+# capped:   stepwise, but no sum loses more than one of LONGEST_SUM terms may.
 # blocked:  stepwise, but sums run in blocks.
-# rescaled: stepwise, but terms may be scaled by any number, so that no sum is exact.
-Model = Literal["stepwise", "fused", "blocked", "rescaled"]
+# fused:    steps round to the accumulator, and only the result to the storage format.
+# literal:  blocked, and along the formula's own route alone. It decides no verdict. Baselines
+#           store errors as shares of it, so a change to it changes what their figures mean.
+Model = Literal["stepwise", "capped", "blocked", "fused", "literal"]
 
-# A library's root or power is good to 2 ulp = 4u of the accumulator: one rounding and this many u.
-LIBRARY_UNITS = 3
+LONGEST_SUM = 2**17
+
+# In units u of the accumulator:
+INPUT_UNITS = 2  # rearranged code gives the formula's answer to slightly different inputs
+LIBRARY_UNITS = 3  # a root or power is good to 2 ulp, which is one rounding and so much more
+LOGARITHM_UNITS = 3  # a logarithm is good to 1 ulp, and its product with an exponent is rounded
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class Arithmetic:
     storage: Format
     model: Model
     carrier: type[np.floating[Any]]  # the type that the oracle computes in
-    on_gpu: bool = False  # root, division and power are approximate, and subnormals are flushed
+    on_gpu: bool = False  # root, division and power are approximate
 
     @cached_property
     def own(self) -> float:
@@ -55,8 +62,13 @@ class Arithmetic:
         return self.carrier(self.working.smallest_normal) * self.working.unit
 
     @cached_property
+    def flushed_below(self) -> float:
+        """Processors can flush the subnormals of float32 and float64 at any step."""
+        return self.storage.accumulator.smallest_normal
+
+    @cached_property
     def in_float32_on_gpu(self) -> bool:
-        """A GPU's float64 divides exactly, and keeps its subnormals."""
+        """A GPU's float64 divides exactly."""
         return self.on_gpu and self.storage.accumulator is FLOAT32
 
     @cached_property
@@ -65,30 +77,66 @@ class Arithmetic:
         excess = (gpu.QUOTIENT - 2) * self.addition / self.step
         return 2 + excess if self.in_float32_on_gpu else 2
 
-    @cached_property
-    def unscaled_powers(self) -> float:
-        """The steps, for each unit of |ln peak|, of a norm whose terms are not scaled first."""
-        return 1 + self.on_gpu * 2 * gpu.LOGARITHM * self.addition / self.step
+    @property
+    def any_route(self) -> bool:
+        return self.model != "literal"
 
-    def given(self, values: Array, may_sum_exactly: bool = False) -> "Bounded":
-        """An input. It is exact, but a subnormal may be read as zero."""
+    @property
+    def logarithm(self) -> int:
+        """What 2^(p·log₂ a) loses for each unit of |p·ln a|, in units of the accumulator."""
+        return gpu.LOGARITHM if self.on_gpu else LOGARITHM_UNITS * self.any_route
+
+    def additions(self, terms: Any, chain: Any = 0) -> Any:
+        """What a sum of so many terms may lose, in units of the accumulator times its mass.
+
+        `chain` is what it loses if it is kept as a running result of another kind, such as a norm.
+        """
+        any_order = np.maximum(terms - 1, 0)
+        if self.model in ("blocked", "literal"):  # √k blocks of √k terms
+            return np.minimum(any_order, 2 * np.sqrt(terms))
+        return self.capped(np.maximum(any_order, chain))
+
+    def capped(self, additions: Any) -> Any:
+        return np.minimum(additions, LONGEST_SUM) if self.model == "capped" else additions
+
+    def exact(self, values: Array) -> "Bounded":
+        """Numbers of the storage format. A subnormal may be read as zero."""
         value = np.ascontiguousarray(values, self.carrier)
         size = np.abs(value)
-        error = np.where(size < self.storage.smallest_normal, size, 0)
-        if not may_sum_exactly:
-            return Bounded(value, error, self)
-        binary = ((np.frexp(size)[0] <= 0.5) & (error == 0)).all(-1, keepdims=True)
-        return Bounded(value, error, self, binary)
+        return Bounded(value, np.where(size < self.storage.smallest_normal, size, 0), self)
+
+    def given(self, values: Array) -> "Bounded":
+        """An input. It may be off a little, which covers rearrangements without naming them."""
+        x = self.exact(values)
+        slack = INPUT_UNITS * self.storage.accumulator.unit * self.any_route
+        return Bounded(x.value, x.error + slack * x.size, self, is_input=True)
 
     def constant(self, number: float | Fraction) -> "Bounded":
         """A Python number, which code rounds once to use."""
         value = np.asarray(self.number(number))
-        return Bounded(value, np.abs(value) * self.step, self)
+        return self.scaled(value, np.zeros_like(value), 1)
 
     def number(self, number: float | Fraction) -> Any:
         if isinstance(number, Fraction):
             return self.carrier(number.numerator) / self.carrier(number.denominator)
         return self.carrier(number)
+
+    def rounded(self, value: Array, error: Array, relative: Any) -> "Bounded":
+        size = np.abs(value)
+        return self._or_flushed(value, size, error + relative * (size + error))
+
+    def scaled(self, value: Array, error: Array, steps: float) -> "Bounded":
+        """A product or quotient. Unlike a sum, it loses bits when it lands among the subnormals."""
+        size = np.abs(value)
+        reach = size + error
+        error += np.minimum(reach, steps * self.underflow)
+        error += steps * self.step * reach
+        return self._or_flushed(value, size, error)
+
+    def _or_flushed(self, value: Array, size: Array, error: Array) -> "Bounded":
+        error = np.asarray(error)
+        np.maximum(error, size, out=error, where=size - error < self.flushed_below)
+        return Bounded(value, error, self)
 
 
 @dataclass(frozen=True)
@@ -98,45 +146,28 @@ class Bounded:
     value: Array
     error: Array
     arithmetic: Arithmetic
-    # Rows that hold only zeros and powers of two, however the code is arranged.
-    binary: Array | bool = False
+    is_input: bool = False
 
     @cached_property
     def size(self) -> Array:
         return np.asarray(np.abs(self.value))
 
-    def _rounded(
-        self, value: Array, error: Array, relative: Any, binary: Array | bool = False
-    ) -> "Bounded":
-        error = error + relative * (np.abs(value) + error)
-        return self._result(value, error, binary)
-
-    def _result(self, value: Array, error: Array, binary: Array | bool) -> "Bounded":
-        if self.arithmetic.in_float32_on_gpu:  # any step may flush a subnormal to zero
-            size = np.abs(value)
-            error = np.where(size - error < FLOAT32.smallest_normal, np.maximum(error, size), error)
-        return Bounded(value, error, self.arithmetic, binary)
-
-    def _scaled(self, value: Array, error: Array, steps: float, binary: Array | bool) -> "Bounded":
-        """A product or quotient. Unlike a sum, it loses bits when it lands among the subnormals."""
-        reach = np.abs(value) + error
-        error += np.minimum(reach, steps * self.arithmetic.underflow)
-        error += steps * self.arithmetic.step * reach
-        return self._result(value, error, binary)
+    def untouched(self) -> "Bounded":
+        """An input that is only copied or compared is not off at all."""
+        return self.arithmetic.exact(self.value) if self.is_input else self
 
     def __add__(self, other: "Bounded") -> "Bounded":
-        return self._rounded(
-            self.value + other.value, self.error + other.error, self.arithmetic.step
-        )
+        value, error = self.value + other.value, self.error + other.error
+        return self.arithmetic.rounded(value, error, self.arithmetic.step)
 
     def __mul__(self, other: "Bounded") -> "Bounded":
         error = self.size * other.error + self.error * (other.size + other.error)
-        return self._scaled(self.value * other.value, error, 1, self.binary & other.binary)
+        return self.arithmetic.scaled(self.value * other.value, error, 1)
 
     def __truediv__(self, other: "Bounded") -> "Bounded":
         value = self.value / other.value
         error = (self.error + np.abs(value) * other.error) / np.maximum(other.size - other.error, 0)
-        return self._scaled(value, error, self.arithmetic.division, self.binary & other.binary)
+        return self.arithmetic.scaled(value, error, self.arithmetic.division)
 
     def signed(self, signs: Array) -> "Bounded":
         """Times −1, 0 or 1, which is exact."""
@@ -144,7 +175,7 @@ class Bounded:
 
     def blurred(self, roundings: Array) -> "Bounded":
         """The same value after this many more roundings."""
-        return self._rounded(self.value, self.error, roundings * self.arithmetic.step)
+        return self.arithmetic.rounded(self.value, self.error, roundings * self.arithmetic.step)
 
     def power(self, p: Fraction, odd: bool = False) -> "Bounded":
         """|x|ᵖ, times sign(x) if odd. At a pole it is 0: the formula must declare that kink."""
@@ -153,61 +184,43 @@ class Bounded:
             value = np.sign(self.value) if odd else np.ones_like(size)
             return Bounded(value, np.zeros_like(size), arithmetic)
         if p == 1:
-            return Bounded(self.value if odd else size, self.error, arithmetic, self.binary)
+            return Bounded(self.value if odd else size, self.error, arithmetic)
 
-        exponent = arithmetic.number(p)
+        exponent, roundings = arithmetic.number(p), _roundings(p)
         value = _power(size, exponent)
         steepest = size + self.error if p > 1 else np.maximum(size - self.error, 0)
         error = abs(exponent) * _power(steepest, exponent - 1) * self.error
         if p < 1:
             error = np.where(self.error == 0, 0, error)
             value = np.where(size == 0, 0, value)
-        else:
-            error += np.minimum(value + error, arithmetic.underflow)
+        if abs(p) >= 1:  # a root stays far from the ends of the format
+            error += np.minimum(value + error, roundings * arithmetic.underflow)
+        if p < -1:
+            error = _through_the_positive_power(value, error, roundings, arithmetic)
 
-        relative: Any = arithmetic.step
-        by_logarithm = arithmetic.on_gpu and p not in (2, Fraction(1, 2), Fraction(-1, 2))
-        if by_logarithm:
-            relative += (gpu.power_units(size, exponent) - 1) * arithmetic.addition
-        elif p != 2 and arithmetic.on_gpu:
-            relative += (gpu.ROOT - 1) * arithmetic.addition
-        elif p != 2:
-            relative += LIBRARY_UNITS * arithmetic.addition
-        if p not in (2, Fraction(1, 2)):  # x·x·x and x·√x round twice
-            relative += arithmetic.step
+        relative = expm1(roundings * arithmetic.step) if roundings > 1 else arithmetic.step
+        relative += _library_units(size, p, arithmetic) * arithmetic.addition
         if p.denominator > 2:  # the exponent is rounded too: x^(p+pu) = xᵖ·(1 + pu·ln x)
-            relative += arithmetic.step * np.abs(exponent * np.log(np.where(size > 0, size, 1)))
+            relative += np.expm1(arithmetic.step * abs(exponent) * distance(size))
+        return arithmetic.rounded(np.copysign(value, self.value) if odd else value, error, relative)
 
-        # Only whole powers stay binary: code that rescales by 2 takes 4^1.5 to an irrational.
-        binary = self.binary if p.denominator == 1 and not by_logarithm else False
-        return self._rounded(
-            np.copysign(value, self.value) if odd else value, error, relative, binary
-        )
-
-    def sum(self) -> "Bounded":
+    def sum(self, chain: Array | int = 0) -> "Bounded":
         """Each row's sum, in any order: k nonzero terms lose at most (k−1)·u·Σ|term|."""
         arithmetic = self.arithmetic
-        error = self.error.sum(-1, keepdims=True)
-        mass = self.size.sum(-1, keepdims=True)
+        value, error, mass = (x.sum(-1, keepdims=True) for x in (self.value, self.error, self.size))
         terms = np.count_nonzero(self.size + self.error, axis=-1, keepdims=True)
-        additions = np.maximum(terms - 1, 0)
-        if arithmetic.model == "blocked":  # √k blocks of √k terms
-            additions = np.minimum(additions, 2 * np.sqrt(terms))
-        if np.any(self.binary) and arithmetic.model != "rescaled":
-            # Partial sums are multiples of the smallest term, so they are exact while they fit.
-            smallest = self.size.min(-1, keepdims=True, where=self.size > 0, initial=np.inf)
-            fits = mass <= smallest * 2.0**arithmetic.storage.accumulator.precision
-            additions = np.where(self.binary & fits, 0, additions)
+        additions = arithmetic.additions(terms, chain)
         error += additions * arithmetic.addition * (mass + error)
-        return self._rounded(self.value.sum(-1, keepdims=True), error, arithmetic.step)
+        # Terms that cancel may leave a partial sum that is flushed.
+        error += np.minimum(mass - np.abs(value), additions * arithmetic.flushed_below)
+        return arithmetic.rounded(value, error, arithmetic.step)
 
     def peak(self) -> "Bounded":
         """Each row's largest magnitude."""
         value = self.size.max(-1, keepdims=True)
         lowest = (self.size - self.error).max(-1, keepdims=True)
         highest = (self.size + self.error).max(-1, keepdims=True)
-        error = np.maximum(highest - value, value - lowest)
-        return Bounded(value, error, self.arithmetic, self.binary)
+        return Bounded(value, np.maximum(highest - value, value - lowest), self.arithmetic)
 
     def broadcast(self, shape: tuple[int, ...]) -> "Bounded":
         value, error = np.broadcast_to(self.value, shape), np.broadcast_to(self.error, shape)
@@ -220,11 +233,45 @@ class Bounded:
         if np.any(unsure):
             hull = np.maximum(*(np.abs(b.value - value) + b.error for b in (self, other)))
             error = np.where(unsure, hull, error)
-        binary = np.where(condition, self.binary, other.binary) & np.logical_not(unsure)
-        return Bounded(value, error, self.arithmetic, binary)
+        return Bounded(value, error, self.arithmetic)
 
     def surely_above(self, other: "Bounded") -> Array:
         return np.asarray(self.value - self.error > other.value + other.error)
+
+
+def distance(size: Array) -> Array:
+    """|ln size|, and 0 for zero."""
+    return np.asarray(np.abs(np.log(np.where(size > 0, size, 1))))
+
+
+def _roundings(p: Fraction) -> int:
+    """x^(±m/2) may be a product of m factors, each a root, a reciprocal or both of these."""
+    if p.denominator > 2:
+        return 2
+    m = abs(p.numerator)
+    return m * ((p.denominator == 2) + (p < 0)) + m - 1
+
+
+def _library_units(size: Array, p: Fraction, arithmetic: Arithmetic) -> Any:
+    """What a library's function loses beyond a rounding. Most powers may be 2^(p·log₂ x)."""
+    if p == 2:
+        return 0
+    if p in (Fraction(1, 2), Fraction(-1, 2)):
+        return gpu.ROOT - 1 if arithmetic.on_gpu else LIBRARY_UNITS
+    if arithmetic.on_gpu:
+        return gpu.power_units(size, float(p)) - 1
+    return LIBRARY_UNITS + arithmetic.logarithm * abs(float(p)) * distance(size)
+
+
+def _through_the_positive_power(
+    value: Array, error: Array, roundings: int, arithmetic: Arithmetic
+) -> Array:
+    """x⁻ᵐ may be 1/xᵐ, and xᵐ may overflow, be subnormal or be flushed."""
+    lost = roundings * arithmetic.underflow * (value + error)
+    error = error + (value + error) * lost / np.maximum(1 - lost, 0)
+    error = np.where((value + error) * arithmetic.flushed_below * 2 > 1, np.inf, error)
+    overflows = (value - error) * arithmetic.working.largest < 2
+    return np.where(overflows, np.maximum(error, value), error)
 
 
 def _power(base: Array, exponent: Any) -> Array:

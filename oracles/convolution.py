@@ -13,7 +13,7 @@ from math import prod
 from typing import Literal
 
 import numpy as np
-from mpmath import fsum
+from mpmath import fdot
 
 from weightcheck.oracles.bounded import Bounded
 from weightcheck.oracles.formats import FLOAT32, Array
@@ -55,11 +55,12 @@ class Convolution:
         output = np.empty(self.output, object)
         for n, row, column, o in np.ndindex(self.output):
             first = o // (count // self.groups) * depth
-            output[n, row, column, o] = fsum(
-                image[n, h, w, first + c] * filter[o, i, j, c]
-                for i, j, c in np.ndindex(k, k, depth)
+            output[n, row, column, o] = fdot(
+                pair
+                for i, j in product(range(k), repeat=2)
                 if 0 <= (h := row * self.stride + i * self.dilation - self.padding) < height
                 and 0 <= (w := column * self.stride + j * self.dilation - self.padding) < width
+                for pair in zip(image[n, h, w, first : first + depth], filter[o, i, j], strict=True)
             )
         return output
 
@@ -144,8 +145,9 @@ def _bilinear(f: Callable[[Array, Array], Array], a: Bounded, b: Bounded, tf32: 
         product += 2 * TF32
     # Tensor cores truncate their sums too.
     addition = arithmetic.addition * (2 if arithmetic.in_float32_on_gpu else 1)
-    error = (product + np.maximum(terms - 1, 0).astype(float) * addition) * mass
-    error += np.minimum(mass, terms * arithmetic.underflow)
+    additions = arithmetic.capped(np.maximum(terms - 1, 0).astype(float))
+    error = (product + additions * addition) * mass
+    error += np.minimum(mass, terms * max(arithmetic.underflow, 2 * arithmetic.flushed_below))
     if error_a.any():
         error += f(error_a, size_b)
     if error_b.any():

@@ -20,6 +20,7 @@ def exact_clip(x: One, *, low: float, high: float) -> list[mpf]:
 
 
 def clip(x: Traced, *, low: float, high: float) -> tuple[Traced, Array]:
+    x = x.untouched()
     y, kink = x, np.zeros(x.value.shape, bool)
     for bound, inside in ((low, x.value > low), (high, x.value < high)):
         if abs(bound) < inf:
@@ -41,7 +42,7 @@ def exact_l1_decay(grad: One, param: One, *, factor: float) -> list[mpf]:
 
 
 def l1_decay(grad: Traced, param: Traced, *, factor: float) -> tuple[Traced, Array]:
-    flushed = param.bounded.error > 0  # a subnormal may be read as zero
+    flushed = param.bounded.untouched().error > 0  # a subnormal may be read as zero
     signs = Traced(Bounded(np.sign(param.value), flushed * 1.0, param.bounded.arithmetic))
     smoothness = np.where(flushed | (param.value == 0), 0, SMOOTH)
     return grad + grad.constant(factor) * signs, smoothness

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from mpmath import mpf
 
 from weightcheck.oracles import batch_norm as bn
 from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.expected import Expected, stored
 from weightcheck.oracles.formats import FLOAT64, Array, Format
-from weightcheck.oracles.oracle import Expected, stored, to_extended, to_mpmath
-from weightcheck.oracles.precision import precisely
 from weightcheck.oracles.traced import Traced
 from weightcheck.oracles.unit import VECTORS
 
@@ -35,14 +35,19 @@ class Folding:
         group = first // (shape[0] // self.groups)
         return np.broadcast_to(group * shape[1] + second if self.transposed else first, shape)
 
-    def exact(self) -> list[Array]:
-        with precisely():
-            given = {name: to_mpmath(x).reshape(x.shape) for name, x in self.arrays.items()}
-            scale, bias, mean, var = (given[name] for name in VECTORS)
-            gain = scale * [bn.exact_invstd(v, self.eps, self.convention) for v in var]
-            weight = given["weight"] * gain[self.owners]
-            shifted = (given.get("conv_bias", 0) - mean) * gain + bias
-            return [to_extended(weight), to_extended(shifted)]
+    def exact_weight(self, flat: int) -> mpf:
+        return self._number("weight", flat) * self._gain(int(self.owners.flat[flat]))
+
+    def exact_bias(self, channel: int) -> mpf:
+        old, mean, bias = (self._number(name, channel) for name in ("conv_bias", "mean", "bias"))
+        return (old - mean) * self._gain(channel) + bias
+
+    def _gain(self, channel: int) -> mpf:
+        scale, var = (self._number(name, channel) for name in ("scale", "var"))
+        return scale * bn.exact_invstd(var, self.eps, self.convention)
+
+    def _number(self, name: str, flat: int) -> mpf:
+        return mpf(float(self.arrays[name].flat[flat]) if name in self.arrays else 0)
 
     def fast(self, model: Model = "stepwise") -> list[Expected]:
         """The new bias is batch norm of the old one."""
@@ -60,4 +65,5 @@ class Folding:
             shifted = bn.affine(old, mean, old + -mean, gain, bias).bounded
             gains = Bounded(gain.value[self.owners], gain.bounded.error[self.owners], arithmetic)
             weight = arithmetic.given(self.arrays["weight"]) * gains
-            return [stored(result, np.array(True)) for result in (weight, shifted)]
+            results = (weight, self.exact_weight), (shifted, self.exact_bias)
+            return [replace(stored(fast, np.array(True)), exact=exact) for fast, exact in results]

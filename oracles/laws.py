@@ -11,6 +11,7 @@ import numpy as np
 from mpmath import mpf
 from numpy.typing import ArrayLike
 
+from weightcheck.oracles.expected import Disagreement
 from weightcheck.oracles.formats import Array, Format
 from weightcheck.oracles.precision import precisely
 
@@ -61,6 +62,16 @@ class Law(ABC):
         """P(low < X ≤ high)."""
         low, high = np.clip(low, *self.support), np.clip(high, *self.support)
         return self._mass(low, np.maximum(low, high))
+
+    def confirm(self, x: float) -> None:
+        """Raises Disagreement unless mpmath has the same mass on either side of x."""
+        fast = self.mass([-inf, x], [x, inf]).tolist()
+        with precisely():
+            below = self.exact_cdf(mpf(float(np.clip(x, *self.support))))
+            right = [float(below), float(1 - below)]
+        if not np.allclose(fast, right, rtol=1e-6, atol=1e-12):
+            where = f"for the mass of {self} on either side of {x!r}"
+            raise Disagreement(f"{where}, the fast tier gives {fast} and mpmath {right}")
 
 
 @cache

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from mpmath import mpf
+from mpmath import fsum, mpf
 
 from weightcheck.oracles import renorm, weight_norm
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array, Format
 from weightcheck.oracles.norms import exact_guard, exact_norm, guard, norm
-from weightcheck.oracles.oracle import Expected, Oracle
+from weightcheck.oracles.oracle import Oracle
 from weightcheck.oracles.traced import Traced
 
 # v may be stored as any multiple of w. That rounds each element twice, and moves ‖v‖ by as much.
@@ -65,7 +67,7 @@ def exactly(values: Array) -> Expected:
 def either(first: Expected, second: Expected) -> Expected:
     """The first value, with room for the second."""
     reach = np.abs(second.value - first.value) + second.budget
-    return Expected(first.value, np.maximum(first.budget, reach))
+    return replace(first, budget=np.maximum(first.budget, reach))
 
 
 def affine(weight: Expected, bias: Expected, format: Format) -> Expected:
@@ -76,7 +78,13 @@ def affine(weight: Expected, bias: Expected, format: Format) -> Expected:
     rounding += float(np.finfo(np.longdouble).eps)
     budget = budget + np.where(bias.value == 0, 0, rounding * (np.abs(value) + budget))
     fits = np.abs(value) + budget <= format.largest
-    return Expected(value, np.where(fits, _or_flushed(Expected(value, budget), format), np.inf))
+    budget = np.where(fits, _or_flushed(Expected(value, budget), format), np.inf)
+
+    def exact(flat: int) -> mpf:
+        terms = (x.rearranged(partial(np.broadcast_to, shape=value.shape)) for x in (weight, bias))
+        return fsum(x.exact(flat) if x.exact else float(x.value.flat[flat]) for x in terms)
+
+    return Expected(value, budget, exact, weight.cost + bias.cost)
 
 
 def _or_flushed(expected: Expected, format: Format) -> Array:

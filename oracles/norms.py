@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from math import inf
+from math import inf, log
 
 import numpy as np
 from mpmath import fsum, mpf, sqrt
 
+from weightcheck.oracles.bounded import Bounded, distance
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.traced import Traced
 
 # Smoothness is the highest derivative that a slice has, as far as it is ever asked for.
 SMOOTH = 2
+LINK = 2  # uₐ; `hypot` is good to 1 ulp
 
 
 def exact_norm(x: Sequence[mpf], p: float) -> mpf:
@@ -36,10 +38,31 @@ def norm(x: Traced, p: float) -> Traced:
     peak = peak.where(peak.value > 0, x.exactly(1))
     if p == inf:
         return peak * (x / peak).peak()
-    n = peak * (x / peak).power(p).sum().power(1 / Fraction(p))
-    # Unscaled code takes the rounded power 1/p of the peak as well.
-    steps = x.bounded.arithmetic.unscaled_powers
-    return n if p in (1, 2) else n.blurred(steps * np.abs(np.log(peak.value)))
+    n = peak * (x / peak).power(p).sum(_chain(x.bounded, peak.value, p)).power(1 / Fraction(p))
+    return n.blurred(_other_scalings(peak.bounded, p))
+
+
+def _chain(x: Bounded, peak: Array, p: float) -> Array:
+    """What Σ|x|ᵖ loses if a running norm takes in one element at a time, in units of uₐ.
+
+    Each link costs the norm an ulp, and the sum p times that. Unless 1/p is exact, the root does
+    not undo the power, so the norm drifts by its logarithm at each link, also at a zero.
+    """
+    if p in (1, 2):
+        return np.asarray(p * LINK * (np.count_nonzero(x.value, axis=-1, keepdims=True) - 1))
+    return np.asarray(p * (LINK + distance(peak)) * (x.value.shape[-1] - 1))
+
+
+def _other_scalings(peak: Bounded, p: float) -> Array:
+    """The roundings that powers and the root add if the terms are not scaled by their maximum."""
+    arithmetic, logarithm = peak.arithmetic, distance(peak.value)
+    in_steps = arithmetic.addition / arithmetic.step
+    if p in (1, 2):  # a logarithm's product with these is exact
+        units = 2 * (arithmetic.logarithm - 1) * logarithm
+        return np.asarray(units * in_steps * arithmetic.any_route)
+    # 1/p is rounded, which costs the logarithm of the norm in whatever unit the terms are taken.
+    any_unit = log(arithmetic.storage.accumulator.largest) / p * arithmetic.any_route
+    return np.asarray(logarithm + (2 * arithmetic.logarithm * logarithm + any_unit) * in_steps)
 
 
 def norm_smoothness(x: Traced, p: float) -> Array:

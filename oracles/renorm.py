@@ -36,7 +36,7 @@ def formula(
 ) -> tuple[Traced, Array]:
     """With `parts`, a slice is spread over so many arrays, each of which may get its own norm."""
     if maxnorm == np.inf and convention.rescale == "above":
-        return x, np.array(SMOOTH)
+        return x.untouched(), np.array(SMOOTH)
     if maxnorm == 0 and (convention.eps or convention.rescale == "above"):
         return x * x.exactly(0), np.array(SMOOTH)  # zero everywhere, so it has no kink
 
@@ -54,7 +54,7 @@ def formula(
     # Code may hold either the norm or the guarded norm against the limit.
     unsure |= ~above & ~limit.bounded.surely_above(guarded.bounded)
     scaled, one = above | unsure, x.exactly(1)
-    y = (x * (limit / guarded.where(scaled, one))).where(above, x, unsure)
+    y = (x * (limit / guarded.where(scaled, one))).where(above, x.untouched(), unsure)
     return y, np.where(unsure, 0, np.where(above, smoothness, SMOOTH))
 
 

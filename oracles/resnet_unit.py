@@ -1,58 +1,28 @@
-"""The two tiers of the ResNet unit and of batch norm: results, intermediates and derivatives."""
+"""The ResNet unit and batch norm on bounded numbers: results, intermediates and derivatives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from math import prod
 
 import numpy as np
-from mpmath import mpf
 
 from weightcheck.oracles import batch_norm as bn
 from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected, stored
 from weightcheck.oracles.formats import FLOAT64, Array
-from weightcheck.oracles.oracle import (
-    EXTENDED_UP_TO,
-    Expected,
-    Oracle,
-    Quantity,
-    Question,
-    stored,
-    to_extended,
-    to_mpmath,
-)
-from weightcheck.oracles.precision import precisely
+from weightcheck.oracles.oracle import EXTENDED_UP_TO
 from weightcheck.oracles.traced import Traced, pull_back
 from weightcheck.oracles.unit import SOURCE, VECTORS, Unit, is_wide, stem
+from weightcheck.oracles.unit_definition import exact_derivative, exact_result
 
 EXTENDED_PRODUCTS = 2**18  # of a convolution; extended precision has no fast matrix product
 
 
-def definition(unit: Unit, given: Mapping[str, Array]) -> dict[str, Array]:
-    """Each result by name, from NHWC arrays of mpmath numbers."""
-    convention, results = unit.convention, {}
-    y = 0 if "_z" in unit.branches else given.get("z", 0)
-    for end in unit.branches:
-        x = given[SOURCE[end]]
-        scale, bias, mean, var = (given[name + end] for name in VECTORS)
-        if unit.convolutions:
-            x = results[f"conv{end}"] = unit.convolutions[end].definition(x, given[f"filter{end}"])
-        results |= {f"mean{end}": mean, f"var{end}": var}
-        if unit.training:
-            old = _to_mpf(bn.old_weight(unit.momentum, convention))
-            factor = _to_mpf(bn.correction(prod(x.shape[:3]), convention))
-            mean, var = np.array(list(map(bn.exact_moments, bn.rows(x))), object).T
-            results[f"mean{end}"] = results[f"mean{end}"] * old + mean * (1 - old)
-            results[f"var{end}"] = results[f"var{end}"] * old + var * factor * (1 - old)
-        invstd = np.array([bn.exact_invstd(v, unit.eps, convention) for v in var], object)
-        results |= {f"saved_mean{end}": mean, f"saved_invstd{end}": invstd}
-        y = (x - mean) * invstd * scale + bias + y
-    mask = np.where(np.greater(y, 0) | (not unit.has_relu), mpf(1), mpf(0))
-    return results | {"y": y * mask, "mask": mask}
-
-
 class Evaluation:
-    """The same steps on bounded numbers, a row for each channel."""
+    """The steps of the definition, with a row for each channel."""
 
     def __init__(self, unit: Unit, model: Model = "stepwise") -> None:
         products = sum(convolution.products for convolution in unit.convolutions.values())
@@ -111,14 +81,14 @@ class Evaluation:
                     old = bn.updated(old, batch, weight, Fraction(1))
                 else:
                     old = bn.updated(old, self.batch[name], weight, factor)
-        return self._stored(name, old)
+        return self._result(name, old, signs)
 
     def results(self) -> list[Expected]:
         unit = self.unit
-        found = [self._stored("y", self.y.bounded), *map(self.running, unit.statistics)]
+        found = [self._result("y", self.y.bounded), *map(self.running, unit.statistics)]
         for name in unit.stages:  # without relu, a mask means nothing
-            stage = self.stages.get(name, self.y.bounded)
-            found.append(self._stored(name, stage, np.array(name in self.stages)))
+            stage = self._result(name, self.stages.get(name, self.y.bounded))
+            found.append(stage.only(np.array(name in self.stages)))
         return found
 
     def derivatives(self, what: Quantity) -> list[Expected]:
@@ -133,42 +103,21 @@ class Evaluation:
                 found, names = pull_back(found, tangents, [*inputs, cotangent]), [*names, "y"]
         # A channel with a NaN has no derivatives, and through a filter it spoils the whole image.
         sound = np.asarray(np.isfinite(self.y.value).all(-1, keepdims=True))
-        images = [SOURCE[end] for end in unit.convolutions]
-        return [
-            self._stored(name, result.bounded, np.array(sound.all()) if name in images else sound)
-            for name, result in zip(names, found, strict=True)
-        ]
 
-    def _stored(self, name: str, result: Bounded, defined: Array | None = None) -> Expected:
+        def expected(name: str, result: Traced) -> Expected:
+            is_image = name in unit.images
+            fast = self._stored(name, result.bounded, np.array(sound.all()) if is_image else sound)
+            cost = unit.work * (unit.shape[3] // unit.groups if is_image else 1)
+            return replace(fast, exact=partial(exact_derivative, unit, what, name), cost=cost)
+
+        return list(map(expected, names, found))
+
+    def _result(self, name: str, result: Bounded, signs: Sequence[int] = (1,)) -> Expected:
+        exact = partial(exact_result, self.unit, name, signs=signs)
+        return replace(self._stored(name, result, np.array(True)), exact=exact, cost=self.unit.work)
+
+    def _stored(self, name: str, result: Bounded, defined: Array) -> Expected:
         if is_wide(name):
             result = replace(result, arithmetic=bn.wide(self.arithmetic))
         with np.errstate(all="ignore"):
-            found = stored(result, np.array(True) if defined is None else defined)
-        return Expected(self.unit.restore(name, found.value), self.unit.restore(name, found.budget))
-
-
-def exact(unit: Unit, what: Quantity) -> list[Array]:
-    """What `Evaluation` finds, from the definition alone, flat and in extended precision."""
-
-    def results(*learned: Array) -> dict[str, Array]:
-        given = {name: to_mpmath(unit.arrays[name]) for name in unit.statistics}
-        given |= dict(zip(unit.learned, learned, strict=True))
-        return definition(unit, {k: x.reshape(unit.arrays[k].shape) for k, x in given.items()})
-
-    def as_row(name: str) -> Array:
-        return unit.arrays[name].reshape(1, -1)
-
-    if what == "value":
-        with precisely():
-            found = results(*(to_mpmath(unit.arrays[name]) for name in unit.learned))
-            return [to_extended(found[name].ravel()) for name in unit.results]
-    # The whole unit is one slice to the oracle, which differentiates a definition.
-    oracle = Oracle(lambda *learned: list(results(*learned)["y"].flat), NotImplemented)
-    tangents = [as_row(f"d{name}") for name in unit.learned if what != "reverse"]
-    inputs = list(map(as_row, unit.learned))
-    question = Question(unit.storage, inputs, {}, as_row("cotangent"), tangents)
-    return [to_extended(row) for (row,) in oracle.exact(question, what)]
-
-
-def _to_mpf(number: Fraction) -> mpf:
-    return mpf(number.numerator) / number.denominator
+            return stored(result, defined).rearranged(partial(self.unit.restore, name))

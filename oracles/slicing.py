@@ -49,10 +49,10 @@ class Slicing:
         """One row per slice, of the tensor or of one number per slice."""
         return array.transpose(self.kept + self.reduced).reshape(self.count, -1)
 
-    def restore(self, rows: Array) -> Array:
-        """The inverse of `rows`."""
+    def restore(self, rows: Array, shape: tuple[int, ...] | None = None) -> Array:
+        """The inverse of `rows`, and then in another shape if one is given."""
         order = self.kept + self.reduced
-        shape = self.shape if rows.shape[1] == self.length else self.keepdims
-        return rows.reshape([shape[axis] for axis in order]).transpose(
-            [order.index(axis) for axis in range(len(order))]
-        )
+        sizes = self.shape if rows.shape[1] == self.length else self.keepdims
+        tensor = rows.reshape([sizes[axis] for axis in order])
+        tensor = tensor.transpose([order.index(axis) for axis in range(len(order))])
+        return tensor if shape is None else tensor.reshape(shape)

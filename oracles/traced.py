@@ -33,7 +33,10 @@ class Traced:
 
     def exactly(self, number: float) -> "Traced":
         """A constant that every format holds, such as 0 or 1."""
-        return Traced(self.bounded.arithmetic.given(np.array([number])))
+        return Traced(self.bounded.arithmetic.exact(np.array([number])))
+
+    def untouched(self) -> "Traced":
+        return Traced(self.bounded.untouched(), (self, lambda c, _: c))
 
     def __add__(self, other: "Traced") -> "Traced":
         return Traced(self.bounded + other.bounded, (self, lambda c, _: c), (other, lambda c, _: c))
@@ -71,8 +74,8 @@ class Traced:
             (self, lambda c, _: c * self.constant(p) * self.power(p - 1, not odd)),
         )
 
-    def sum(self) -> "Traced":
-        return Traced(self.bounded.sum(), (self, lambda c, _: c))
+    def sum(self, chain: Array | int = 0) -> "Traced":
+        return Traced(self.bounded.sum(chain), (self, lambda c, _: c))
 
     def peak(self) -> "Traced":
         """Each row's largest magnitude. Code may credit any tied element, so all are credited."""

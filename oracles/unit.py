@@ -1,8 +1,9 @@
 """The ResNet unit, act(BN(conv(x)) + r), on NHWC arrays. Without a filter it is batch norm."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
 
 from weightcheck.oracles.batch_norm import rows
 from weightcheck.oracles.conventions import Convention
@@ -57,6 +58,11 @@ class Unit:
         return [end for end in SOURCE if f"scale{end}" in self.arrays]
 
     @property
+    def images(self) -> list[str]:
+        """The inputs that are convolved."""
+        return [SOURCE[end] for end in self.convolutions]
+
+    @property
     def has_relu(self) -> bool:
         return "filter" in self.arrays and self.act == "relu"
 
@@ -95,6 +101,25 @@ class Unit:
     def shape(self) -> Shape:
         """Of the result."""
         return self.convolutions[""].output if self.convolutions else self.arrays["x"].shape
+
+    @property
+    def work(self) -> int:
+        """The values and products behind one output channel."""
+        products = sum(convolution.products for convolution in self.convolutions.values())
+        return (prod(self.shape) + products) // self.shape[3]
+
+    def channel(self, c: int) -> "Unit":
+        """The unit that computes this output channel alone."""
+        group = c // (self.shape[3] // self.groups)
+
+        def part(name: str, array: Array) -> Array:
+            if name in self.images:
+                depth = array.shape[3] // self.groups
+                return array[..., group * depth : (group + 1) * depth]
+            return array[c : c + 1] if stem(name) == "filter" else array[..., c : c + 1]
+
+        arrays = {name: part(name.removeprefix("d"), x) for name, x in self.arrays.items()}
+        return replace(self, arrays=arrays, groups=1)
 
     def rows(self, name: str, tangent: bool = False) -> Array:
         array = self.arrays["d" * tangent + name]

@@ -114,14 +114,16 @@ class Precise:
         return Precise(self.value * other.value)
 
     def __truediv__(self, other: "Precise") -> "Precise":
-        return Precise(self.value / other.value)
+        pairs = np.broadcast(self.value, other.value)
+        return Precise(np.array([a / b if b else nan for a, b in pairs], object))
 
     def __neg__(self) -> "Precise":
         return Precise(-self.value)
 
     def power(self, p: Fraction, odd: bool = False) -> "Precise":
         exponent = mpf(p.numerator) / p.denominator
-        return Precise(np.array([abs(x) ** exponent * (sign(x) if odd else 1) for x in self.value]))
+        sizes = [abs(x) ** exponent if x or p >= 0 else nan for x in self.value]
+        return Precise(np.array(sizes, object) * (list(map(sign, self.value)) if odd else 1))
 
     def sum(self) -> "Precise":
         return Precise(np.array([fsum(self.value)], object))
@@ -134,15 +136,11 @@ def oracle_of(written: Callable[..., Rows]) -> Oracle:
     """`written` takes its arrays by position, and its numbers by name."""
 
     def definition(*inputs: Array, numbers: dict[str, float]) -> list[mpf]:
-        try:
-            return list(written(*(Rows(Precise(x), []) for x in inputs), **numbers).numbers.value)
-        except ZeroDivisionError:
-            return [nan] * len(inputs[0])
+        return list(written(*(Rows(Precise(x), []) for x in inputs), **numbers).numbers.value)
 
     def formula(*inputs: Traced, numbers: dict[str, float]) -> tuple[Traced, Array]:
         kinks = [np.full((len(inputs[0].value), 1), SMOOTH)]
-        # No sum counts as exact, since code may scale its terms first, as by 1/n for a mean.
-        result = written(*(Rows(x.signed(np.array(1)), kinks) for x in inputs), **numbers)
+        result = written(*(Rows(x, kinks) for x in inputs), **numbers)
         return result.numbers, reduce(np.minimum, kinks)
 
     return Oracle(definition, formula)

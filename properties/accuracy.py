@@ -6,7 +6,7 @@ from operator import or_
 
 from weightcheck.impls.interface import Call, Mode, Returned
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.oracle import ORDER
+from weightcheck.oracles.exact import ORDER
 from weightcheck.properties.case import QUANTITY
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, Violation, within

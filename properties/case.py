@@ -7,8 +7,8 @@ from typing import Any
 from weightcheck.impls.interface import Framework, Layout, Mode
 from weightcheck.oracles.bands import ALPHA
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.exact import ORDER, Quantity
 from weightcheck.oracles.formats import Array, Format
-from weightcheck.oracles.oracle import ORDER, Quantity
 
 QUANTITY: dict[Mode, Quantity] = {
     "value": "value",

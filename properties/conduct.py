@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from weightcheck.impls.interface import Mode, Reply
-from weightcheck.oracles.oracle import Expected
+from weightcheck.oracles.expected import Expected
 from weightcheck.properties.accuracy import has_signature, matches_oracle, runs
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Property

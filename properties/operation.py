@@ -11,8 +11,9 @@ import numpy as np
 from weightcheck.impls.interface import Call, Mode
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.conventions import KEYS, Convention
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected, Quantity
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.outcomes import Judged, Violation
 
@@ -97,6 +98,10 @@ class Operation(ABC):
         """What shrinking lowers, most important first. By default, size and then clutter."""
         return None
 
+    def slice_length(self, case: Case, setting: Setting) -> int:
+        """How many elements of a valid case are worked on together."""
+        return case.first.size
+
     def effort(self, case: Case) -> float:
         """What trying the case costs, in calls on tiny arrays."""
         return 1 + case.first.size / 2**13
@@ -125,16 +130,14 @@ class Formula(Operation):
     nested: tuple[str, ...] = ()  # arguments that are sequences of arrays, or may be None
 
     @abstractmethod
-    def expect(
-        self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
-    ) -> list[Expected]:
-        """Right values and budgets, shaped as the target returns them. Exact ones are mpmath's."""
+    def expect(self, case: Case, setting: Setting, what: Quantity, model: Model) -> list[Expected]:
+        """Right values and budgets, shaped as the target returns them."""
 
     def expect_with_value(
         self, case: Case, setting: Setting, what: Quantity
     ) -> dict[Quantity, list[Expected]]:
         """`expect` on the fast tier, and the value too if it comes for free."""
-        return {what: self.expect(case, setting, what, "stepwise", exact=False)}
+        return {what: self.expect(case, setting, what, "stepwise")}
 
     @abstractmethod
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
@@ -144,7 +147,7 @@ class Formula(Operation):
         """
 
     def clears(self, case: Case, setting: Setting, result: Array) -> bool:
-        """Whether a shortcut shows that this result is judged and right. False decides nothing."""
+        """Whether a shortcut shows the result right, with no warning. False decides nothing."""
         return False
 
     def unpack(self, result: Any, case: Case) -> Mapping[str, Array | None]:

@@ -9,8 +9,18 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Call
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """What was observed beside what is right, and the element that uses most of its budget."""
+
+    name: str
+    observed: Array
+    expected: Expected
+    index: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -19,22 +29,17 @@ class Judged:
     budget_used: float = 0.0  # the largest error ÷ budget
     samples: int = 0  # random values that were looked at
     scale_error: float = inf  # the smallest that would have shown
+    nearest: Mismatch | None = None  # to failing, among the values of the fast tier
 
     def __or__(self, other: "Judged") -> "Judged":
+        less, more = sorted((self, other), key=lambda judged: judged.budget_used)
         return Judged(
             self.informative or other.informative,
-            max(self.budget_used, other.budget_used),
+            more.budget_used,
             max(self.samples, other.samples),
             min(self.scale_error, other.scale_error),
+            more.nearest or less.nearest,
         )
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    name: str
-    observed: Array
-    expected: Expected
-    index: tuple[int, ...]  # of the worst element
 
 
 @dataclass(eq=False)
@@ -81,12 +86,15 @@ def within(call: Call, name: str, observed: Array, expected: Expected, source: s
     with np.errstate(all="ignore"):
         observed = observed.astype(value.dtype)
         error = np.abs(observed - value)
-        used = np.where((error == 0) | np.isinf(budget), 0, error / budget)
-    worst = used.max(initial=0)
+        used = np.where(np.isinf(budget), -1, np.where(error == 0, 0, error / budget))
+    if not used.size or (worst := used.flat[flat := np.argmax(used)]) < 0:
+        return Judged(informative=False)
+    index = tuple(map(int, np.unravel_index(flat, used.shape)))
+    mismatch = Mismatch(name, observed, expected, index)
     if worst <= 1:
-        return Judged(bool((np.abs(value) > budget).any()), float(worst))
+        informative = bool((np.abs(value) > budget).any())
+        return Judged(informative, float(worst), nearest=mismatch if expected.exact else None)
 
-    index = tuple(map(int, np.unravel_index(np.argmax(used), used.shape)))
     how = "outside its error budget" if np.isfinite(observed[index]) else "not finite"
     raise Violation(
         "inaccurate",
@@ -94,7 +102,7 @@ def within(call: Call, name: str, observed: Array, expected: Expected, source: s
         call,
         f"within({source}, low, high)",
         {"low": _inward(value - budget, np.inf), "high": _inward(value + budget, -np.inf)},
-        Mismatch(name, observed, expected, index),
+        mismatch,
     )
 
 

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from weightcheck.impls.interface import Mode
 from weightcheck.oracles import renorm
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.norms import exact_guard
-from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.screen import Factor
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses

@@ -8,8 +8,9 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, Mode, Reply, Trouble
 from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.exact import ORDER, Quantity
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import ORDER, Expected, Quantity
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Formula, Operation
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
@@ -39,8 +40,8 @@ class Bench:
 
 
 class Trial:
-    def __init__(self, bench: Bench, case: Case, exact: bool = False) -> None:
-        self.bench, self.case, self.exact = bench, case, exact
+    def __init__(self, bench: Bench, case: Case) -> None:
+        self.bench, self.case = bench, case
         self.operation, self.setting = bench.operation, bench.setting
         self._calls: dict[tuple[Mode, bool, bool], Call] = {}
         self._answers: dict[tuple[Mode, bool, bool], Reply | Trouble] = {}
@@ -48,7 +49,7 @@ class Trial:
         self._done: dict[Hashable, object] = {}
 
     def on(self, case: Case) -> "Trial":
-        return Trial(self.bench, case, self.exact)
+        return Trial(self.bench, case)
 
     def call(self, mode: Mode = "value", views: bool = False, twin: bool = False) -> Call:
         if (key := (mode, views, twin)) not in self._calls:
@@ -94,7 +95,7 @@ class Trial:
     def expected(self, what: Quantity = "value", model: Model = "stepwise") -> list[Expected]:
         assert isinstance(self.operation, Formula)
         if (what, model) not in self._expected:
-            found = self.operation.expect(self.case, self.setting, what, model, self.exact)
+            found = self.operation.expect(self.case, self.setting, what, model)
             self._expected[what, model] = found
         return self._expected[what, model]
 

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from weightcheck.impls.interface import Mode
 from weightcheck.oracles import weight_norm
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.screen import Factor
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting

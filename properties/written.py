@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from mpmath import fsum, mpf
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from weightcheck.impls.interface import Call, Mode
 from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected, Quantity
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.oracles.written import Rows, oracle_of
 from weightcheck.properties.case import Case, Setting
@@ -61,7 +63,7 @@ class Written(SliceDeclaration):
             """A NaN in any row reaches all of a column array's gradient."""
             setting = replace(trial.setting, order=0) if self.columns else trial.setting
             bench = replace(trial.bench, setting=setting)
-            return slices_are_independent(self, Trial(bench, trial.case, trial.exact))
+            return slices_are_independent(self, Trial(bench, trial.case))
 
         return [
             replace(prop, check=rows_are_independent) if prop.name == "independence" else prop
@@ -122,10 +124,8 @@ class Written(SliceDeclaration):
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         return super().call(case.with_arrays(**self._first_rows(case)), setting, mode, views)
 
-    def expect(
-        self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
-    ) -> list[Expected]:
-        found = super().expect(case, setting, what, model, exact)
+    def expect(self, case: Case, setting: Setting, what: Quantity, model: Model) -> list[Expected]:
+        found = super().expect(case, setting, what, model)
         for place, name in enumerate(self.inputs if what in ("reverse", "second") else ()):
             if name in self.columns:
                 found[place] = _summed_over_rows(found[place], setting, model)
@@ -134,7 +134,7 @@ class Written(SliceDeclaration):
     def expect_with_value(
         self, case: Case, setting: Setting, what: Quantity
     ) -> dict[Quantity, list[Expected]]:
-        return {what: self.expect(case, setting, what, "stepwise", exact=False)}
+        return {what: self.expect(case, setting, what, "stepwise")}
 
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
         arrays = dict(zip(self.inputs, arguments, strict=False))
@@ -181,4 +181,9 @@ def _summed_over_rows(shares: Expected, setting: Setting, model: Model) -> Expec
             size - budget < format.smallest_normal  # it may be flushed to zero
         )
         judged = size + budget <= format.largest
-    return Expected(np.where(judged, total.value.ravel(), 0), np.where(judged, budget, np.inf))
+
+    def exact(column: int) -> mpf:
+        assert shares.exact
+        return fsum(map(shares.exact, range(column, shares.value.size, length)))
+
+    return Expected(total.value.ravel(), budget, exact, shares.value.size).only(judged)

@@ -4,10 +4,14 @@ import importlib
 import json
 import subprocess
 import sys
+import time
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import psutil
+import pytest
 
 from weightcheck import plan
 from weightcheck.examination import Examination
@@ -16,10 +20,13 @@ from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.execution import Executor
 from weightcheck.loading import load
 from weightcheck.options import Options
+from weightcheck.oracles.precision import precisely
 from weightcheck.properties.trial import Bench
 
 ROOT = Path(__file__).parents[1]
 TARGETS = Path(__file__).parent / "targets"
+HAS_TRITON, NO_TRITON = bool(find_spec("triton")), "Triton is not installed. It is for Linux only."
+needs_triton = pytest.mark.skipif(not HAS_TRITON, reason=NO_TRITON)
 FRAMEWORKS = ("numpy", "torch", "jax")
 QUICK_RENORM = [
     "--op",
@@ -64,6 +71,19 @@ def examine(bench):
     return examination
 
 
+def in_mpmath(expected):
+    """Every element, flat."""
+    with precisely():
+        return [expected.exact(flat) for flat in range(expected.value.size)]
+
+
+def precise(expected):
+    """The same in extended precision and in shape, with 0 where nothing is judged."""
+    judged = np.isfinite(expected.budget)
+    values = [expected.precise(k) if judged.flat[k] else 0 for k in range(judged.size)]
+    return np.array(values, np.longdouble).reshape(judged.shape)
+
+
 def statuses(examination):
     return {name: tally.status for name, tally in examination.tallies.items()}
 
@@ -91,6 +111,20 @@ def audit(*arguments, cwd):
 
 def _refuse(constant):
     raise ValueError(f"{constant} is not JSON")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def bench_of(name, dtype, **options):

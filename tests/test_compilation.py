@@ -9,7 +9,7 @@ from functools import partial
 from math import inf
 
 import pytest
-from support import ROOT, TARGETS, bench_for
+from support import ROOT, TARGETS, bench_for, needs_triton
 
 from weightcheck.properties.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported
@@ -20,6 +20,7 @@ BUDGETED = {"div.full", "div.approx", "rcp.approx", "sqrt.approx", "rsqrt.approx
 BUDGETED |= {"ex2.approx", "lg2.approx"}
 
 
+@needs_triton
 def test_every_triton_kernel_compiles_for_sm_90(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, TARGETS / "cross_compile.py", "bfloat16"]

@@ -12,6 +12,8 @@ from weightcheck.oracles.formats import FORMATS
 NORMS = ("weight_norm", "renorm")
 PARTS = (*FRAMEWORKS, "initializers", "modifiers")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("framework", "function"),
@@ -32,7 +34,7 @@ def test_a_fault_is_found_and_shrunk_by_the_sweep_that_every_seed_shares(framewo
 
 def correct_units():
     """Two dtypes each, in turn. benchmarks/detection.py runs all four on the standard profile."""
-    for turn, (framework, name, function) in enumerate(marked("correct", *PARTS)):
+    for turn, (framework, name, function) in enumerate(marked("correct", *PARTS, "routes")):
         wide, narrow = ("float32", "float64")[turn % 2], ("float16", "bfloat16")[turn // 2 % 2]
         runs = [
             (wide, "standard" if framework == "numpy" and turn % 3 == 0 else "quick"),

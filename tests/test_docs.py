@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, TARGETS, weightcheck
+from support import HAS_TRITON, NO_TRITON, ROOT, TARGETS, weightcheck
 
 from weightcheck import job
 from weightcheck.gate.testing import AuditTest
@@ -44,6 +44,8 @@ def test_a_command_does_what_its_page_says(command, tmp_path):
         "from weightcheck.impls.references.units_torch import resnet_unit as fused"
     )
     shutil.copy(ROOT / "tests" / "stored" / "report-1.json", tmp_path / "report.json")
+    if "my_kernel" in command and not HAS_TRITON:
+        pytest.skip(NO_TRITON)
     words = shlex.split(command)[1:]
     if words[0] == "audit":  # a small part of each
         words += ["--profile", "quick", "--shard", "1/999"]

@@ -8,7 +8,16 @@ from runpy import run_path
 
 import numpy as np
 import pytest
-from support import ROOT, TARGETS, run_script, statuses, unit_for
+from support import (
+    HAS_TRITON,
+    NO_TRITON,
+    ROOT,
+    TARGETS,
+    needs_triton,
+    run_script,
+    statuses,
+    unit_for,
+)
 
 from weightcheck import plan, probing
 from weightcheck.api import wrap
@@ -32,6 +41,8 @@ def loaded_on():
 
     @contextmanager
     def load(unit):
+        if unit.target.framework == "torch" and not HAS_TRITON:
+            pytest.skip(NO_TRITON)
         with pool.session(unit.target, DEVICE) as session, np.errstate(all="ignore"):
             yield probing.bench_for(session, unit.operation, unit.setting)
 
@@ -175,6 +186,7 @@ def test_a_function_beside_a_kernel_is_not_called_interpreted(loaded_on):
     assert "launched no kernel" in loaded.notes[0]
 
 
+@needs_triton
 def test_the_example_travels_to_a_worker(loaded_on):
 
     unit = own("weight_norm")

@@ -12,6 +12,7 @@ from support import (
     bench_for,
     bench_of,
     examine,
+    precise,
     run_script,
     statuses,
     sweep,
@@ -54,13 +55,10 @@ def test_the_fast_tier_agrees_with_mpmath(op):
     compared = 0
     for case in islice(small, 4):
         for what in ("value", "reverse", "second"):
-            fast, exact = (
-                bench.operation.expect(case, bench.setting, what, "stepwise", exact)
-                for exact in (False, True)
-            )
-            for a, b in zip(fast, exact, strict=True):
-                assert (np.abs(a.value - b.value) <= a.budget / 100 + 1e-30).all()
-                compared += np.count_nonzero(b.value)
+            for fast in bench.operation.expect(case, bench.setting, what, "stepwise"):
+                exact = precise(fast)
+                assert (np.abs(fast.value - exact) <= fast.budget / 100 + 1e-30).all()
+                compared += np.count_nonzero(exact)
     assert compared >= 12
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import precise
 
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.oracles import renorm, weight_norm
@@ -66,10 +67,10 @@ KERAS, SQRT = named("keras", "renorm"), Convention(eps=11, eps_mode="sqrt")
     ],
 )
 def test_known_values_in_both_tiers(oracle, question, what, right):
-    fast, exact = oracle.fast(question, what)[0], oracle.exact(question, what)[0]
+    fast = oracle.fast(question, what)[0]
     assert np.isfinite(fast.budget).all()
     np.testing.assert_allclose(fast.value.astype(float), [right], rtol=1e-14)
-    np.testing.assert_allclose(exact.astype(float), [right], rtol=1e-14)
+    np.testing.assert_allclose(precise(fast).astype(float), [right], rtol=1e-14)
 
 
 @pytest.mark.parametrize(
@@ -104,18 +105,16 @@ def test_fast_tier_agrees_with_mpmath(op, what, data, convention, format):
     setting = Setting(FRAMEWORKS["jax"], format, convention, order=2)
     (recipe,) = data.draw(recipes(operation.orders, operation.whole, max_size=10))
     case = operation.build(recipe, setting)
-    fast, exact = (operation.expect(case, setting, what, "stepwise", e) for e in (False, True))
-    for ours, theirs in zip(fast, exact, strict=True):
+    for ours in operation.expect(case, setting, what, "stepwise"):
         # The oracle's own error is a small part of any budget. mpmath differentiates numerically.
-        assert (np.abs(ours.value - theirs.value) <= ours.budget / 50 + 1e-25).all()
+        assert (np.abs(ours.value - precise(ours)) <= ours.budget / 50 + 1e-25).all()
 
 
 def test_large_float64_cases_carry_the_oracles_own_error():
     rows = np.random.default_rng(0).uniform(-1, 1, (2**12, 5))
     question = Question(FLOAT64, [rows], {"p": 3.0, "maxnorm": 0.3, "convention": TEXTBOOK})
     (large,), (small,) = (RN.fast(q, "value") for q in (question, question.block(slice(50))))
-    (exact,) = RN.confirmed(question.block(slice(50)), "value", "stepwise")
-    assert (np.abs(large.value[:50] - exact.value) + small.budget <= large.budget[:50]).all()
+    assert (np.abs(large.value[:50] - precise(small)) + small.budget <= large.budget[:50]).all()
 
 
 def relative_budget(row, format=FLOAT32):
@@ -123,20 +122,22 @@ def relative_budget(row, format=FLOAT32):
     return (expected.budget / np.abs(expected.value))[0, 0] / format.unit
 
 
-def test_designed_inputs_keep_the_budget_tight():
+def test_sparse_inputs_keep_the_budget_tight():
     n, rng = 2**16, np.random.default_rng(0)
     sparse = np.zeros(n)
-    sparse[[0, -1]] = 0.3, 0.7
-    assert relative_budget(rng.choice([-2, -1, 1, 2], n)) < 12
-    assert relative_budget(sparse) < 12
-    assert n / 2 < relative_budget(rng.uniform(1, 2, n)) < n
+    sparse[[0, -1]] = 0.7, 1
+    assert relative_budget(sparse) < 24
+    assert 2 * n < relative_budget(rng.uniform(1, 2, n)) < 2.1 * n
 
 
-def test_a_sum_is_exact_only_while_it_fits():
-    arithmetic = Arithmetic(FLOAT32, "stepwise", np.float64)
-    for top, roundings in ((2.0**20, 1), (2.0**24, 3)):
-        total = arithmetic.given(np.array([[top, 1, 1]]), may_sum_exactly=True).sum()
-        assert total.error / total.value / FLOAT32.unit == pytest.approx(roundings, 1e-3)
+def test_no_sum_is_taken_to_be_exact():
+    total = Arithmetic(FLOAT32, "stepwise", np.float64).exact(np.array([[4, 1, 1]])).sum()
+    assert total.error / total.value / FLOAT32.unit == pytest.approx(3, 1e-3)
+
+
+def test_what_is_only_copied_keeps_its_bits():
+    (kept,) = RN.fast(ask([3, 4], p=2, maxnorm=6), "value")
+    assert not kept.budget.any()
 
 
 @given(st.floats(2**-8, 2**8), st.floats(0, 0.01), st.sampled_from([-0.5, 0.5, 1.5, 2, 3, 1 / 3]))

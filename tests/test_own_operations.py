@@ -3,11 +3,12 @@
 import json
 import shutil
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
 from own_operations import every_step, layer_norm
-from support import ROOT, audit, bench_for, examine, statuses
+from support import ROOT, audit, bench_for, examine, precise, statuses, sweep
 from support import weightcheck as command
 
 import weightcheck
@@ -31,10 +32,9 @@ def errors(function, op, framework="numpy", dtype="float32", **options):
 def test_both_tiers_run_the_same_formula(op, what):
     bench = bench_for(None, op, "jax", "float64", order=2, profile="quick")
     case = next(case for case in op.cases(bench.setting) if case.first.shape == (3, 5))
-    tiers = (Trial(bench, case, exact).expected(what) for exact in (False, True))
-    for fast, exact in zip(*tiers, strict=True):
+    for fast in Trial(bench, case).expected(what):
         assert np.isfinite(fast.budget).all()
-        assert (np.abs(fast.value - exact.value) <= fast.budget / 100).all()
+        assert (np.abs(fast.value - precise(fast)) <= fast.budget / 100).all()
 
 
 def test_the_formula_means_what_numpy_means():
@@ -52,6 +52,52 @@ def test_correct_kernels_pass():
 
     assert not errors(load(f"{EXAMPLE}:kernel"), RMS_NORM, dtype="float16")
     assert not errors(by_torch, RMS_NORM, "torch", order=2)
+
+
+@weightcheck.operation()
+def fourth_power(x):
+    return x**4
+
+
+@weightcheck.operation()
+def eighth_power(x):
+    return x**8
+
+
+@weightcheck.operation()
+def over_the_peak_squared(x):
+    return x * x.peak() ** -2
+
+
+def group_norm(x, weight, bias, eps):
+    rows = x.reshape(-1, x.shape[-1])
+    return torch.group_norm(rows, 1, weight, bias, eps).reshape(x.shape)
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel", "framework", "dtype"),
+    [
+        (eighth_power, lambda x: np.square(np.square(np.square(x))), "numpy", "float32"),
+        (eighth_power, lambda x: np.square(np.square(np.square(x))), "numpy", "bfloat16"),
+        (over_the_peak_squared, lambda x: x * abs(x).max(-1)[..., None] ** -2, "numpy", "float16"),
+        (layer_norm, group_norm, "torch", "float32"),
+        *(
+            pytest.param(op, kernel, "jax", dtype, marks=pytest.mark.slow)
+            for op, kernel, dtype in (
+                (fourth_power, lambda x: x**4, "float16"),
+                (fourth_power, lambda x: x**4, "bfloat16"),
+                (
+                    over_the_peak_squared,
+                    lambda x: x * jnp.abs(x).max(-1)[..., None] ** -2,
+                    "float16",
+                ),
+            )
+        ),
+    ],
+)
+def test_another_route_to_the_formula_passes(op, kernel, framework, dtype):
+    bench = bench_for(kernel, op, framework, dtype, profile="quick")
+    assert statuses(sweep(bench, "accuracy")) == {"accuracy": "pass"}
 
 
 def test_a_wrong_gradient_of_a_column_array_is_caught():

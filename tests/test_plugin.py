@@ -1,10 +1,11 @@
 """The pytest plugin, in a project of its own."""
 
+import os
 import subprocess
 import sys
 
 import pytest
-from support import TARGETS
+from support import TARGETS, weightcheck
 
 CONFIG = """
 [tool.pytest.ini_options]
@@ -76,3 +77,31 @@ def test_it_imports_nothing_when_unused(tmp_path):
         "    assert 'weightcheck.pytest_plugin' in ours and 'weightcheck.options' not in ours"
     )
     assert "1 passed" in run_pytest(cwd=tmp_path)
+
+
+def test_a_renamed_test_does_not_pass_on_orphaned_entries(project):
+    run_pytest("tests", "-k", "clip", "--weightcheck-update-baseline", cwd=project)
+    (project / "tests/test_it.py").write_text(TESTS.replace("test_clip", "test_clipping"))
+    output = run_pytest("tests", "-k", "clip", cwd=project)
+    assert "1 failed" in output and "tests/test_it.py::test_clip that no target" in output
+
+
+def test_a_built_in_that_a_test_names_is_no_orphan(project):
+    (project / "tests/test_it.py").write_text(TESTS.replace(', device="cuda"', ""))
+    run_pytest("-k", "not clip", "--weightcheck-update-baseline", cwd=project)
+    assert "ref-numpy/renorm" in (project / "baseline.json").read_text()
+    assert weightcheck("audit", "--strict", cwd=project).returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["6.2.5", "7.0.1", "7.1.3"])
+def test_an_old_pytest_is_left_alone(version, tmp_path):
+    install = [sys.executable, "-m", "pip", "install", "-q", "--target", tmp_path / "old"]
+    subprocess.run([*install, f"pytest=={version}"], check=True, capture_output=True)
+    (project := tmp_path / "project").mkdir()
+    (project / "pyproject.toml").write_text('[project]\ndescription = "lightweight"')
+    (project / "test_it.py").write_text("def test_it(): pass")
+    environment = {"PYTHONPATH": str(tmp_path / "old"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-m", "pytest", "-p", "weightcheck.pytest_plugin"]
+    run = subprocess.run(command, cwd=project, env=os.environ | environment, capture_output=True)
+    assert f"pytest-{version}".encode() in run.stdout and b"1 passed" in run.stdout, run.stderr

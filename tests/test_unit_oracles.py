@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 import pytest
-from support import unit_for
+from support import precise, unit_for
 
 from weightcheck import UsageError, assert_accurate
 from weightcheck.impls.references import units_numpy as reference
-from weightcheck.oracles.resnet_unit import Evaluation, exact
+from weightcheck.oracles.resnet_unit import Evaluation
 from weightcheck.properties.registry import OPERATIONS
 from weightcheck.properties.units import folding_cases
 from weightcheck.properties.units.arguments import unit_of
@@ -23,6 +23,7 @@ FORMS = {
     "inference": Form((2, 1, 1), 1, training=False),
     "added": Form((1, 2, 3), 1, Branch(1, 2), adds=True),
     "shortcut": Form((1, 1, 3), 1, Branch(1, 1, 2), shortcut=Branch(2, 1, 3)),
+    "wider": Form((1, 1, 2), 4, Branch(4, 1), adds=True, optional={"groups": 2}),
     "optional": Form((1, 2, 2), 2, Branch(2, 2), optional=OPTIONAL),
 }
 
@@ -40,8 +41,8 @@ def test_the_fast_tier_agrees_with_mpmath(name, what):
     evaluation = Evaluation(unit)
     fast = evaluation.results() if what == "value" else evaluation.derivatives(what)
     assert any((np.abs(right.value) > right.budget).any() for right in fast)
-    for right, value in zip(fast, exact(unit, what), strict=True):
-        assert (np.abs(right.value.ravel() - value) <= right.budget.ravel() / 50).all()
+    for right in fast:
+        assert (np.abs(right.value - precise(right)) <= right.budget / 50).all()
 
 
 @pytest.mark.parametrize("op", ["batch_norm", "resnet_unit"])
@@ -75,12 +76,9 @@ def test_a_folded_convolution_equals_the_convolution_and_its_batch_norm(transpos
 
     chosen = setting("fold_batch_norm")
     case = folding_cases.build(chosen, (2, 3, 2, (2, 3)), transposed, True, 1)
-    fast, confirmed = (
-        OPERATIONS["fold_batch_norm"].expect(case, chosen, "value", "stepwise", exact)
-        for exact in (False, True)
-    )
-    for right, other in zip(fast, confirmed, strict=True):
-        assert (np.abs(right.value - other.value) <= right.budget / 50).all()
+    fast = OPERATIONS["fold_batch_norm"].expect(case, chosen, "value", "stepwise")
+    for right in fast:
+        assert (np.abs(right.value - precise(right)) <= right.budget / 50).all()
     weight, conv_bias, scale, bias, mean, var = map(torch.tensor, case.arrays.values())
     convolve = functional.conv_transpose2d if transposed else functional.conv2d
     x = torch.linspace(-1, 1, 2 * 6 * 4 * 5, dtype=torch.float64).reshape(2, 6, 4, 5)

@@ -4,11 +4,10 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
-from support import QUICK_RENORM, TARGETS, audit, run_script
+from support import QUICK_RENORM, TARGETS, audit, is_gone, run_script, wait_until
 
 
 @pytest.mark.parametrize(
@@ -60,21 +59,8 @@ def test_unsupported_is_neither_pass_nor_fail(tmp_path):
     assert (run.returncode, report["verdict"]) == (3, "inconclusive")
     assert {result["status"] for result in report["results"]} == {"unsupported"}
     assert "no half precision" in run.stdout
-    assert audit(*target, "--dtype", "float32", cwd=tmp_path)[0].returncode == 0
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+    assert audit(*target, "--dtype", "float32", cwd=tmp_path)[0].returncode == 3
+    assert audit(*target[:-2], cwd=tmp_path)[0].returncode == 0  # no dtype was asked for by name
 
 
 @pytest.mark.parametrize("beside", [[], ["ref-numpy/renorm"]], ids=["alone", "in_examiners"])

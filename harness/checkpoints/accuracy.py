@@ -10,11 +10,12 @@ from weightcheck.checkpoints.records import Accuracy
 from weightcheck.checkpoints.slices import indices, relative_errors, rounded, rows_of
 from weightcheck.impls.execution import MAX_RESULT
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array, Format
-from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.accuracy import has_signature
 from weightcheck.properties.case import Case
-from weightcheck.properties.outcomes import OutOfPatience, Unsupported, Violation
+from weightcheck.properties.confirmation import OWN_DATA, confirmed
+from weightcheck.properties.outcomes import OutOfPatience, Unsupported, Violation, within
 from weightcheck.properties.slices.recipes import FACTOR, HIGHEST, LOWEST, MAX_LENGTH
 from weightcheck.properties.trial import Bench, Trial
 from weightcheck.properties.weight_norm import WeightNorm
@@ -51,7 +52,7 @@ def _oracle(case: Case, bench: Bench) -> Callable[[Convention], Expected]:
     @lru_cache(maxsize=1)
     def expect(convention: Convention) -> Expected:
         setting = replace(bench.setting, convention=convention)
-        return WeightNorm().expect(case, setting, "value", "stepwise", exact=False)[0]
+        return WeightNorm().expect(case, setting, "value", "stepwise")[0]
 
     return lambda c: expect(replace(c, whole_tensor="none", gain_shape="keepdims"))
 
@@ -66,12 +67,17 @@ def _judge(trial: Trial, oracle: Callable[[Convention], Expected]) -> tuple[Arra
     trial.reply()
     has_signature(trial)
     result, expected = trial.result(), oracle(convention)
+    if not (admits := expected.admits(result)).all():
+        try:
+            within(trial.call(), "the result", result, expected, "")
+        except Violation as violation:
+            confirmed(violation, trial.setting.format, OWN_DATA)
     observed, right, budget, admitted, v, g = rows_of(
         case,
         result,
         expected.value,
         expected.budget,
-        expected.admits(result),
+        admits,
         *case.arrays.values(),
     )
     peak, gain = np.abs(v).max(1).astype(np.float64), np.abs(g[:, 0]).astype(np.float64)

@@ -6,9 +6,10 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from math import inf
 from pathlib import Path
+from string import ascii_letters, digits
 from typing import Any
 
 from weightcheck import files, schema
@@ -16,11 +17,15 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.gate.ratchet import MARKS, Accuracy
 from weightcheck.options import Options
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.properties.operation import Property
+from weightcheck.properties.trial import Bench
 from weightcheck.records import Severity
 from weightcheck.storage import case_from_data, refusing_damage, strict_data
 
 FORMAT = 1
-OWN_LINE = ("message", "reason", "witness")  # so that a reason is easy to write, and to review
+# So that a reason is easy to write, and to review.
+OWN_LINE = ("message", "reason", "witness", "extents")
+LEVELS = digits + ascii_letters  # of an error, each twice the one before
 
 Key = tuple[str, str, str, str]  # target, operation, dtype, and "cpu" or "cuda"
 
@@ -46,6 +51,27 @@ class Witness:
     order: int
     case: dict[str, Any] | None
 
+    def fits(self, bench: Bench, prop: Property) -> bool:
+        """Whether there is a case, and it is an input under today's declaration."""
+        if self.case is None:
+            return False
+        setting = replace(bench.setting, order=min(self.order, bench.setting.order))
+        try:
+            bench.operation.vet(case_from_data(self.case), setting, valid=prop.shrinks)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            return False
+        return True
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How a property fared on a list of cases. Each string has a character for each case."""
+
+    cases: str  # a hash of their shapes and parameters
+    kinds: list[str]  # of violation
+    marks: str  # right, untried, or the place of its kind among LEVELS
+    levels: str
+
 
 @dataclass(frozen=True)
 class Accepted(Keyed):
@@ -56,12 +82,17 @@ class Accepted(Keyed):
     message: str
     reason: str | None = field(default="", kw_only=True)
     witness: Witness
+    extents: list[Extent] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Measured(Keyed):
     checked: list[str]  # properties
     accuracy: dict[str, Accuracy]  # of the value and of the gradient
+    by_test: bool = False  # a test file asks for it, so the configuration need not
+
+    def as_data(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not False}
 
 
 @dataclass(frozen=True)
@@ -102,6 +133,10 @@ def _vet(baseline: Baseline) -> None:
         Options.of({"seed": witness.seed, "profile": witness.profile, "order": witness.order})
         if witness.case is not None and not case_from_data(witness.case).arrays:
             raise ValueError("a witness has no arrays")
+    for finding in baseline.findings:
+        for extent in finding.extents:
+            if len(extent.marks) != len(extent.levels) or extent.levels.strip(LEVELS):
+                raise ValueError(f"an extent of {finding.target} lacks a level for some mark")
     for entry in baseline.measured:
         for accuracy in entry.accuracy.values():
             if not all(0 <= rms < inf for rms in accuracy.rms.values()):
@@ -121,7 +156,9 @@ def update(path: Path, fresh: Mapping[Key, Entries], environment: Mapping[str, A
         for accepted, entry in fresh.values():
             for new in accepted:
                 same = current.get((new.key, new.property, new.corner))
-                findings.append(same if same and same.witness == new.witness else new)
+                if same and same.witness == new.witness:
+                    new = replace(new, reason=same.reason)
+                findings.append(new)
             measured += [entry] if entry else []
         files.write(
             path, as_text(Baseline(old.environment | dict(environment), findings, measured))
@@ -137,6 +174,7 @@ def as_text(baseline: Baseline) -> str:
     def finding(accepted: Accepted) -> str:
         data = asdict(accepted)
         lines = [f'"{key}": {dump(data.pop(key))}' for key in OWN_LINE]
+        lines = lines if accepted.extents else lines[:-1]
         return ",\n   ".join([dump(data)[:-1], *lines]) + "}"
 
     def block(brackets: str, lines: Iterable[str]) -> str:
@@ -150,7 +188,7 @@ def as_text(baseline: Baseline) -> str:
         "format": FORMAT,
         "environment": block("{}", (f"{dump(name)}: {dump(value)}" for name, value in versions)),
         "findings": block("[]", map(finding, findings)),
-        "measured": block("[]", (dump(asdict(entry)) for entry in measured)),
+        "measured": block("[]", (dump(entry.as_data()) for entry in measured)),
     }
     return "{\n" + ",\n".join(f' "{key}": {text}' for key, text in parts.items()) + "\n}\n"
 

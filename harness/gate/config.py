@@ -34,10 +34,9 @@ class Config:
 
 
 def find(folder: Path) -> Config | None:
-    """The table of the nearest pyproject.toml, from this folder upward."""
-    paths = (parent / FILE for parent in (folder, *folder.parents))
-    nearest = next(filter(os.path.isfile, paths), None)
-    return read(Path(os.path.relpath(nearest))) if nearest else None
+    """The nearest table, from this folder upward. A subproject's own file need not have one."""
+    paths = filter(os.path.isfile, (parent / FILE for parent in (folder, *folder.parents)))
+    return next(filter(None, (read(Path(os.path.relpath(path))) for path in paths)), None)
 
 
 def read(path: Path) -> Config | None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import replace
+from inspect import getmembers
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ from weightcheck.api import wrap
 from weightcheck.errors import UsageError, one_of
 from weightcheck.gate import config
 from weightcheck.gate.config import OF_A_TARGET, OF_THE_RUN, Entry
-from weightcheck.gate.testing import AuditTest
+from weightcheck.gate.testing import NEWS, AuditTest
+from weightcheck.impls.interface import Target
 from weightcheck.job import Job
 from weightcheck.options import Options
-from weightcheck.plan import Unit
-from weightcheck.pytest_plugin import NEWS
+from weightcheck.plan import Roster, Unit
 from weightcheck.records import Report
 from weightcheck.render.digest import printable
 from weightcheck.workers import Pool
@@ -41,10 +42,11 @@ class AuditItem(pytest.Item):
         if report.interrupted:
             raise KeyboardInterrupt
         self.user_properties += [(NEWS, printable(line)) for line in self._news(report)]
-        if report.verdict == "fail":
+        if report.verdict == "fail" or report.internal_errors or report.renamed:
             pytest.fail(str(report), pytrace=False)
         if report.verdict == "inconclusive":
-            pytest.skip(printable(f"not checked: {report.summaries[0].detail}"))
+            why = report.summaries[0].detail or " ".join(report.reasons)
+            pytest.skip(printable(f"not checked: {why}"))
         # What would have failed the test, but for the baseline.
         if known := [f for f in report.findings if f.severity == "error" or report.strict]:
             reasons = (
@@ -91,13 +93,25 @@ def items_of(parent: pytest.Collector, name: str, test: AuditTest) -> list[pytes
         found = config.find(parent.path.parent)
         if isinstance(test.target, str):
             work = job.of_entries([Entry(test.target, test.target, {})], chosen, found)
+            work = replace(work, roster=None, by_test=True)
         else:
             options = Options.of(job.layered(found.settings if found else {}, chosen))
             # Two lambdas have one name, and so has one function under two declarations.
             target = replace(wrap(test.target, options), name=f"{parent.nodeid}::{name}")
-            work = job.of_function(target, options)
+            work = replace(job.of_function(target, options), roster=_roster(parent, found))
     several = len({unit.target.name for unit in work.units}) > 1
     return [_item(parent, name, work, unit, several) for unit in work.units]
+
+
+def _roster(parent: pytest.Collector, found: config.Config | None) -> Roster:
+    """The audits of one test file or class, as far as a baseline names them."""
+    default = found.settings.get("op") if found else None
+    tests = (
+        (name, x) for name, x in getmembers(getattr(parent, "obj", None)) if type(x) is AuditTest
+    )
+    ops = {name: Options(op=test.options["op"] or default).op_name for name, test in tests}
+    targets = [Target(f"{parent.nodeid}::{name}", op or "", "", None) for name, op in ops.items()]
+    return Roster(targets, parent.nodeid)
 
 
 def _item(

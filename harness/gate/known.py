@@ -23,7 +23,8 @@ class Comparison:
         self.outcome, self.bench, self.loaded = outcome, bench, loaded
         self.properties = {prop.name: prop for prop in bench.operation.properties}
         self.kept: list[Accepted] = []  # the entries that still hold, or went untried
-        self._present: list[Accepted] = []  # those that were seen to hold
+        self.present: list[Accepted] = []  # those that were seen to hold
+        self.declined: list[Accepted] = []  # those whose witness the target no longer takes
         setting = bench.setting
         self._runs = {(setting.seed, setting.profile.name): replace(outcome)}  # as it is now
 
@@ -40,8 +41,10 @@ class Comparison:
                 continue
             self.kept.append(entry)
             if found := found or witnessed:
-                self._present.append(entry)
+                self.present.append(entry)
                 self._accept(found, entry.reason)
+            elif status == "unsupported":
+                self.declined.append(entry)
         for finding in self.outcome.findings:
             if not finding.known and (entry_of_fault := self._another_face_of(finding)):
                 self._accept(finding, entry_of_fault.reason)
@@ -72,18 +75,17 @@ class Comparison:
         if found := _counterpart(entry, run.findings):
             return "fail", found
         judged = any(r.property == entry.property and r.status in JUDGED for r in run.results)
+        if any(r.property == entry.property and r.status == "unsupported" for r in run.results):
+            return "unsupported", None
         return "pass" if judged and not run.stopped else "inconclusive", None
 
     def _replay(self, name: str, witness: Witness) -> Outcome | None:
         """None if there is no case, or if it is no input under today's declaration."""
-        if witness.case is None:
+        if not witness.fits(self.bench, prop := self.properties[name]):
             return None
-        prop, case = self.properties[name], case_from_data(witness.case)
+        assert witness.case
+        case = case_from_data(witness.case)
         setting = replace(self.bench.setting, order=min(witness.order, self.bench.setting.order))
-        try:
-            self.bench.operation.vet(case, setting, valid=prop.shrinks)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-            return None
         examination = Examination(replace(self.bench, setting=setting))
         examination.replay([(prop, case)])
         return outcome_of(self.outcome.unit, examination, self.loaded)
@@ -113,7 +115,7 @@ class Comparison:
     def _another_face_of(self, finding: Finding) -> Accepted | None:
         """An accepted fault that this seed shows in one more way than its own seed does today."""
         origin = next((f for f in self.outcome.findings if f.id == finding.same_fault_as), None)
-        for entry in self._present:
+        for entry in self.present:
             same_cases = entry.witness.profile == self.bench.setting.profile.name
             related = (
                 entry.property == finding.property

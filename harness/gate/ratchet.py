@@ -15,8 +15,8 @@ from statistics import fmean
 import numpy as np
 
 from weightcheck.impls.interface import Mode, Reply
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.case import PROFILES, QUANTITY, Case, Setting
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.operation import Formula, Operation
@@ -48,9 +48,14 @@ class Score:
     obstacle: str = ""
 
 
+def frozen(setting: Setting) -> Setting:
+    """Its cases are those of the quick sweep, whatever the run's seed, profile and order."""
+    return replace(setting, seed=0, order=2, profile=replace(PROFILES["quick"], draws=0))
+
+
 def frozen_cases(operation: Operation, setting: Setting) -> Iterator[tuple[str, Case]]:
     """The quick sweep, by size. Larger cases are few, so they come several times, jittered."""
-    fixed = replace(setting, seed=0, order=2, profile=replace(PROFILES["quick"], draws=0))
+    fixed = frozen(setting)
     by_size = defaultdict(list)
     for case in operation.cases(fixed):
         by_size[next(size for size, most in SIZES.items() if case.first.size <= most)].append(case)
@@ -60,7 +65,7 @@ def frozen_cases(operation: Operation, setting: Setting) -> Iterator[tuple[str, 
         cases = by_size[size][:MOST]
         for turn, case in enumerate(islice(cycle(cases), max(len(cases), fewest))):
             if size != "small" or turn >= len(cases):
-                # Full mantissas, since the sweep's long slices are made to sum exactly.
+                # Full mantissas, since many of the sweep's long slices sum exactly.
                 factors = np.minimum(rng.uniform(0.7, 1.05, case.first.shape), 1)
                 jittered = case.with_first(setting.format.round(case.first.astype(float) * factors))
                 case = jittered if operation.in_range(jittered, fixed) else case
@@ -92,7 +97,7 @@ def _score(trial: Trial, mode: Mode, size: str) -> Score:
     if not isinstance(reply, Reply):
         return Score(size, WRONG)
     what = QUANTITY[mode]
-    scales = trial.expected(what, "blocked")
+    scales = trial.expected(what, "literal")
     # Derivatives follow the result. In place, only the first array is sure to be a result.
     results = reply.results[1:] if what != "value" else reply.results
     results = results[:1] if what == "value" and trial.setting.in_place else results

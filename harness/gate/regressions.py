@@ -9,11 +9,13 @@ from weightcheck.examination import Examination
 from weightcheck.findings import identity
 from weightcheck.gate import ratchet
 from weightcheck.gate.baseline import Measured
+from weightcheck.gate.extent import Growth
 from weightcheck.gate.ratchet import RIGHT, UNSUPPORTED, WRONG, Score
-from weightcheck.oracles.oracle import ORDER
+from weightcheck.oracles.exact import ORDER
 from weightcheck.outcome import Outcome, outcome_of
-from weightcheck.properties.case import QUANTITY
+from weightcheck.properties.case import QUANTITY, Case
 from weightcheck.properties.numbers import significant
+from weightcheck.properties.operation import Property
 from weightcheck.properties.trial import Bench
 from weightcheck.records import Finding, Result, Status
 from weightcheck.worker import Loaded
@@ -115,19 +117,34 @@ class Regressions:
         applying = {result.property for result in self.outcome.results}
         for prop in operation.properties:
             if prop.name in applying and not prop.cases and prop.order <= order:
-                (examination := Examination(self.bench)).replay([(prop, case)])
-                for found in outcome_of(self.outcome.unit, examination, self.loaded).findings:
-                    corner = "right in the baseline"
-                    renamed = replace(
-                        found,
-                        id=identity(self.outcome.unit, prop.name, corner),
-                        corner=corner,
-                        message=f"on a case that was right in the baseline, {found.message}",
-                        cause=self._cause(f"{len(places)} of the frozen cases have gone wrong."),
-                        command=self._command(),
-                    )
-                    self.outcome.add(renamed)
+                message = "on a case that was right in the baseline"
+                cause = f"{len(places)} of the frozen cases have gone wrong."
+                if self._fail_on(prop, case, "right in the baseline", message, cause):
                     return
+
+    def outgrown(self, growth: Growth) -> None:
+        """An accepted fault that is no longer the one that was accepted."""
+        shown = (f for f in self.outcome.findings if not f.known and f.severity == "error")
+        if not any(f.property == growth.prop.name for f in shown):
+            cause = f"The fault that the baseline accepts {growth.how}."
+            corner = "worse than in the baseline"
+            self._fail_on(growth.prop, growth.case, corner, corner, cause)
+
+    def _fail_on(self, prop: Property, case: Case, corner: str, message: str, cause: str) -> bool:
+        """Add an error, if the property fails on this case."""
+        (examination := Examination(self.bench)).replay([(prop, case)])
+        for found in outcome_of(self.outcome.unit, examination, self.loaded).findings:
+            renamed = replace(
+                found,
+                id=identity(self.outcome.unit, prop.name, corner),
+                severity="error",
+                corner=corner,
+                message=f"{message}, {found.message}",
+                cause=self._cause(cause),
+                command=self._command(),
+            )
+            self.outcome.add(renamed)
+        return bool(examination.failures)
 
     def _result(self, name: str, status: Status, cases: int, detail: str = "") -> None:
         result = Result(

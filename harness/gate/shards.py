@@ -134,6 +134,10 @@ def _joined(reports: Sequence[Report], summaries: list[Summary]) -> Report:
         complete=all(report.complete for report in reports),
         command="\n".join(_unique(report.command for report in reports if report.command)),
         notes=sorted(set(all_of("notes"))),
+        orphans=sorted(set(all_of("orphans"))),
+        newcomers=sorted(set(all_of("newcomers"))),
+        renamed=sorted(set(all_of("renamed"))),
+        internal_errors=all_of("internal_errors"),
         shard=None,
     )
 
@@ -164,6 +168,9 @@ def without_baseline(report: Report) -> Report:
         notes=[note for note in report.notes if not note.startswith("The baseline ")],
         fixed=[],
         baseline=None,
+        orphans=[],
+        newcomers=[],
+        renamed=[],
     )
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from weightcheck.properties.operation import Operation
 
+NEWS = "weightcheck"  # the name of a test's property that holds a line for the summary
+
 
 @dataclass(frozen=True)
 class AuditTest:

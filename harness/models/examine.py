@@ -1,7 +1,7 @@
 """Has each model surveyed in a worker of its own, one after the other."""
 
 from weightcheck.errors import UsageError, one_of
-from weightcheck.impls.interface import Trouble
+from weightcheck.impls.interface import Accident, Trouble
 from weightcheck.models.report import ModelReport, judge
 from weightcheck.models.survey import Survey
 from weightcheck.options import check_timeout
@@ -36,11 +36,13 @@ def examine(
     )
 
 
-def _survey(request: SurveyRequest, timeout: float) -> Survey:
+def _survey(request: SurveyRequest, timeout: float, retries: int = 1) -> Survey:
     worker = Worker(request.source, FRUGAL)
     try:
         survey: Survey = worker.ask(request, timeout)
     except Trouble as trouble:
+        if isinstance(trouble, Accident) and retries:
+            return _survey(request, timeout, retries - 1)
         raise UsageError(f"cannot build {request.source}: it {trouble.detail}") from None
     finally:
         worker.kill()

@@ -8,6 +8,7 @@ from typing import Any
 from weightcheck.oracles.conventions import Convention
 from weightcheck.records import Report, Result, Summary
 from weightcheck.render.faults import Fault, by_width, library, library_order, unique
+from weightcheck.verdict import share_judged
 from weightcheck.wording import nested, number
 
 
@@ -78,7 +79,18 @@ def conclusion(report: Report, faults: Sequence[Fault]) -> str:
         sentences.append("--strict makes warnings fail.")
     if report.interrupted:
         sentences.append("The run was interrupted.")
-    return " ".join(sentences)
+    sentences += (f"{words[0].upper()}{words[1:]}." for words in coverage(report))
+    return " ".join([*sentences, *report.reasons])
+
+
+def coverage(report: Report) -> Iterator[str]:
+    """How much of the working range was judged, if not all."""
+    quick = report.profile == "quick"
+    if (share := share_judged(report)) < 1:
+        whole = "the quick profile's part of the working range" if quick else "the working range"
+        yield f"judged {min(round(100 * share), 99)}% of {whole}"
+    elif quick and report.results:
+        yield "judged the quick profile's part of the working range"
 
 
 def about(report: Report) -> list[tuple[str, str]]:

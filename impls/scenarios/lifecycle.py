@@ -174,7 +174,7 @@ class Life:
     def _attempt(self, method: Any, *arguments: Any) -> Any:
         try:
             method(self.layer, *arguments)
-        except NotImplementedError:
+        except (NotImplementedError, MemoryError):
             raise
         except Exception:
             return {"other": self.state(), **self.forward()}
@@ -210,6 +210,8 @@ def play(life: Life, steps: Any, honouring: Any, is_unsupported: Any) -> dict[st
                 record = getattr(life, action)(*arguments) or {}
                 record |= {} if "accepted" in record else {"state": life.state()}
             except Exception as error:
+                if isinstance(error, MemoryError) or "allocate memory" in summarize(error):
+                    raise  # no fault of this step, until it happens in a fresh process too
                 unsupported = isinstance(error, NotImplementedError) or is_unsupported(error)
                 record = {"unsupported" if unsupported else "error": summarize(error)}
                 if unsupported and action == "read":  # no later step depends on it

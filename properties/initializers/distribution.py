@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
-from math import inf, log
+from math import inf, isfinite, log
 from operator import or_
 
 import numpy as np
@@ -108,6 +108,8 @@ def has_shape(trial: Trial, far: bool = False) -> Judged:
     right = np.clip(law.mass(-inf, grid[i]) + law.mass(grid[j], inf), least, most)
     k = int(np.argmax(band_used(shares, right, low, high)))
     a, b = float(grid[i[k]]), float(grid[j[k]])
+    for threshold in filter(isfinite, (a, b)):
+        law.confirm(threshold)
     words = " or ".join([f"up to {a:.4g}"] * (a > -inf) + [f"above {b:.4g}"] * (b < inf))
     x = (
         "x"

@@ -8,8 +8,8 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.initializers.drawing import basics, can_be_read, courtesies, parts
 from weightcheck.properties.initializers.operation import Initializer, Shape, blank

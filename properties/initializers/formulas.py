@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Call, Mode, Operand, Reply
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.initializers import NONLINEARITIES, fans, gain_of, prior_bias
-from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.accuracy import runs
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from weightcheck.impls.interface import FILLER, PART, Call
 from weightcheck.oracles.bands import Bands
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.laws import Coordinate, Law
-from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.initializers.counting import Thresholds
 from weightcheck.properties.initializers.drawing import can_be_read, parts

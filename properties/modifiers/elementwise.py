@@ -83,6 +83,9 @@ class Elementwise(SweptOperation):
     def slicing(self, case: Case, convention: Convention) -> Slicing:
         return Slicing(case.first.shape, ())
 
+    def slice_length(self, case: Case, setting: Setting) -> int:
+        return case.first.size
+
     def passed_parameters(self, case: Case, setting: Setting) -> dict[str, Any]:
         return {name: case.parameters[name] for name in self.usual}
 

@@ -1,13 +1,11 @@
 """What a shrunk case suggests about the fault behind it."""
 
 from collections.abc import Iterator
-from functools import partial
 from math import inf, log2
 
 import numpy as np
 
 from weightcheck.oracles.formats import FORMATS, Format
-from weightcheck.properties.accuracy import is_accurate
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.outcomes import Mismatch, Violation
 from weightcheck.properties.slices.operation import SliceOperation
@@ -16,11 +14,6 @@ from weightcheck.properties.trial import Trial
 
 def likely_cause(operation: SliceOperation, trial: Trial, violation: Violation) -> str:
     case, setting, sentences = trial.case, trial.setting, []
-    if trial.violation(is_accurate) and trial.holds(partial(is_accurate, model="rescaled")):
-        sentences.append(
-            "These terms sum exactly in any order. A term is lost, or they are first scaled by "
-            "something other than their maximum or a power of two."
-        )
     finite = all(np.isfinite(x.values).all() for x in violation.call.inputs)
     if (
         finite

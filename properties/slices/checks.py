@@ -8,7 +8,7 @@ from operator import or_
 
 import numpy as np
 
-from weightcheck.oracles.oracle import Expected
+from weightcheck.oracles.expected import Expected
 from weightcheck.properties.accuracy import ACCURACY, derivative, is_accurate, matches_oracle, runs
 from weightcheck.properties.case import QUANTITY, Case, Setting
 from weightcheck.properties.conduct import (
@@ -101,7 +101,7 @@ def slices_are_independent(operation: SweptOperation, trial: Trial) -> Judged:
         shape = slicing.shape if right.value.size == rows.size else slicing.keepdims
         hit = np.isnan(poisoned.case.first).any(slicing.reduced, keepdims=True)
         hit = np.broadcast_to(hit, shape).reshape(right.value.shape)
-        return Expected(np.where(hit, 0, right.value), np.where(hit, np.inf, right.budget))
+        return right.only(~hit)
 
     for what in map(QUANTITY.__getitem__, modes):
         poisoned.assume(what, list(map(others_only, trial.expected(what))))

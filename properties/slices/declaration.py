@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.expected import MUCH
 from weightcheck.oracles.formats import FLOAT64, Array
 from weightcheck.oracles.screen import Factor, cleared
 from weightcheck.properties.case import Case, Setting
@@ -55,8 +56,11 @@ class SliceDeclaration(SliceOperation):
         sure = cleared(question.inputs[0], y, factor, setting.format, convention)
         if not sure.any():
             return False
+        if sure.all():
+            return True
         rest = replace(question, inputs=[x[~sure] for x in question.inputs])
-        return bool(sure.all() or self.oracle.fast(rest, "value")[0].admits(y[~sure]).all())
+        (right,) = self.oracle.fast(rest, "value", "blocked")
+        return bool(right.admits(y[~sure]).all() and right.vague.sum() <= MUCH * y.size)
 
     def moves(self, setting: Setting) -> Sequence[Move]:
         return moves.moves(self, setting)

@@ -7,8 +7,10 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from mpmath import mpf
 
 from weightcheck.impls.interface import Reply
+from weightcheck.oracles.precision import precisely
 from weightcheck.properties.accuracy import is_accurate
 from weightcheck.properties.outcomes import Unsupported
 from weightcheck.properties.slices.charts import charts
@@ -16,6 +18,8 @@ from weightcheck.properties.slices.operation import SliceOperation, SweptOperati
 from weightcheck.properties.slices.ranges import range_map
 from weightcheck.properties.slices.sweep import Sweep
 from weightcheck.properties.trial import Bench, Trial
+
+UNDECIDED = 64  # elements of a case, up to which mpmath says whether they are correctly rounded
 
 
 def measure(operation: SliceOperation, bench: Bench) -> dict[str, Any]:
@@ -50,9 +54,19 @@ def _correctly_rounded(trial: Trial) -> bool:
     (expected,), format = trial.expected(), trial.setting.format
     value = expected.value
     normal = np.isfinite(expected.budget) & (np.abs(value) >= format.smallest_normal)
-    error = np.abs(trial.result().astype(value.dtype) - value)
-    oracle_error = 64 * np.finfo(value.dtype).eps * np.abs(value)
-    return bool((error <= format.ulp(value) / 2 + oracle_error)[normal].all())
+    result, half = trial.result(), (format.ulp(value) / 2).astype(float)
+    excess = np.abs(result.astype(value.dtype) - value) - half
+    doubt = 64 * np.finfo(value.dtype).eps * np.abs(value)
+    if not (excess <= doubt)[normal].all():
+        return False
+    # Where the fast tier is no finer than the format, it can decide nothing.
+    undecided = np.flatnonzero(normal & (excess > -doubt))[:UNDECIDED].tolist()
+    assert expected.exact
+    with precisely():
+        return all(
+            abs(float(result.flat[k]) - expected.exact(k)) * (1 - mpf(2) ** -100) <= half.flat[k]
+            for k in undecided
+        )
 
 
 def open_behaviour(operation: SweptOperation, bench: Bench) -> Iterator[dict[str, Any]]:

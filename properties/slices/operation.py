@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -13,8 +14,10 @@ from numpy.typing import ArrayLike
 from weightcheck.impls.interface import Call, Layout, Mode, Operand
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected, Oracle, Quantity, Question
+from weightcheck.oracles.oracle import Oracle, Question
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import QUANTITY, Case, Setting
 from weightcheck.properties.operation import Formula
@@ -60,6 +63,9 @@ class SweptOperation(Formula):
 
     def slicing(self, case: Case, convention: Convention) -> Slicing:
         return Slicing.of(case.first.shape, case.parameters["dim"], convention)
+
+    def slice_length(self, case: Case, setting: Setting) -> int:
+        return self.slicing(case, setting.convention).length
 
     def checked_dim(self, dim: int, tensor: Array) -> int:
         if not -tensor.ndim <= dim < tensor.ndim:
@@ -141,7 +147,7 @@ class SweptOperation(Formula):
         for mode in filter(setting.uses, setting.framework.modes):
             self.call(case, setting, mode)
         if valid:
-            self.expect(case, setting, "value", "stepwise", exact=False)
+            self.expect(case, setting, "value", "stepwise")
 
     def in_range(self, case: Case, setting: Setting) -> bool:
         if not self.is_valid(case, setting):
@@ -171,13 +177,9 @@ class SweptOperation(Formula):
             glue=self.glue,
         )
 
-    def expect(
-        self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
-    ) -> list[Expected]:
-        tier = self.oracle.confirmed if exact else self.oracle.fast
-        return self._shaped(
-            case, setting, what, tier(self.question(case, setting, what), what, model)
-        )
+    def expect(self, case: Case, setting: Setting, what: Quantity, model: Model) -> list[Expected]:
+        answers = self.oracle.fast(self.question(case, setting, what), what, model)
+        return self._shaped(case, setting, what, answers)
 
     def expect_with_value(
         self, case: Case, setting: Setting, what: Quantity
@@ -210,8 +212,8 @@ class SweptOperation(Formula):
         likes = {"reverse": self.inputs, "second": (*self.inputs, first)}.get(what, (first,))
         shapes = [self.passed_shape(case, setting, like) for like in likes]
         return [
-            Expected(*(slicing.restore(part).reshape(shape) for part in (e.value, e.budget)))
-            for e, shape in zip(answers, shapes, strict=True)
+            rows.rearranged(partial(slicing.restore, shape=shape))
+            for rows, shape in zip(answers, shapes, strict=True)
         ]
 
 

@@ -62,7 +62,7 @@ def _full(rng: Generator, shape: Shape) -> Array:
 
 PATTERNS: dict[str, Callable[[Generator, Shape], Array]] = {
     "random": lambda rng, shape: rng.uniform(-1, 1, shape),
-    # Every order of summing these is exact, so the budget stays tight however long the slice.
+    # Few distinct terms, so that the roundings of a narrow sum all point the same way.
     "exact": lambda rng, shape: _signs(rng, shape) * rng.integers(1, 3, shape, np.int8),
     # The budget counts nonzero terms, so a dropped tail shows.
     "sparse": lambda rng, shape: _edges(rng, shape) * _full(rng, shape),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from operator import or_
 
-from weightcheck.oracles.oracle import Expected
+from weightcheck.oracles.expected import Expected
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.stateful.operation import (

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Call, Mode, Operand
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.layers import exactly
-from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
@@ -103,11 +103,11 @@ class EmbeddingMaxNorm(Renormed):
         right = self.right(trial)
         right = replace(right, budget=np.where(_looked_up(trial), right.budget, np.inf))
         judged = _is_right(trial, views, "a row that was looked up", "table", right)
-        return Judged(not right.admits(trial.case.first).all(), judged.budget_used)
+        return replace(judged, informative=not right.admits(trial.case.first).all())
 
     def returns_rows(self, trial: Trial, views: bool = False) -> Judged:
         right, indices = self.right(trial), indices_of(trial.case)
-        rows = Expected(right.value[indices], right.budget[indices])
+        rows = right.rearranged(lambda table: table[indices])
         return _is_right(trial, views, "the result", "rows", rows)
 
     def spares_other_rows(self, trial: Trial) -> Judged:

@@ -8,9 +8,9 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, same_bits
 from weightcheck.oracles import weight_norm
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.layers import affine, exactly
-from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.outcomes import Judged, Violation
 from weightcheck.properties.slices.recipes import HIGHEST, LOWEST
@@ -131,7 +131,7 @@ class Moment:
             return Judged(informative=False)
         along = [1] * weight.value.ndim
         along[layer.axis] = -1
-        spread = Expected(bias.value.reshape(along), bias.budget.reshape(along))
+        spread = bias.rearranged(lambda x: x.reshape(along))
         judged = Judged(informative=False)
         for key, inputs, right in (
             ("offset", "a zero input", affine(bias, exactly(np.zeros(1)), layer.stage.arithmetic)),

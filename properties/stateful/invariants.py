@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from weightcheck.oracles import weight_norm
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.layers import WRAPPED, either, exactly
-from weightcheck.oracles.oracle import Expected
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
 from weightcheck.properties.stateful.history import Moment, Snapshot, history, is_sound
 from weightcheck.properties.stateful.operation import (
@@ -116,9 +116,7 @@ def wrapping_preserves(moment: Moment, anywhere: bool = False) -> Judged | None:
 
     def with_gain(gain: str) -> Expected:
         parameters = {"convention": convention, "gain": gain}
-        return ask(
-            trial, WRAPPED, slicing, [w], parameters, after.stage.arithmetic, None, "rescaled"
-        )[0]
+        return ask(trial, WRAPPED, slicing, [w], parameters, after.stage.arithmetic)[0]
 
     gain = "norm" if anywhere else convention.initial_gain
     right = with_gain(gain)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Call, Operand, Reply, same_bits
-from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.conventions import KEYS, NAMED, Convention, named
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array, Format
-from weightcheck.oracles.oracle import Expected, Oracle, Quantity, Question
+from weightcheck.oracles.oracle import Oracle, Question
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.accuracy import runs
 from weightcheck.properties.case import Case, Setting
@@ -84,7 +85,6 @@ def ask(
     parameters: Mapping[str, Any],
     format: Format,
     cotangent: Array | None = None,
-    model: Model = "stepwise",
 ) -> list[Expected]:
     """The oracle's result in the first input's shape or, given a cotangent, each gradient."""
     tensor, *per_slice = inputs
@@ -96,10 +96,9 @@ def ask(
         on_gpu=trial.setting.on_gpu,
     )
     what: Quantity = "value" if cotangent is None else "reverse"
-    answers = (oracle.confirmed if trial.exact else oracle.fast)(question, what, model)
     return [
-        Expected(*(slicing.restore(part).reshape(like.shape) for part in (e.value, e.budget)))
-        for e, like in zip(answers, inputs, strict=False)
+        rows.rearranged(partial(slicing.restore, shape=like.shape))
+        for rows, like in zip(oracle.fast(question, what), inputs, strict=False)
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 
-from weightcheck.oracles.oracle import Expected
+from weightcheck.oracles.expected import Expected
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses
 from weightcheck.properties.operation import Move, Property
@@ -40,6 +40,9 @@ class Renormed(Stateful):
     def in_range(self, case: Case, setting: Setting) -> bool:
         return self.is_valid(case, setting) and self.renorm.in_range(self.as_renorm(case), setting)
 
+    def slice_length(self, case: Case, setting: Setting) -> int:
+        return self.renorm.slice_length(self.as_renorm(case), setting)
+
     def moves(self, setting: Setting) -> Sequence[Move]:
         return self.renorm.moves(setting)
 
@@ -48,7 +51,7 @@ class Renormed(Stateful):
 
     def _right(self, trial: Trial) -> Expected:
         case = self.as_renorm(trial.case)
-        return self.renorm.expect(case, trial.setting, "value", "stepwise", trial.exact)[0]
+        return self.renorm.expect(case, trial.setting, "value", "stepwise")[0]
 
     def refuses_negative_limit(self) -> Property:
         def cases(setting: Setting) -> Iterator[Case]:

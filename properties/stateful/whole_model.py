@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Call, Mode
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.layers import LIMITED, either
-from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Move, Property

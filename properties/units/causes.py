@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import FORMATS, Array
-from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.unit import stem
 from weightcheck.properties.case import Case
 from weightcheck.properties.outcomes import Mismatch, Violation

@@ -10,7 +10,7 @@ import numpy as np
 
 from weightcheck.impls.interface import Mode, Returned
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.oracle import Expected
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.unit import Unit, stem
 from weightcheck.properties import conduct
 from weightcheck.properties.accuracy import check_form, derivative_names, runs
@@ -181,7 +181,6 @@ def channels_are_independent(trial: Trial, across_groups: bool = False) -> Judge
         x[[0, -1], [0, -1], [0, -1], count // 2] = np.nan  # where a neighbour's loop would overrun
         case = case.with_first(x)
     poisoned = trial.on(in_layout(case, trial.case.parameters["layout"]))
-    poisoned.exact = False  # mpmath's derivatives are of a sum over all channels
     with prefixed("with a NaN in another channel"):
         runs(poisoned)
         return reduce(or_, (matches_oracle(poisoned, mode) for mode in modes))

@@ -9,9 +9,10 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, Mode, Operand
 from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.folding import Folding
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected, Quantity
 from weightcheck.oracles.unit import VECTORS
 from weightcheck.properties.accuracy import check_form, runs
 from weightcheck.properties.case import Case, Setting
@@ -104,17 +105,9 @@ class FoldBatchNorm(Formula):
             several=True,
         )
 
-    def expect(
-        self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
-    ) -> list[Expected]:
+    def expect(self, case: Case, setting: Setting, what: Quantity, model: Model) -> list[Expected]:
         given = (setting.format, case.arrays, setting.convention, setting.on_gpu)
-        folding = Folding(*given, **case.parameters)
-        found = folding.fast(model)
-        values = folding.exact() if exact else [fast.value for fast in found]
-        return [
-            Expected(np.where(np.isinf(fast.budget), 0, value), fast.budget)
-            for fast, value in zip(found, values, strict=True)
-        ]
+        return Folding(*given, **case.parameters).fast(model)
 
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
         weight, conv_bias, *vectors, eps, groups, transposed = arguments

@@ -8,7 +8,8 @@ from typing import Any
 
 from weightcheck.impls.interface import Call, Mode
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.oracle import Expected, Quantity
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.conduct import refuses
 from weightcheck.properties.operation import Property
@@ -96,10 +97,8 @@ class ResNetLayer(ResNetUnit):
         parameters = (*call.parameters, ("switch", self.switch))
         return replace(call, parameters=parameters, glue=f"{GLUE}:layer_results")
 
-    def expect(
-        self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
-    ) -> list[Expected]:
-        return super().expect(case, setting, "value", model, exact)
+    def expect(self, case: Case, setting: Setting, what: Quantity, model: Model) -> list[Expected]:
+        return super().expect(case, setting, "value", model)
 
     def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
         raise ValueError("judge a layer's result as one of resnet_unit")
@@ -111,9 +110,7 @@ def _plain(setting: Setting) -> Setting:
 
 
 def _switched(switch: str, check: Check, trial: Trial) -> Judged:
-    return check(
-        Trial(replace(trial.bench, operation=ResNetLayer(switch)), trial.case, trial.exact)
-    )
+    return check(Trial(replace(trial.bench, operation=ResNetLayer(switch)), trial.case))
 
 
 def _is_frozen(trial: Trial) -> Judged:

@@ -1,6 +1,7 @@
 """What the declarations of batch norm and the unit share: cases, calls and expected values."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from math import prod
 from typing import Any
@@ -10,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from weightcheck.impls.interface import Call, Mode, Operand
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.oracle import Expected, Quantity
-from weightcheck.oracles.resnet_unit import Evaluation, exact
-from weightcheck.oracles.unit import INPUTS, VECTORS, Unit, stem
+from weightcheck.oracles.exact import Quantity
+from weightcheck.oracles.expected import Expected
+from weightcheck.oracles.resnet_unit import Evaluation
+from weightcheck.oracles.unit import INPUTS, VECTORS, stem
 from weightcheck.properties.case import QUANTITY, Case, Setting
 from weightcheck.properties.operation import Formula
 from weightcheck.properties.strategies import examples
@@ -33,7 +35,6 @@ from weightcheck.properties.units.sweep import sweep
 
 GLUE = "weightcheck.impls.glue.units"
 FILLINGS_PER_COMPILATION = 16
-EXACT_UP_TO = 48  # elements of all inputs and the result; mpmath differentiates them one by one
 
 
 class UnitOperation(Formula):
@@ -121,38 +122,30 @@ class UnitOperation(Formula):
             several=several,
         )
 
-    def expect(
-        self, case: Case, setting: Setting, what: Quantity, model: Model, exact: bool
-    ) -> list[Expected]:
-        return _expected(case, Evaluation(unit_of(case, setting), model), what, exact)
+    def expect(self, case: Case, setting: Setting, what: Quantity, model: Model) -> list[Expected]:
+        return _expected(case, Evaluation(unit_of(case, setting), model), what)
 
     def expect_with_value(
         self, case: Case, setting: Setting, what: Quantity
     ) -> dict[Quantity, list[Expected]]:
         evaluation = Evaluation(unit_of(case, setting))
         quantities: set[Quantity] = {what, "value"}
-        return {quantity: _expected(case, evaluation, quantity, False) for quantity in quantities}
+        return {quantity: _expected(case, evaluation, quantity) for quantity in quantities}
+
+    def slice_length(self, case: Case, setting: Setting) -> int:
+        return prod(unit_of(case, setting).shape[:3])
 
     def effort(self, case: Case) -> float:
         return 4 + sum(array.size for array in case.arrays.values()) / 2**11
 
 
-def _expected(case: Case, evaluation: Evaluation, what: Quantity, confirm: bool) -> list[Expected]:
+def _expected(case: Case, evaluation: Evaluation, what: Quantity) -> list[Expected]:
     """In the case's layout, and with a zero gradient for each running statistic."""
     unit = evaluation.unit
     found = evaluation.results() if what == "value" else evaluation.derivatives(what)
-    if confirm and _is_tiny(unit):
-        found = [
-            Expected(np.where(np.isinf(fast.budget), 0, x.reshape(fast.value.shape)), fast.budget)
-            for fast, x in zip(found, exact(unit, what), strict=True)
-        ]
     if what in ("reverse", "second"):
         zero = Expected(np.zeros(unit.shape[3]), np.zeros(unit.shape[3]))
         for name in unit.statistics:
             found.insert(unit.inputs.index(name), zero)
     axes = FROM_NHWC[case.parameters["layout"]]
-    return [Expected(permuted(e.value, axes), permuted(e.budget, axes)) for e in found]
-
-
-def _is_tiny(unit: Unit) -> bool:
-    return prod(unit.shape) + sum(unit.arrays[name].size for name in unit.learned) <= EXACT_UP_TO
+    return [expected.rearranged(partial(permuted, axes=axes)) for expected in found]

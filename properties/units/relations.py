@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from weightcheck.impls.interface import Call, Trouble
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.resnet_unit import Evaluation
 from weightcheck.oracles.unit import BRANCH, SOURCE
 from weightcheck.properties.case import Case

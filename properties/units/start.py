@@ -7,9 +7,9 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, Operand, Reply
 from weightcheck.oracles.bands import Bands
+from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.laws import Normal
-from weightcheck.oracles.oracle import Expected
 from weightcheck.oracles.unit import BRANCH, SOURCE, stem
 from weightcheck.properties.accuracy import check_form
 from weightcheck.properties.case import Case, Setting

@@ -243,8 +243,9 @@ def renorm_power_mean(x, p, dim, maxnorm):
         count = rows.shape[1]
         terms = scaled * scaled if p == 2 else scaled.abs() ** p
         norm = (terms * (1 / count)).sum(1) ** (1 / p) * (scale * count ** (1 / p))
-    over = _spread(norm > maxnorm, x, dim)
-    factor = _spread(norm, x, dim).masked_fill(~over, 1).reciprocal() * maxnorm
+    # With a limit of 0 the result is 0 all around a zero slice, and so is the gradient.
+    over = _spread((norm > maxnorm) | (maxnorm == 0), x, dim)
+    factor = _spread(norm + zero, x, dim).masked_fill(~over, 1).reciprocal() * maxnorm
     return (wide * factor).where(over, wide).to(x.dtype)
 
 

@@ -2,14 +2,17 @@
 
 import ctypes
 import os
+import resource
 import signal
 import subprocess
 import sys
 import time
 import warnings
+from itertools import count
 from pathlib import Path
 
 import numpy as np
+import psutil
 from rows import renorm
 
 
@@ -77,3 +80,39 @@ def lacks_half(x, p, dim, maxnorm):
     if x.itemsize == 2:
         raise NotImplementedError("no half precision")
     return renorm(x, p, dim, maxnorm)
+
+
+CALLS = count(1)
+HOARD = []
+
+
+def is_killed_now_and_then(x, p, dim, maxnorm):
+    """Once by each of these signals, at a call that has nothing wrong with it."""
+    if next(CALLS) == 37:
+        for name in ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT"):
+            if not (mark := Path(f"killed-{name}")).exists():
+                mark.touch()
+                os.kill(os.getpid(), signal.Signals[name])
+                time.sleep(600)
+    return renorm(x, p, dim, maxnorm)
+
+
+def is_killed_at_rank_3(x, p, dim, maxnorm):
+    return os.kill(os.getpid(), signal.SIGKILL) if x.ndim == 3 else renorm(x, p, dim, maxnorm)
+
+
+def leaks(x, p, dim, maxnorm):
+    if not HOARD:
+        limit = psutil.Process().memory_info().vms + 2**28
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    HOARD.append(np.empty(2**21, np.uint8))
+    return renorm(x, p, dim, maxnorm)
+
+
+def wants_too_much_at_rank_3(x, p, dim, maxnorm):
+    return np.empty(2**57) if x.shape == (2, 3, 4) and dim == 0 else renorm(x, p, dim, maxnorm)
+
+
+def holds_the_gil(x, p, dim, maxnorm):
+    Path("holding").touch()
+    ctypes.PyDLL(None).sleep(600)
