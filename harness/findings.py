@@ -52,7 +52,7 @@ def summary(unit: Unit, examination: Examination) -> Summary:
     elif unchecked:
         status = unchecked[0].status
     detail = unchecked[0].detail if unchecked else ""
-    only_tiny = any(t.only_tiny for t in tallies if t.prop.decisive or t.prop.name == "runs")
+    only_tiny = any(tally.only_tiny for tally in tallies if not tally.prop.order)
     return unit.summary(status, detail, measured=examination.measured, only_tiny=only_tiny)
 
 

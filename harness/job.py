@@ -49,7 +49,7 @@ class Job:
         if options.prune and not options.update_baseline:
             raise UsageError("--prune goes with --update-baseline")
         if options.baseline:
-            from weightcheck.gate.review import Gate
+            from weightcheck.gate.gate import Gate
 
             gate = Gate(options.baseline, options.update_baseline, options.prune, self.by_test)
         elif options.update_baseline:

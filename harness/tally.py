@@ -27,7 +27,7 @@ class Tally:
     unsupported: int = 0
     confirmed: int = 0  # passing cases that mpmath judged too
     longest: int = 0  # slice that was judged
-    longest_declined: int = 0
+    declined: int = 0  # the longest slice that was
     budget_used: float = 0.0
     samples: int = 0
     scale_error: float = inf
@@ -42,9 +42,7 @@ class Tally:
 
     @property
     def only_tiny(self) -> bool:
-        return (
-            self.finished and not self.failure and 0 < self.longest <= TINY < self.longest_declined
-        )
+        return self.finished and not self.failure and 0 < self.longest <= TINY < self.declined
 
     @property
     def status(self) -> Status:
@@ -73,7 +71,7 @@ class Tally:
         except Unsupported as reason:
             self.unsupported += 1
             self.obstacle = self.obstacle or str(reason)
-            self.longest_declined = max(self.longest_declined, self._length(trial))
+            self.declined = max(self.declined, self._length(trial))
         except NotJudged:
             pass
         else:
@@ -87,8 +85,12 @@ class Tally:
         return None
 
     def _length(self, trial: Trial) -> int:
-        """A property's own cases are designed for it, and need not be valid."""
-        return 0 if self.prop.cases else trial.operation.slice_length(trial.case, trial.setting)
+        """Only for the properties that see the whole working range."""
+        prop = self.prop
+        sees_all = prop.every == 1 and (prop.decisive or prop.against or prop.name == "runs")
+        if prop.cases or not sees_all:
+            return 0
+        return trial.operation.slice_length(trial.case, trial.setting)
 
     def _confirm(self, judged: Judged, trial: Trial) -> None:
         due = judged.informative and self.cases > self.confirmed * CONFIRMED_EVERY

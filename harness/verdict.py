@@ -43,32 +43,32 @@ def why_inconclusive(report: "Report") -> Iterator[str]:
             f"{listed(report.orphans)} that no target matches. After a renaming, change the name "
             "in the baseline too, or start afresh with --update-baseline --prune."
         )
-    if not report.interrupted:
-        for what, checked in _asked_for(report).items():
-            if not any(checked):
-                little = "Nothing but tiny inputs" if None in checked else "Nothing"
-                yield f"{little} was checked {what}."
+    if report.interrupted:
+        return
+    tiny = {s.target for s in report.summaries if s.only_tiny}
+    for (target, what), checked in _asked_for(report).items():
+        if not any(checked):
+            little = "Nothing but tiny inputs" if target in tiny else "Nothing"
+            words = (little, "was checked", target and f"of {target}", what)
+            yield f"{' '.join(filter(None, words))}."
 
 
-def _asked_for(report: "Report") -> dict[str, list[bool | None]]:
-    """For each thing that was asked for by name: whether each audit of it checked something.
-
-    None stands for an audit in which the target took only tiny inputs.
-    """
+def _asked_for(report: "Report") -> dict[tuple[str, str], list[bool]]:
+    """Whether each audit checked anything, by the user's own target and by what was named."""
     results = {(r.target, r.dtype, r.property): r for r in report.results}
-    asked: dict[str, list[bool | None]] = defaultdict(list)
+    asked = defaultdict(list)
     for s in report.summaries:
-        checked, whose = None if s.only_tiny else s.status in JUDGED, f"of {s.target} " * s.own
+        checked, target = s.status in JUDGED and not s.only_tiny, s.target if s.own else ""
         # Another shard may have the dtype or the target that can be checked.
         if "dtype" in s.named and (s.own or not report.shard):
-            asked[f"{whose}in {s.dtype}"].append(checked)
+            asked[target, f"in {s.dtype}"].append(checked)
         elif s.own and not report.shard:
-            asked[whose.strip()].append(checked)
+            asked[target, ""].append(checked)
         for name in s.named if checked else ():
             if r := results.get((s.target, s.dtype, name)):
                 hidden = s.status == "fail" and not r.unsupported  # by an error that is accepted
-                what = f"of the {name.replace('_', ' ')} {whose}".strip()
-                asked[what].append(r.status in JUDGED or hidden)
+                what = f"for the {name.replace('_', ' ')}"
+                asked[target, what].append(r.status in JUDGED or hidden)
     return asked
 
 

@@ -24,6 +24,7 @@ from weightcheck.oracles.formats import FLOAT32, Array, Format
 Model = Literal["stepwise", "capped", "blocked", "fused", "literal"]
 
 LONGEST_SUM = 2**17
+HALF = Fraction(1, 2)
 
 # In units u of the accumulator:
 INPUT_UNITS = 2  # rearranged code gives the formula's answer to slightly different inputs
@@ -80,6 +81,11 @@ class Arithmetic:
     @property
     def any_route(self) -> bool:
         return self.model != "literal"
+
+    @property
+    def root(self) -> int:
+        """What a root or its reciprocal loses beyond a rounding, in units of the accumulator."""
+        return gpu.ROOT - 1 if self.on_gpu else LIBRARY_UNITS
 
     @property
     def logarithm(self) -> int:
@@ -186,23 +192,28 @@ class Bounded:
         if p == 1:
             return Bounded(self.value if odd else size, self.error, arithmetic)
 
-        exponent, roundings = arithmetic.number(p), _roundings(p)
+        exponent = arithmetic.number(p)
         value = _power(size, exponent)
         steepest = size + self.error if p > 1 else np.maximum(size - self.error, 0)
         error = abs(exponent) * _power(steepest, exponent - 1) * self.error
         if p < 1:
             error = np.where(self.error == 0, 0, error)
             value = np.where(size == 0, 0, value)
+
+        roundings, relative = _by_a_library(size, p, arithmetic)
+        if p.denominator <= 2 and arithmetic.any_route:
+            roundings, multiplying = _by_multiplying(p, arithmetic)
+            relative = np.maximum(relative, multiplying)
         if abs(p) >= 1:  # a root stays far from the ends of the format
             error += np.minimum(value + error, roundings * arithmetic.underflow)
-        if p < -1:
-            error = _through_the_positive_power(value, error, roundings, arithmetic)
-
-        relative = expm1(roundings * arithmetic.step) if roundings > 1 else arithmetic.step
-        relative += _library_units(size, p, arithmetic) * arithmetic.addition
-        if p.denominator > 2:  # the exponent is rounded too: x^(p+pu) = xᵖ·(1 + pu·ln x)
-            relative += np.expm1(arithmetic.step * abs(exponent) * distance(size))
         return arithmetic.rounded(np.copysign(value, self.value) if odd else value, error, relative)
+
+    def or_reciprocal(self) -> "Bounded":
+        """x⁻ᵐ may be found as 1/xᵐ: zero if xᵐ overflows, and infinite if that is flushed."""
+        format, size, error = self.arithmetic.working, self.size, self.error
+        error = np.where((size - error) * format.largest <= 1, np.maximum(error, size), error)
+        error = np.where((size + error) * format.smallest_normal >= 1, np.inf, error)
+        return Bounded(self.value, error, self.arithmetic)
 
     def sum(self, chain: Array | int = 0) -> "Bounded":
         """Each row's sum, in any order: k nonzero terms lose at most (k−1)·u·Σ|term|."""
@@ -244,34 +255,28 @@ def distance(size: Array) -> Array:
     return np.asarray(np.abs(np.log(np.where(size > 0, size, 1))))
 
 
-def _roundings(p: Fraction) -> int:
-    """x^(±m/2) may be a product of m factors, each a root, a reciprocal or both of these."""
-    if p.denominator > 2:
-        return 2
-    m = abs(p.numerator)
-    return m * ((p.denominator == 2) + (p < 0)) + m - 1
+def _by_a_library(size: Array, p: Fraction, arithmetic: Arithmetic) -> tuple[int, Any]:
+    """The roundings and the relative error of a power function. Most may be 2^(p·log₂ x)."""
+    roundings = 1 if p in (2, HALF) else 2
+    units: Any = 0
+    if abs(p) == HALF:
+        units = arithmetic.root
+    elif p != 2 and arithmetic.on_gpu:
+        units = gpu.power_units(size, float(p)) - 1
+    elif p != 2:
+        units = LIBRARY_UNITS + arithmetic.logarithm * abs(float(p)) * distance(size)
+    relative = roundings * arithmetic.step + units * arithmetic.addition
+    if p.denominator > 2:  # the exponent is rounded too: x^(p+pu) = xᵖ·(1 + pu·ln x)
+        relative += np.expm1(arithmetic.step * abs(float(p)) * distance(size))
+    return roundings, relative
 
 
-def _library_units(size: Array, p: Fraction, arithmetic: Arithmetic) -> Any:
-    """What a library's function loses beyond a rounding. Most powers may be 2^(p·log₂ x)."""
-    if p == 2:
-        return 0
-    if p in (Fraction(1, 2), Fraction(-1, 2)):
-        return gpu.ROOT - 1 if arithmetic.on_gpu else LIBRARY_UNITS
-    if arithmetic.on_gpu:
-        return gpu.power_units(size, float(p)) - 1
-    return LIBRARY_UNITS + arithmetic.logarithm * abs(float(p)) * distance(size)
-
-
-def _through_the_positive_power(
-    value: Array, error: Array, roundings: int, arithmetic: Arithmetic
-) -> Array:
-    """x⁻ᵐ may be 1/xᵐ, and xᵐ may overflow, be subnormal or be flushed."""
-    lost = roundings * arithmetic.underflow * (value + error)
-    error = error + (value + error) * lost / np.maximum(1 - lost, 0)
-    error = np.where((value + error) * arithmetic.flushed_below * 2 > 1, np.inf, error)
-    overflows = (value - error) * arithmetic.working.largest < 2
-    return np.where(overflows, np.maximum(error, value), error)
+def _by_multiplying(p: Fraction, arithmetic: Arithmetic) -> tuple[int, float]:
+    """The same for x^(±m/2) as a product of m factors, each a root, a reciprocal or both."""
+    m, is_root = abs(p.numerator), p.denominator == 2
+    roundings = m * (is_root + (p < 0)) + m - 1
+    relative = roundings * arithmetic.step + m * is_root * arithmetic.root * arithmetic.addition
+    return roundings, expm1(relative) if m > 2 else relative
 
 
 def _power(base: Array, exponent: Any) -> Array:

@@ -193,8 +193,9 @@ class Coordinate(Law):
         return -radius, radius
 
     def exact_cdf(self, x: mpf) -> mpf:
-        half = mpf(self.n - 1) / 2
-        return mpmath.betainc(half, half, 0, (1 + x / self.radius) / 2, regularized=True)
+        """From the centre outward, where the series converges also for large n."""
+        inside = mpmath.betainc(0.5, mpf(self.n - 1) / 2, 0, (x / self.radius) ** 2, True)
+        return (1 + mpmath.sign(x) * inside) / 2
 
     def exact_moments(self) -> tuple[mpf, mpf]:
         return mpf(0), mpf(self.radius) ** 2 / self.n

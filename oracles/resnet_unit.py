@@ -70,8 +70,11 @@ class Evaluation:
         unit = self.unit
         old = replace(self.given[name].bounded, arithmetic=bn.wide(self.arithmetic))
         if not unit.training:
-            value, judged = old.value.ravel(), np.isfinite(old.value.ravel())
-            return Expected(np.where(judged, value, 0), np.where(judged, 0, np.inf))
+            value = old.value.ravel()
+            kept = Expected(
+                value, np.zeros(len(value)), partial(exact_result, unit, name), unit.work
+            )
+            return kept.only(np.isfinite(value))
         weight = bn.old_weight(unit.momentum, unit.convention)
         factor = bn.correction(prod(unit.shape[:3]), unit.convention)
         with np.errstate(all="ignore"):

@@ -74,6 +74,9 @@ class Traced:
             (self, lambda c, _: c * self.constant(p) * self.power(p - 1, not odd)),
         )
 
+    def or_reciprocal(self) -> "Traced":
+        return Traced(self.bounded.or_reciprocal(), (self, lambda c, _: c))
+
     def sum(self, chain: Array | int = 0) -> "Traced":
         return Traced(self.bounded.sum(chain), (self, lambda c, _: c))
 

@@ -59,7 +59,8 @@ class Rows:
             self._declare(lambda x: x.value < 0, UNDEFINED)
         if p < 0 or p.denominator > 1:
             self._declare(lambda x: x.size <= x.error, max(int(p // 1), UNDEFINED))
-        return self._with(self.numbers.power(p, odd=p % 2 == 1))
+        power = self.numbers.power(p, odd=p % 2 == 1)
+        return self._with(power.or_reciprocal() if p < -1 and isinstance(power, Traced) else power)
 
     def __bool__(self) -> bool:
         raise TypeError("a formula cannot branch on an array")

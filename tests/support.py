@@ -84,6 +84,15 @@ def precise(expected):
     return np.array(values, np.longdouble).reshape(judged.shape)
 
 
+def holds(new, old):
+    """Whether all of the old data is in the new."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
 def statuses(examination):
     return {name: tally.status for name, tally in examination.tallies.items()}
 

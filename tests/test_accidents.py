@@ -31,18 +31,21 @@ def test_a_worker_that_is_killed_from_outside_is_replaced(tmp_path):
     assert len(list(tmp_path.glob("killed-*"))) == 4 and "was killed with SIG" in run.stdout
 
 
+@pytest.mark.slow
 def test_one_that_is_killed_again_in_a_fresh_process_is_blamed(tmp_path):
     run, report = unruly("is_killed_at_rank_3", cwd=tmp_path)
     assert run.returncode == 1 and errors(report)[0]["property"] == "runs"
     assert "SIGKILL" in run.stdout and "also in a fresh process" in run.stdout
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_leak_is_called_one_of_memory_and_accuses_no_property(tmp_path):
     run, report = unruly("leaks", cwd=tmp_path)
     assert (run.returncode, errors(report)) == (0, []) and "out of memory" in run.stdout
 
 
+@pytest.mark.slow
 def test_a_call_that_no_process_has_room_for_is_an_error(tmp_path):
     _, report = unruly("wants_too_much_at_rank_3", cwd=tmp_path)
     (finding,) = errors(report)

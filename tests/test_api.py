@@ -29,12 +29,14 @@ def test_a_closure_is_audited_in_another_process():
     assert set(psutil.Process().children()) <= before
 
 
+@pytest.mark.slow
 def test_an_importable_function_gets_scripts():
     report = weightcheck.audit(rows.renorm, **QUICK)
     assert report.ok and report.findings[0].target == "rows:renorm"
     assert all(finding.script for finding in report.findings)
 
 
+@pytest.mark.slow
 def test_a_built_in_function_of_a_framework():
     options = QUICK | {"framework": "torch", "order": 0, "convention": "torch"}
     report = weightcheck.audit(torch.renorm, **options)

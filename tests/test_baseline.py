@@ -45,6 +45,7 @@ def entries():
     return {f"{f.property} {f.corner}".strip(): f for f in baseline.read(FILE).findings}
 
 
+@pytest.mark.slow
 def test_rms_error_may_not_grow():
     assert gate(update_baseline=True).ok
     assert gate("reordered", seed=1, target="./kernel.py:weight_norm").ok
@@ -78,6 +79,7 @@ def test_a_fault_is_accepted_explained_and_fixed():
     assert "Fixed since the baseline" in str(fixed) and "accuracy" not in entries()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("largest_witness", [known.LARGEST_WITNESS, 0])
 def test_a_fault_that_few_seeds_find_is_not_fixed_on_the_others(largest_witness, monkeypatch):
     monkeypatch.setattr(known, "LARGEST_WITNESS", largest_witness)
@@ -94,6 +96,7 @@ def test_a_fault_that_few_seeds_find_is_not_fixed_on_the_others(largest_witness,
     assert report.ok and not report.fixed and report.summaries[0].status == "fail"
 
 
+@pytest.mark.slow
 def test_a_baseline_of_format_1_still_serves_and_a_partial_run_keeps_it():
     shutil.copy(STORED, FILE)
     old = baseline.read(FILE)

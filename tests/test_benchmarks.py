@@ -17,6 +17,7 @@ audits, making, mutants, soak, usual = map(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -74,6 +75,7 @@ def test_each_explained_survivor_is_still_a_mutant():
     assert mutants.EXPLAINED.keys() <= names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["renorm", "l2_decay", "batch_norm"])
 def test_the_soak_runs_the_cases_that_end_a_standard_audit(op):
     bench = bench_of(f"ref-numpy/{op}", "float32", profile="standard", seed=5)

@@ -140,6 +140,7 @@ def test_a_power(format, drawn, p, off, result_anywhere):
         x = format.round((wide(x) ** (1 / float(p))).astype(float))
     assume(is_normal(x, format))
     bound = nearby(format, x, off).power(p)
+    bound = bound.or_reciprocal() if p < -1 else bound
     assert all(holds(bound, y, format) for y in powers(x, p, format))
 
 

@@ -6,7 +6,7 @@ from sample_reports import SHOWN, finding, report_of, survey, unruly
 
 from weightcheck.render import html
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")]
 
 
 @pytest.fixture(scope="module")

@@ -227,6 +227,7 @@ def test_a_bad_index_is_refused_with_the_cause(tmp_path, reader, text, words):
         reader.tensors(index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zipped", [True, False])
 def test_torch_files_are_read_as_weights_only(tmp_path, reader, zipped):
     torch = pytest.importorskip("torch")
@@ -254,6 +255,7 @@ def test_torch_files_are_read_as_weights_only(tmp_path, reader, zipped):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.slow
 def test_each_library_is_called_in_its_own_convention(tmp_path):
     for module in ("torch", "paddle", "flax", "equinox"):
         if not find_spec(module):
@@ -267,6 +269,7 @@ def test_each_library_is_called_in_its_own_convention(tmp_path):
         assert all(r.status == "pass" and 0 < r.error < 1e-6 for r in found.results)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     square = {"\x1b[31m.weight_v": weights(4, 4), "\x1b[31m.weight_g": weights(4)}
     square["\x1b[31m.weight_v"][1] = 0

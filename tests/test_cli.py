@@ -39,6 +39,7 @@ def project(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_torch_renorm_passes_under_its_convention(tmp_path):
     run, report = audit(*TORCH_RENORM, "--convention", "torch", "--dtype", "float32", cwd=tmp_path)
     assert (run.returncode, report["verdict"], report["format"]) == (0, "pass", 1)
@@ -48,6 +49,7 @@ def test_torch_renorm_passes_under_its_convention(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["report.json"]
 
 
+@pytest.mark.slow
 def test_torch_renorm_fails_without_its_eps(tmp_path):
     run, report = audit(
         *TORCH_RENORM, "--set", "min_rank=2", "--dtype", "float64", *QUICK, cwd=tmp_path
@@ -70,6 +72,7 @@ def test_torch_weight_norm_is_wrong_only_in_its_second_derivative(tmp_path):
     assert "is not in" in run_script(findings["second_derivative"]["script"], tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_from_finding_to_fix(project):
     run, report = audit("my kernels/kernel.py:renorm", *QUICK_RENORM, cwd=project)
     finding = report["findings"][0]
@@ -91,6 +94,7 @@ def test_from_finding_to_fix(project):
     assert gone.returncode == 3 and "there is no file" in gone.stdout
 
 
+@pytest.mark.slow
 def test_targets_are_compared_with_each_other(project):
     run, report = audit("my kernels/kernel.py:renorm", "ref-numpy/*", *QUICK_RENORM, cwd=project)
     verdicts = {a["target"]: a["verdict"] for a in report["disagreements"][0]["answers"]}
@@ -102,6 +106,7 @@ def test_targets_are_compared_with_each_other(project):
     assert "Where targets disagree" in run.stdout
 
 
+@pytest.mark.slow
 def test_a_file_in_a_package_and_a_module_both_load(project):
     package = (project / "my kernels").rename(project / "kernels")
     (package / "__init__.py").touch()
@@ -112,12 +117,14 @@ def test_a_file_in_a_package_and_a_module_both_load(project):
         assert "is not in" in run_script(report["findings"][0]["script"], elsewhere).stderr
 
 
+@pytest.mark.slow
 def test_strict_fails_on_warnings(tmp_path):
     target = [f"{TARGETS}/rows.py:renorm", *QUICK_RENORM]
     assert audit(*target, cwd=tmp_path)[0].returncode == 0
     assert audit(*target, "--strict", cwd=tmp_path)[0].returncode == 1
 
 
+@pytest.mark.slow
 def test_a_missing_device_is_inconclusive(tmp_path):
     run, report = audit(
         "ref-torch/renorm", "--device", "cuda:99", "--dtype", "float32", cwd=tmp_path
@@ -129,6 +136,7 @@ def test_a_missing_device_is_inconclusive(tmp_path):
 OWN = "--op renorm --framework numpy"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -186,6 +194,7 @@ def test_wrong_usage_gets_one_message_with_the_cause(arguments, words, tmp_path)
     assert words in run.stderr and len(run.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

@@ -20,6 +20,7 @@ BUDGETED = {"div.full", "div.approx", "rcp.approx", "sqrt.approx", "rsqrt.approx
 BUDGETED |= {"ex2.approx", "lg2.approx"}
 
 
+@pytest.mark.slow
 @needs_triton
 def test_every_triton_kernel_compiles_for_sm_90(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
@@ -55,6 +56,7 @@ def test_the_pallas_kernels_lower_for_cuda(dtype, p, shape):
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("xla.gpu.triton") == 2
 
 
+@pytest.mark.slow
 def test_a_compiled_target_answers_only_from_compiled_code():
     """With the back end that traces and differentiates as the default does, but emits no C++."""
     import torch

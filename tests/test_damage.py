@@ -87,6 +87,7 @@ def no_workers(monkeypatch):
     monkeypatch.setattr(gc, "freeze", lambda: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_damage_gets_a_cause_and_loses_nothing(command, tmp_path):
     name, arguments = COMMANDS[command]

@@ -63,6 +63,7 @@ def test_a_cuda_error_is_followed_by_a_fresh_worker(pool):
     assert result.values.tolist() == [[3, 4]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "workers"), [("torch/renorm", 1), ("compiled/torch.renorm", 2)])
 def test_a_compiled_target_never_gets_a_used_worker(name, workers, pool):
     seen = set()

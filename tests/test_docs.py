@@ -37,6 +37,7 @@ def commands():
     return [line.partition("#")[0].strip() for line in lines if line.startswith("weightcheck ")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", commands())
 def test_a_command_does_what_its_page_says(command, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -56,11 +57,13 @@ def test_a_command_does_what_its_page_says(command, tmp_path):
     assert all((tmp_path / word).exists() for word in words if word.startswith("report."))
 
 
+@pytest.mark.slow
 def test_the_python_example_runs(tmp_path):
     (code,) = blocks("auditing.md", "python")
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 def test_five_lines_make_a_gate_that_a_sequential_sum_turns_red(tmp_path):
     configuration = blocks("ci.md", "toml")[0]
     assert len(configuration.splitlines()) == 5

@@ -90,7 +90,7 @@ def fails(function, op, executed="gpu", check=is_accurate, cases=70):
 def test_each_rule_holds_its_instruction_and_not_one_three_times_as_bad(sign, by_logarithm):
     rng = np.random.default_rng(0)
     a, b = np.float32(2 ** rng.uniform(-20, 20, (2, 1, 4096)))
-    x, y = map(Arithmetic(FLOAT32, "stepwise", np.float64, on_gpu=True).given, (a, b))
+    x, y = map(Arithmetic(FLOAT32, "stepwise", np.float64, on_gpu=True).exact, (a, b))
 
     def within(times):
         gpu = Gpu(*[sign * times] * 3, by_logarithm)
@@ -108,8 +108,11 @@ def test_a_kernel_with_the_documented_errors_passes(op, sign):
     assert not fails(getattr(Gpu(sign, -sign, -sign), op), op)
 
 
-def test_those_errors_are_too_large_for_a_cpu():
-    assert fails(Gpu(1, -1, -1).renorm, "renorm", executed="cpu")
+def test_those_errors_are_too_large_for_the_rules_of_a_cpu():
+    a, b = np.float32(2 ** np.random.default_rng(0).uniform(-20, 20, (2, 1, 4096)))
+    x, y = map(Arithmetic(FLOAT32, "stepwise", np.float64).exact, (a, b))
+    for got, right in ((Gpu().divide(a, b), x / y), (Gpu().pow(a, 3), x.power(Fraction(3)))):
+        assert (np.abs(got - right.value) > right.error).any()
 
 
 @pytest.mark.parametrize(
@@ -120,15 +123,12 @@ def test_a_kernel_with_one_much_worse_instruction_fails(op, gpu):
     assert fails(getattr(gpu, op), op)
 
 
-@pytest.mark.parametrize(
-    ("format", "on_gpu", "flushes"),
-    [(FLOAT32, True, True), (FLOAT32, False, False), (FLOAT64, True, False)],
-)
-def test_only_a_gpus_float32_flushes_between_steps_and_only_subnormals(format, on_gpu, flushes):
+@pytest.mark.parametrize(("format", "on_gpu"), list(product((FLOAT32, FLOAT64), (True, False))))
+def test_any_processor_flushes_between_steps_and_only_subnormals(format, on_gpu):
     given = Arithmetic(format, "stepwise", np.longdouble, on_gpu).given
     factors, large = given(np.array([[0.25, 4]])), given(np.array([[2.0**100]]))
     result = given(np.array([[format.smallest_normal]])) * factors * large
-    assert (result.error >= result.value).tolist() == [[flushes, False]]
+    assert (result.error >= result.value).tolist() == [[True, False]]
 
 
 def with_atomics(noise):

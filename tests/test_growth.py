@@ -90,7 +90,7 @@ def accepted(name):
                 ("views", on_views(0, [3]), "times as large"),
                 ("long", times(0, lambda v, g: v.size // g.size > 2000), "times as large"),
                 ("sampler", normal(1.05), None),
-                ("sampler", normal(3), ""),
+                ("sampler", normal(1.5), "times as large"),
             ]
         ),
     ],
@@ -119,6 +119,7 @@ def names():
     return {entry.target for entry in (*old.findings, *old.measured)}
 
 
+@pytest.mark.slow
 def test_a_renamed_target_does_not_pass_on_orphaned_entries():
     configured("old", update_baseline=True)
     report = configured("new", "no rank 5")
@@ -130,6 +131,7 @@ def test_a_renamed_target_does_not_pass_on_orphaned_entries():
     assert configured("new", update_baseline=True, prune=True).ok and names() == {"kernel.py:new"}
 
 
+@pytest.mark.slow
 def test_an_update_says_what_it_could_not_try_and_drops_it_on_request():
     configured("f", "negative g", update_baseline=True)
     kept = configured("f", "no float32", update_baseline=True)
@@ -140,6 +142,7 @@ def test_an_update_says_what_it_could_not_try_and_drops_it_on_request():
         configured("f", prune=True)
 
 
+@pytest.mark.slow
 def test_a_baseline_that_cannot_be_written_loses_no_report(monkeypatch):
     def write(path, text, write=files.write):
         if path.name == FILE.name:

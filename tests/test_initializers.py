@@ -10,6 +10,8 @@ from weightcheck.loading import load
 from weightcheck.scripts import standalone_script
 from weightcheck.worker import Loaded
 
+pytestmark = pytest.mark.slow
+
 FAULTY = {name: (framework, function) for framework, name, function in marked("faulty")}
 EXPLAINED = [
     name

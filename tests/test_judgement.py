@@ -25,6 +25,7 @@ GUARDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "mode", "eps"),
     [
@@ -48,6 +49,7 @@ def test_an_eps_that_is_declared_but_absent():
     assert accuracy.explained_by == [{"eps": 0}]
 
 
+@pytest.mark.slow
 def test_several_keys_at_once():
     def keras(x, p, dim, maxnorm):
         n = np.linalg.norm(x, p, dim, keepdims=True)
@@ -67,6 +69,7 @@ def test_a_refusal_is_explained_too():
     assert runs.explained_by == [{"whole_tensor": "minus_one", "gain_shape": "flat"}]
 
 
+@pytest.mark.slow
 def test_a_convention_that_explains_only_part_is_not_named():
     def two_faults(v, g, dim):
         return rows.weight_norm(v, g, dim, lambda r: rows.norm(r[:, :1024]) + 1e-6)
@@ -104,6 +107,7 @@ def test_the_range_map_ends_where_the_squares_leave_the_dtype():
     )
 
 
+@pytest.mark.slow
 def test_the_arithmetic_model_is_reported():
     def model(function):
         return quick(function, "weight_norm", "float16").measured["arithmetic"]
@@ -119,6 +123,7 @@ def test_the_arithmetic_model_is_reported():
     assert model(lambda v, g, dim: g * rows.weight_norm(v, np.ones_like(g), dim)) == "stepwise"
 
 
+@pytest.mark.slow
 def test_a_running_sum_is_a_warning():
     running = partial(rows.norm, total=lambda terms: np.cumsum(terms, 1)[:, -1:])
     found = statuses(quick(partial(rows.weight_norm, norm=running), "weight_norm"))
@@ -165,11 +170,13 @@ def test_in_place_is_held_to_its_twin():
     assert (found["accuracy"], found["in_place"]) == ("pass", "fail")
 
 
+@pytest.mark.slow
 def test_a_backward_pass_that_cannot_be_differentiated_is_unsupported():
     found = statuses(quick(backward_by_hand, "weight_norm", framework="torch", order=2))
     assert (found["gradient"], found["second_derivative"]) == ("pass", "unsupported")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "op", "dtype", "prop"),
     [
@@ -184,6 +191,7 @@ def test_faults_in_torch_are_found(function, op, dtype, prop):
     assert examination.tallies[prop].failure[0].first.size <= 2
 
 
+@pytest.mark.slow
 def test_a_fault_in_a_corner_does_not_hide_one_outside_it():
     def renorm(x, p, dim, maxnorm):
         y = reference.renorm(x, p if p == 2 else 7, dim, maxnorm)

@@ -30,6 +30,8 @@ from weightcheck.properties.trial import Trial
 from weightcheck.scripts import standalone_script
 from weightcheck.workers import Pool
 
+pytestmark = pytest.mark.slow
+
 DEVICE = os.environ.get("WEIGHTCHECK_TEST_DEVICE", "cpu")
 EXECUTED = "interpreted" if DEVICE == "cpu" else "gpu"
 without_a_gpu = pytest.mark.skipif(DEVICE != "cpu", reason="it is about the interpreter")

@@ -4,6 +4,7 @@ import pytest
 from support import audit, bench_of, run_script, statuses, sweep
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dtype", "prop", "corner"),
     [
@@ -32,6 +33,7 @@ def test_a_fault_is_found_and_shrunk(name, dtype, prop, corner):
     assert witnesses and witnesses[0].first.size <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -68,6 +70,7 @@ def test_paddle_has_gradients_and_says_what_it_has_no_kernel_for():
         assert "is not registered" in tally.obstacle and "Hint" not in tally.obstacle
 
 
+@pytest.mark.slow
 def test_the_script_of_a_binding_needs_only_its_library(tmp_path):
     name = "paddle/clip_grad_norm_of_iterator_"
     _, report = audit(name, "--dtype", "float32", "--profile", "quick", cwd=tmp_path)

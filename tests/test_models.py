@@ -5,6 +5,8 @@ import json
 import pytest
 from support import ROOT, TARGETS, weightcheck
 
+pytestmark = pytest.mark.slow
+
 MODELS, NETWORKS = TARGETS / "models.py", ROOT / "examples" / "networks.py"
 
 

@@ -42,6 +42,7 @@ def references():
             yield target.name, dtype
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "dtype"), list(references()))
 def test_a_reference_passes_every_property(name, dtype):
     order = {"order": 0} if name == "ref-jax/clip_global_norm" else {}
@@ -105,6 +106,7 @@ def test_invalid_arguments_are_named(op, arguments, cause):
         assert_accurate(arguments[0], op, *arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", NAMES)
 def test_stored_cases_fail_again(op):
     def careless(x, *_):
@@ -120,6 +122,7 @@ def test_stored_cases_fail_again(op):
     assert len(again.failures) == len(stored) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -37,6 +37,7 @@ def test_both_tiers_run_the_same_formula(op, what):
         assert (np.abs(fast.value - precise(fast)) <= fast.budget / 100).all()
 
 
+@pytest.mark.slow
 def test_the_formula_means_what_numpy_means():
     def kernel(x, gain, shift, power):
         peak = np.abs(x).max(-1, keepdims=True)
@@ -46,6 +47,7 @@ def test_the_formula_means_what_numpy_means():
     assert "accuracy" in errors(lambda *a: kernel(*a[:3], 1.5), every_step, dtype="float64")
 
 
+@pytest.mark.slow
 def test_correct_kernels_pass():
     def by_torch(x, weight, eps):
         return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
@@ -100,6 +102,7 @@ def test_another_route_to_the_formula_passes(op, kernel, framework, dtype):
     assert statuses(sweep(bench, "accuracy")) == {"accuracy": "pass"}
 
 
+@pytest.mark.slow
 def test_a_wrong_gradient_of_a_column_array_is_caught():
     def last_row_only(x, weight, eps):
         rows = (x * torch.rsqrt((x * x).mean(-1, keepdim=True) + eps)).reshape(-1, len(weight))
@@ -109,6 +112,7 @@ def test_a_wrong_gradient_of_a_column_array_is_caught():
     assert "gradient" in found and "accuracy" not in found
 
 
+@pytest.mark.slow
 def test_the_example_from_finding_to_baseline(tmp_path):
     shutil.copy(EXAMPLE, tmp_path)
     (tmp_path / "pyproject.toml").write_text(
@@ -144,6 +148,7 @@ def test_an_operation_that_exists_only_in_this_process():
     assert report.findings[0].elements == 3
 
 
+@pytest.mark.slow
 def test_a_package_adds_operations_and_targets(tmp_path):
     """`python -m` has the working folder on its path, so what lies there counts as installed."""
     source = EXAMPLE.read_text() + (

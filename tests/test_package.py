@@ -8,6 +8,8 @@ import zipfile
 import pytest
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 SOURCES = ("harness", "impls", "oracles", "properties", "pyproject.toml", "README.md", "LICENSE")
 
 

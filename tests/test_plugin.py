@@ -45,6 +45,7 @@ def project(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_known_findings_are_xfails_and_new_ones_fail(project):
     output = run_pytest("-n", "2", "--weightcheck-update-baseline", cwd=project)
     assert "1 passed, 1 skipped, 1 xfailed" in output, output
@@ -62,6 +63,7 @@ def test_known_findings_are_xfails_and_new_ones_fail(project):
     assert "1 passed" in output and "is fixed since the baseline: accuracy" in output
 
 
+@pytest.mark.slow
 def test_paths_leave_the_configured_targets_out_unless_asked(project):
     assert "2 tests collected" in run_pytest("--co", "-q", "tests", cwd=project)
     assert "3 tests collected" in run_pytest("--co", "-q", "--weightcheck", "tests", cwd=project)
@@ -79,13 +81,18 @@ def test_it_imports_nothing_when_unused(tmp_path):
     assert "1 passed" in run_pytest(cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_renamed_test_does_not_pass_on_orphaned_entries(project):
     run_pytest("tests", "-k", "clip", "--weightcheck-update-baseline", cwd=project)
     (project / "tests/test_it.py").write_text(TESTS.replace("test_clip", "test_clipping"))
     output = run_pytest("tests", "-k", "clip", cwd=project)
-    assert "1 failed" in output and "tests/test_it.py::test_clip that no target" in output
+    assert (
+        "1 failed" in output
+        and "The baseline has nothing on tests/test_it.py::test_clipping" in output
+    )
 
 
+@pytest.mark.slow
 def test_a_built_in_that_a_test_names_is_no_orphan(project):
     (project / "tests/test_it.py").write_text(TESTS.replace(', device="cuda"', ""))
     run_pytest("-k", "not clip", "--weightcheck-update-baseline", cwd=project)

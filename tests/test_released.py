@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 
 import pytest
 from released import interface
-from support import ROOT, audit, weightcheck
+from support import ROOT, audit, holds, weightcheck
 
 from weightcheck.gate import baseline
 from weightcheck.storage import read_report, strict_data
@@ -47,15 +47,6 @@ def test_pytest_has_its_options_and_its_marker(tmp_path):
     assert "@pytest.mark.weightcheck:" in said("--markers")
 
 
-def holds(new, old):
-    """Whether all of the old data is in the new."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
 def test_its_report_opens_whole(project):
     stored = json.loads((project / "found.json").read_text())
     report = read_report(project / "found.json")
@@ -81,15 +72,37 @@ def test_its_errors_fail_again_in_a_replay(project):
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param(["--op", "weight_norm", "--framework", "numpy"], id="weight_norm"),
+        pytest.param(["kernels.py:wrong_on_long_slices"], id="one"),
         pytest.param([], id="all", marks=pytest.mark.slow),
-        pytest.param(["--seed", 5], id="another_seed", marks=pytest.mark.slow),
+        pytest.param(
+            ["--seed", 5, "--framework", "numpy"], id="another_seed", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_its_baseline_stays_green_on_unchanged_code(options, project):
     run, report = audit(*options, cwd=project)
     assert run.returncode == 0, run.stdout
     assert report["findings"] and not report["fixed"]
+
+
+@pytest.mark.slow
+def test_an_update_renews_its_entries_and_keeps_their_reasons(project):
+    path, target = project / "baseline.json", "kernels.py:weight_norm"
+    path.write_text(path.read_text().replace('"reason": ""', '"reason": "ours"'))
+    assert "Update it" in " ".join(audit(target, cwd=project)[1]["notes"])
+    audit(target, "--update-baseline", cwd=project)
+    entries = [entry for entry in baseline.read(path).findings if entry.target == target]
+    assert entries and all(e.reason == "ours" and e.extents for e in entries)
+    run, report = audit(target, cwd=project)
+    assert (run.returncode, report["notes"]) == (0, [])
+
+
+@pytest.mark.slow
+def test_its_baseline_still_catches_a_new_fault_behind_a_known_one(project):
+    kernels = project / "kernels.py"
+    kernels.write_text(kernels.read_text().replace("> 2000 else", "> 2000 or v.ndim == 4 else"))
+    run, _ = audit("kernels.py:wrong_on_long_slices", cwd=project)
+    assert run.returncode == 1 and "was right in the baseline" in run.stdout
 
 
 def test_its_baseline_still_catches_a_sequential_sum(project):

@@ -12,6 +12,7 @@ FAULTY = {name: (framework, function) for framework, name, function in marked("f
 REFERENCES = TARGETS.parents[1] / "impls" / "references"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "prop", "dtype"),
     [

@@ -5,7 +5,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from support import TARGETS
+from support import TARGETS, holds
 from support import weightcheck as command
 
 import weightcheck
@@ -37,6 +37,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_shards_merge_to_the_whole_run(run):
     outputs = ["--json", "m.json", "--html", "m.html", "--markdown", "m.md", "--junit", "m.xml"]
     merged = command("report", "2.json", "1.json", *outputs, cwd=run)
@@ -82,10 +83,7 @@ def test_one_target_may_come_from_runs_of_different_orders(run):
 def test_a_report_of_format_1_is_written_again_as_it_was():
     path = TARGETS.parent / "stored/report-1.json"
     old, new = json.loads(path.read_text()), json.loads(to_json(merge([(path, read_report(path))])))
-    assert all(new[key] == old[key] for key in old.keys() - {"findings"})
-    assert all(
-        a.items() <= b.items() for a, b in zip(old["findings"], new["findings"], strict=True)
-    )
+    assert holds(new, old)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ def careless(op):
 
 
 # Operations with glue or state are replayed in their own test files.
+@pytest.mark.slow
 @pytest.mark.parametrize("op", [op.name for op in (*NORMS, *INITIALIZERS)])
 def test_stored_cases_fail_again(op):
     bench = bench_for(careless(op), op, dtype="bfloat16", profile="quick")

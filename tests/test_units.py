@@ -47,6 +47,7 @@ def failure_of(bench, prop):
     return examination.tallies[prop]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name", "function"),
     [pytest.param(*m, id=f"{m[0]}-{m[1]}") for m in marked("faulty", *PARTS) if m[1] not in SLOW],
@@ -96,6 +97,7 @@ def correct_units():
         yield pytest.param(framework, function, dtype, turn, id=f"{framework}-{name}-{dtype}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("framework", "function", "dtype", "seed"), list(correct_units()))
 def test_correct_code_has_no_error(framework, function, dtype, seed):
     options = {"profile": "quick", "seed": seed, **function.mark.options}
@@ -116,12 +118,14 @@ def references():
     yield from (("ref-jax/resnet_layer", "float16"), ("ref-jax/fold_batch_norm", "float32"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "dtype"), list(references()))
 def test_a_reference_passes_every_property(name, dtype):
     bench = built_in(name, dtype, order=2 * name.startswith("ref-torch"))
     assert set(statuses(examine(bench)).values()) == {"pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dtype", "prop", "status"),
     [
@@ -141,6 +145,7 @@ def test_what_real_libraries_are_known_to_do(name, dtype, prop, status):
     assert status != "unsupported" or "no resnet_unit kernel" in tally.detail
 
 
+@pytest.mark.slow
 def test_a_nan_that_crosses_groups_in_the_gradient_is_a_warning():
     import jax
 
@@ -156,6 +161,7 @@ def test_a_nan_that_crosses_groups_in_the_gradient_is_a_warning():
     assert [failure_of(bench, "independent_groups").status for bench in benches] == ["warn", "pass"]
 
 
+@pytest.mark.slow
 def test_a_finding_is_replayed_from_its_report_until_it_is_fixed(tmp_path):
     kernel = tmp_path / "kernel.py"
     right = (REFERENCES / "units_numpy.py").read_text()

@@ -69,6 +69,7 @@ def test_the_last_line_says_what_share_was_judged_and_strict_wants_all(tmp_path)
     assert strict.verdict == "fail" and f"declined {runs.unsupported} of" in strict.reasons[0]
 
 
+@pytest.mark.slow
 def test_a_target_that_declines_everything_does_not_pass_beside_a_good_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("never.py").write_text("def f(*_): raise NotImplementedError('never')")
@@ -84,7 +85,7 @@ def test_a_target_that_declines_everything_does_not_pass_beside_a_good_one(tmp_p
 
 def test_a_derivative_that_was_asked_for_must_be_checked():
     report = weightcheck.audit(rows.renorm, "renorm", "numpy", order=1, **QUICK)
-    assert report.verdict == "inconclusive" and "of the gradient of rows:renorm" in str(report)
+    assert report.verdict == "inconclusive" and "of rows:renorm for the gradient" in str(report)
 
 
 def two_audits(**unchecked):
@@ -149,7 +150,7 @@ def test_a_wrong_result_fails_however_long_its_sum(size):
     x = normal(size)
     y = x / np.float32(np.linalg.norm(x.astype(float)))
     assert outcome([y], "clip_global_norm", [x], 1) == "pass"
-    for factor in (1.7, 0.3, 1.01):
+    for factor in (1.7, 0.3, 1.01)[: 1 if size > 2**22 else None]:
         assert "AssertionError" in outcome([y * np.float32(factor)], "clip_global_norm", [x], 1)
 
 

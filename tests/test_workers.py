@@ -10,6 +10,7 @@ import pytest
 from support import QUICK_RENORM, TARGETS, audit, is_gone, run_script, wait_until
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "prop", "words"),
     [
@@ -37,6 +38,7 @@ def test_misbehaviour_is_a_small_finding_with_a_failing_script(name, prop, words
     assert "NameError" not in script.stderr and "SyntaxError" not in script.stderr
 
 
+@pytest.mark.slow
 def test_a_hang_costs_two_timeouts_and_the_run_goes_on(tmp_path):
     targets = [f"{TARGETS}/unruly.py:hangs", "ref-numpy/renorm"]
     run, report = audit(*targets, *QUICK_RENORM, "--timeout", 3, cwd=tmp_path)
@@ -47,12 +49,14 @@ def test_a_hang_costs_two_timeouts_and_the_run_goes_on(tmp_path):
     assert run_script(report["findings"][0]["script"], tmp_path).returncode != 0
 
 
+@pytest.mark.slow
 def test_noise_is_tolerated_and_not_shown(tmp_path):
     run, _ = audit(f"{TARGETS}/unruly.py:is_noisy", *QUICK_RENORM, cwd=tmp_path)
     assert run.returncode == 0
     assert "noise" not in run.stdout + run.stderr
 
 
+@pytest.mark.slow
 def test_unsupported_is_neither_pass_nor_fail(tmp_path):
     target = [f"{TARGETS}/unruly.py:lacks_half", *QUICK_RENORM[:-2], "--dtype", "float16"]
     run, report = audit(*target, cwd=tmp_path)
@@ -63,6 +67,7 @@ def test_unsupported_is_neither_pass_nor_fail(tmp_path):
     assert audit(*target[:-2], cwd=tmp_path)[0].returncode == 0  # no dtype was asked for by name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beside", [[], ["ref-numpy/renorm"]], ids=["alone", "in_examiners"])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_leaves_no_process_and_keeps_the_findings(stop, beside, tmp_path):
@@ -88,6 +93,7 @@ def test_stopping_leaves_no_process_and_keeps_the_findings(stop, beside, tmp_pat
         assert "pass" not in {r["status"] for r in report["results"] if r["target"] == asked[0]}
 
 
+@pytest.mark.slow
 def test_examiners_find_what_one_process_finds(tmp_path):
     (tmp_path / "idle.py").write_text("def renorm(x, *_): return x.copy()")
     asked = ["idle.py:renorm", "ref-numpy/renorm", *QUICK_RENORM, "--dtype", "float64"]
@@ -101,6 +107,7 @@ def test_examiners_find_what_one_process_finds(tmp_path):
     assert written[0] == written[1]
 
 
+@pytest.mark.slow
 def test_the_work_of_an_examiner_that_dies_is_done_again(tmp_path):
     (tmp_path / "kernel.py").write_text(
         f"import os, pathlib, sys; sys.path.append({str(TARGETS)!r})\n"

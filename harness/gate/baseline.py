@@ -23,6 +23,8 @@ from weightcheck.records import Severity
 from weightcheck.storage import case_from_data, refusing_damage, strict_data
 
 FORMAT = 1
+# Raise it when budgets, sweeps or shrinking change, so that a witness says less than it did.
+RULES = 1
 # So that a reason is easy to write, and to review.
 OWN_LINE = ("message", "reason", "witness", "extents")
 LEVELS = digits + ascii_letters  # of an error, each twice the one before
@@ -50,6 +52,7 @@ class Witness:
     profile: str
     order: int
     case: dict[str, Any] | None
+    rules: int = 0  # under which it was found
 
     def fits(self, bench: Bench, prop: Property) -> bool:
         """Whether there is a case, and it is an input under today's declaration."""
@@ -173,6 +176,8 @@ def as_text(baseline: Baseline) -> str:
 
     def finding(accepted: Accepted) -> str:
         data = asdict(accepted)
+        if not accepted.witness.rules:
+            del data["witness"]["rules"]
         lines = [f'"{key}": {dump(data.pop(key))}' for key in OWN_LINE]
         lines = lines if accepted.extents else lines[:-1]
         return ",\n   ".join([dump(data)[:-1], *lines]) + "}"

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from weightcheck.gate.baseline import LEVELS, Accepted, Extent, Witness
+from weightcheck.gate.baseline import LEVELS, RULES, Accepted, Extent, Witness
 from weightcheck.gate.ratchet import RIGHT, UNTRIED, frozen
 from weightcheck.properties.case import PROFILES, Case
 from weightcheck.properties.operation import Property
@@ -93,12 +93,10 @@ class Extents:
 
     def can_compare(self, entry: Accepted) -> bool:
         today = {self.scores[source][0] for source in self._sources(entry)}
-        return not today or any(extent.cases in today for extent in entry.extents)
+        return any(extent.cases in today for extent in entry.extents)
 
     def _sources(self, entry: Accepted) -> Iterator[Source]:
         prop, witness = self.properties[entry.property], entry.witness
-        if prop.corollary:  # it cannot grow unless another property's fault does
-            return
         owner = prop.name if prop.cases else ""
         yield Source(owner)
         if witness.case is None:
@@ -107,8 +105,8 @@ class Extents:
             yield Source(entry=entry.id, witness=witness)
 
     def _score(self, source: Source, names: set[str]) -> tuple[str, Mapping[str, list[Score]]]:
-        """A hash of the cases, and each property's score on each."""
-        digest, scores = sha256(), defaultdict(list)
+        """A hash of the cases and the rules, and each property's score on each."""
+        digest, scores = sha256(b"%d" % RULES), defaultdict(list)
         for case in source.cases(self.bench):
             digest.update(repr((case.first.shape, sorted(case.parameters.items()))).encode())
             trial = Trial(self.bench, case)

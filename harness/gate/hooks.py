@@ -11,7 +11,7 @@ from weightcheck.gate.testing import NEWS, AuditTest
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "weightcheck: an audit of one target in one dtype")
     asked, folder = config.getoption("--weightcheck"), config.invocation_params.dir
-    whole_project = folder == config.rootpath and not config.getoption("file_or_dir")
+    whole_project = folder == config.rootpath and not config.getoption("file_or_dir", None)
     if not (asked or whole_project):
         return
     path = config.rootpath / "pyproject.toml"

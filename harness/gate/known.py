@@ -1,11 +1,11 @@
 """Tells the findings of one unit that a baseline accepts from the new ones and the fixed ones."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from weightcheck.examination import Examination
-from weightcheck.gate.baseline import Accepted, Key, Witness
+from weightcheck.gate.baseline import RULES, Accepted, Key, Witness
 from weightcheck.outcome import Outcome, outcome_of
 from weightcheck.properties.case import PROFILES
 from weightcheck.properties.operation import Formula
@@ -28,14 +28,19 @@ class Comparison:
         setting = bench.setting
         self._runs = {(setting.seed, setting.profile.name): replace(outcome)}  # as it is now
 
-    def sort_out(self, entries: Sequence[Accepted]) -> None:
-        """Mark the outcome's known findings, and add those that only their witness shows."""
+    def sort_out(self, entries: Sequence[Accepted], checked: Collection[str]) -> None:
+        """Mark the outcome's known findings, and add those that only their witness shows.
+
+        `checked` has the properties that the baseline's run could judge.
+        """
         for entry in entries:
             status, witnessed = self._retry(entry)
             found = _counterpart(entry, self.outcome.findings)
+            if outdated := entry.witness.rules != RULES:
+                found = found or _first(entry.property, self.outcome.findings)
             # At a lower order, a witness may pass only because no derivative is taken.
             passes = status == "pass" and entry.witness.order <= self.bench.setting.order
-            if passes and not (found and self._may_be_the_same(found)):
+            if passes and not (found and (outdated or self._may_be_the_same(found))):
                 facts = {name: getattr(entry, name) or "" for name in FACTS}
                 self.outcome.fixed.append(self.outcome.unit.label | facts)
                 continue
@@ -46,21 +51,39 @@ class Comparison:
             elif status == "unsupported":
                 self.declined.append(entry)
         for finding in self.outcome.findings:
-            if not finding.known and (entry_of_fault := self._another_face_of(finding)):
-                self._accept(finding, entry_of_fault.reason)
+            if not finding.known:
+                older = self._under_older_rules(finding, entries, checked)
+                if entry_of_fault := older or self._another_face_of(finding):
+                    self._accept(finding, entry_of_fault.reason)
 
     def accept_all(self, key: Key) -> list[Accepted]:
         """The entries of an updated baseline. Those that still hold stay as they are."""
-        setting, entries = self.bench.setting, list(self.kept)
+        setting = self.bench.setting
+        entries = [e for e in self.kept if e.witness.rules == RULES or e not in self.present]
         for f in self.outcome.findings:
             if not any((e.property, e.corner) == (f.property, f.corner) for e in entries):
                 small = len(json.dumps(case := strict_data(f.case))) <= LARGEST_WITNESS
                 stored = case if small and self._fails_alone(f) else None
-                witness = Witness(setting.seed, setting.profile.name, setting.order, stored)
+                witness = Witness(setting.seed, setting.profile.name, setting.order, stored, RULES)
                 facts = {name: getattr(f, name) for name in FACTS}
                 entries.append(Accepted(*key, **facts, witness=witness))
             self._accept(f, f.reason)
         return entries
+
+    def _under_older_rules(
+        self, finding: Finding, entries: Sequence[Accepted], checked: Collection[str]
+    ) -> Accepted | None:
+        """An entry of an earlier release that may stand for this finding of unchanged code.
+
+        Its witness may now pass, or shrink into another corner. Its error may have been a false
+        alarm that hid other properties. The frozen cases still show what has really gone wrong.
+        """
+        order = self.properties[finding.property].order
+        for entry in (entry for entry in entries if entry.witness.rules != RULES):
+            hid = entry.severity == "error" and finding.property not in checked
+            if entry.property == finding.property or (hid and order <= entry.witness.order):
+                return entry
+        return None
 
     def _retry(self, entry: Accepted) -> tuple[Status, Finding | None]:
         """How the entry's witness fares today, and the finding if it still fails."""
@@ -133,3 +156,7 @@ class Comparison:
 
 def _counterpart(of: Accepted | Finding, findings: Sequence[Finding]) -> Finding | None:
     return next((f for f in findings if (f.property, f.corner) == (of.property, of.corner)), None)
+
+
+def _first(prop: str, findings: Sequence[Finding]) -> Finding | None:
+    return next((finding for finding in findings if finding.property == prop), None)

@@ -125,7 +125,7 @@ class Regressions:
     def outgrown(self, growth: Growth) -> None:
         """An accepted fault that is no longer the one that was accepted."""
         shown = (f for f in self.outcome.findings if not f.known and f.severity == "error")
-        if not any(f.property == growth.prop.name for f in shown):
+        if not any(f.property in (growth.prop.name, *growth.prop.follows) for f in shown):
             cause = f"The fault that the baseline accepts {growth.how}."
             corner = "worse than in the baseline"
             self._fail_on(growth.prop, growth.case, corner, corner, cause)

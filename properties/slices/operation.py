@@ -144,9 +144,10 @@ class SweptOperation(Formula):
             raise ValueError(f"a stored array is not {setting.format.name}")
         if valid and not self.is_valid(case, setting):
             raise ValueError(f"a stored case is not an input of {self.name}")
-        for mode in filter(setting.uses, setting.framework.modes):
-            self.call(case, setting, mode)
+        self.call(case, setting, "value")  # an invalid case is never differentiated
         if valid:
+            for mode in filter(setting.uses, setting.framework.modes):
+                self.call(case, setting, mode)
             self.expect(case, setting, "value", "stepwise")
 
     def in_range(self, case: Case, setting: Setting) -> bool:
