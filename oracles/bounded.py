@@ -195,7 +195,10 @@ class Bounded:
         exponent = arithmetic.number(p)
         value = _power(size, exponent)
         steepest = size + self.error if p > 1 else np.maximum(size - self.error, 0)
-        error = abs(exponent) * _power(steepest, exponent - 1) * self.error
+        if p > 0:
+            error = exponent * _power(steepest, exponent - 1) * self.error
+        else:  # the slope alone may be too small for the oracle's own format
+            error = -exponent * _power(steepest, exponent) * (self.error / steepest)
         if p < 1:
             error = np.where(self.error == 0, 0, error)
             value = np.where(size == 0, 0, value)

@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[1]
 TARGETS = Path(__file__).parent / "targets"
 HAS_TRITON, NO_TRITON = bool(find_spec("triton")), "Triton is not installed. It is for Linux only."
 needs_triton = pytest.mark.skipif(not HAS_TRITON, reason=NO_TRITON)
+HAS_LONG_DOUBLE = np.finfo(np.longdouble).eps < np.finfo(float).eps  # Apple silicon has none
 FRAMEWORKS = ("numpy", "torch", "jax")
 QUICK_RENORM = [
     "--op",
@@ -69,6 +70,11 @@ def examine(bench):
     with np.errstate(all="ignore"):
         examination.audit()
     return examination
+
+
+def own_share(usual):
+    """Of a budget, that the fast tier's own error may take."""
+    return usual if HAS_LONG_DOUBLE else 1 / 2
 
 
 def in_mpmath(expected):

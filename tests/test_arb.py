@@ -11,7 +11,7 @@ import mpmath
 import numpy as np
 import pytest
 from flint import acb, arb, arb_series, ctx
-from support import in_mpmath
+from support import in_mpmath, own_share
 
 from weightcheck.oracles import elementwise, renorm, resnet_unit, weight_norm
 from weightcheck.oracles.conventions import Convention
@@ -90,7 +90,9 @@ def assert_fast_tier(expected, right):
     values = np.concatenate([e.value.ravel() for e in expected])
     budgets = np.concatenate([e.budget.ravel() for e in expected])
     assert np.isfinite(budgets).all()
-    assert within(values, right, [ball(budget) / 50 + arb(2) ** -300 for budget in budgets])
+    assert within(
+        values, right, [ball(budget * own_share(0.02)) + arb(2) ** -300 for budget in budgets]
+    )
 
 
 def absolute(x):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from mpmath import mpf
 from support import (
+    HAS_LONG_DOUBLE,
     ROOT,
     TARGETS,
     audit,
@@ -245,4 +246,4 @@ def test_both_tiers_of_an_oracle_give_the_right_value(oracle, row, parameters, r
     (fast,) = oracle.fast(question, "value")
     assert fast.value[0].astype(float) == pytest.approx(right, rel=1e-15, abs=0)
     assert all(abs(e / mpf(r) - 1) < 1e-15 for e, r in zip(in_mpmath(fast), right, strict=True))
-    assert (fast.budget < 2e-14 * fast.value).all()
+    assert (fast.budget < (2e-14 if HAS_LONG_DOUBLE else 4e-14) * fast.value).all()

@@ -12,6 +12,7 @@ from support import (
     bench_for,
     bench_of,
     examine,
+    own_share,
     precise,
     run_script,
     statuses,
@@ -58,7 +59,7 @@ def test_the_fast_tier_agrees_with_mpmath(op):
         for what in ("value", "reverse", "second"):
             for fast in bench.operation.expect(case, bench.setting, what, "stepwise"):
                 exact = precise(fast)
-                assert (np.abs(fast.value - exact) <= fast.budget / 100 + 1e-30).all()
+                assert (np.abs(fast.value - exact) <= fast.budget * own_share(0.01) + 1e-30).all()
                 compared += np.count_nonzero(exact)
     assert compared >= 12
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import precise
+from support import HAS_LONG_DOUBLE, own_share, precise
 
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.oracles import renorm, weight_norm
@@ -107,9 +107,10 @@ def test_fast_tier_agrees_with_mpmath(op, what, data, convention, format):
     case = operation.build(recipe, setting)
     for ours in operation.expect(case, setting, what, "stepwise"):
         # The oracle's own error is a small part of any budget. mpmath differentiates numerically.
-        assert (np.abs(ours.value - precise(ours)) <= ours.budget / 50 + 1e-25).all()
+        assert (np.abs(ours.value - precise(ours)) <= ours.budget * own_share(0.02) + 1e-25).all()
 
 
+@pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="small cases have no finer carrier either")
 def test_large_float64_cases_carry_the_oracles_own_error():
     rows = np.random.default_rng(0).uniform(-1, 1, (2**12, 5))
     question = Question(FLOAT64, [rows], {"p": 3.0, "maxnorm": 0.3, "convention": TEXTBOOK})

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from own_operations import every_step, layer_norm
-from support import ROOT, audit, bench_for, examine, precise, statuses, sweep
+from support import ROOT, audit, bench_for, examine, own_share, precise, statuses, sweep
 from support import weightcheck as command
 
 import weightcheck
@@ -34,7 +34,7 @@ def test_both_tiers_run_the_same_formula(op, what):
     case = next(case for case in op.cases(bench.setting) if case.first.shape == (3, 5))
     for fast in Trial(bench, case).expected(what):
         assert np.isfinite(fast.budget).all()
-        assert (np.abs(fast.value - precise(fast)) <= fast.budget / 100).all()
+        assert (np.abs(fast.value - precise(fast)) <= fast.budget * own_share(0.01)).all()
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 import pytest
-from support import precise, unit_for
+from support import own_share, precise, unit_for
 
 from weightcheck import UsageError, assert_accurate
 from weightcheck.impls.references import units_numpy as reference
@@ -42,7 +42,7 @@ def test_the_fast_tier_agrees_with_mpmath(name, what):
     fast = evaluation.results() if what == "value" else evaluation.derivatives(what)
     assert any((np.abs(right.value) > right.budget).any() for right in fast)
     for right in fast:
-        assert (np.abs(right.value - precise(right)) <= right.budget / 50).all()
+        assert (np.abs(right.value - precise(right)) <= right.budget * own_share(0.02)).all()
 
 
 @pytest.mark.parametrize("op", ["batch_norm", "resnet_unit"])
@@ -78,7 +78,7 @@ def test_a_folded_convolution_equals_the_convolution_and_its_batch_norm(transpos
     case = folding_cases.build(chosen, (2, 3, 2, (2, 3)), transposed, True, 1)
     fast = OPERATIONS["fold_batch_norm"].expect(case, chosen, "value", "stepwise")
     for right in fast:
-        assert (np.abs(right.value - precise(right)) <= right.budget / 50).all()
+        assert (np.abs(right.value - precise(right)) <= right.budget * own_share(0.02)).all()
     weight, conv_bias, scale, bias, mean, var = map(torch.tensor, case.arrays.values())
     convolve = functional.conv_transpose2d if transposed else functional.conv2d
     x = torch.linspace(-1, 1, 2 * 6 * 4 * 5, dtype=torch.float64).reshape(2, 6, 4, 5)
