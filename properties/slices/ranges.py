@@ -53,6 +53,8 @@ def _ladder(operation: SliceOperation, setting: Setting, upward: bool) -> Iterat
         top = format.largest
         rows = [[top] * 3, [-top] * 3, [top, 1, -(top**0.5)]]
         yield operation.scaled_to(setting, rows, 1.0)
+        # There renorm's factor is subnormal, and may be flushed. Here it is not.
+        yield operation.scaled_to(setting, rows[:2], 64.0)
 
 
 def still_accurate(trial: Trial) -> Judged:
