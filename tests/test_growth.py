@@ -90,7 +90,7 @@ def accepted(name):
                 ("views", on_views(0, [3]), "times as large"),
                 ("long", times(0, lambda v, g: v.size // g.size > 2000), "times as large"),
                 ("sampler", normal(1.05), None),
-                ("sampler", normal(1.5), "times as large"),
+                ("sampler", normal(1.5), "spread"),
             ]
         ),
     ],

@@ -21,6 +21,7 @@ from weightcheck.records import Finding, Result, Status
 from weightcheck.worker import Loaded
 
 GROWTH = 1.5  # the factor by which an RMS error may grow
+WORSE, ONCE_RIGHT = "worse than in the baseline", "right in the baseline"  # corners
 NOUNS = {"value": "the result", "gradient": "the gradient"}
 CASES = {
     "small": "cases of up to 1,024 elements",
@@ -119,16 +120,17 @@ class Regressions:
             if prop.name in applying and not prop.cases and prop.order <= order:
                 message = "on a case that was right in the baseline"
                 cause = f"{len(places)} of the frozen cases have gone wrong."
-                if self._fail_on(prop, case, "right in the baseline", message, cause):
+                if self._fail_on(prop, case, ONCE_RIGHT, message, cause):
                     return
 
     def outgrown(self, growth: Growth) -> None:
         """An accepted fault that is no longer the one that was accepted."""
-        shown = (f for f in self.outcome.findings if not f.known and f.severity == "error")
-        if not any(f.property in (growth.prop.name, *growth.prop.follows) for f in shown):
+        prop, new = growth.prop, [f for f in self.outcome.findings if not f.known]
+        failed = any(f.property == prop.name and f.severity == "error" for f in new)
+        said = any(f.property in prop.follows and f.corner in (WORSE, ONCE_RIGHT) for f in new)
+        if not (failed or said):
             cause = f"The fault that the baseline accepts {growth.how}."
-            corner = "worse than in the baseline"
-            self._fail_on(growth.prop, growth.case, corner, corner, cause)
+            self._fail_on(prop, growth.case, WORSE, WORSE, cause)
 
     def _fail_on(self, prop: Property, case: Case, corner: str, message: str, cause: str) -> bool:
         """Add an error, if the property fails on this case."""
