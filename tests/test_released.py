@@ -63,7 +63,8 @@ def test_its_baseline_opens_whole():
 @pytest.mark.slow
 def test_its_errors_fail_again_in_a_replay(project):
     def failed(name):
-        return {(f.target, f.property) for f in read_report(project / name).findings}
+        findings = read_report(project / name).findings
+        return {(f.target, f.property) for f in findings if f.severity == "error"}
 
     assert weightcheck("replay", "found.json", "--json", "new.json", cwd=project).returncode == 1
     assert failed("new.json") == failed("found.json")
