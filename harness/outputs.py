@@ -39,8 +39,8 @@ class Outputs:
                 files.write(path, self._texts.get(kind) or _render(kind, report))
             except Exception as failure:
                 failures.append(failure)
-        for ours in (failure for failure in failures if not isinstance(failure, UsageError)):
-            raise ours
+        if ours := [failure for failure in failures if not isinstance(failure, UsageError)]:
+            raise ours[0]
         if failures:
             raise UsageError("; ".join(map(str, failures)))
 

@@ -17,6 +17,7 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.gate.ratchet import MARKS, Accuracy
 from weightcheck.options import Options
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.operation import Property
 from weightcheck.properties.trial import Bench
 from weightcheck.records import Severity
@@ -108,6 +109,13 @@ class Baseline:
 EMPTY = Baseline({}, [], [])
 
 Entries = tuple[list[Accepted], Measured | None]  # all that a baseline says of one key
+
+
+def as_found(setting: Setting, seed: int, profile: str) -> Setting:
+    """With the cases of a witness's run. A compiled target gets the same few in every profile."""
+    return replace(
+        setting, seed=seed, profile=setting.profile if setting.compiled else PROFILES[profile]
+    )
 
 
 def read(path: Path, may_be_absent: bool = False) -> Baseline:

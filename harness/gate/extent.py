@@ -8,9 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from weightcheck.gate.baseline import LEVELS, RULES, Accepted, Extent, Witness
+from weightcheck.gate.baseline import LEVELS, RULES, Accepted, Extent, Witness, as_found
 from weightcheck.gate.ratchet import RIGHT, UNTRIED, frozen
-from weightcheck.properties.case import PROFILES, Case
+from weightcheck.properties.case import Case
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import (
     Mismatch,
@@ -50,10 +50,7 @@ class Source:
             return [case_from_data(self.witness.case)]
         setting = frozen(bench.setting)
         if self.run:
-            seed, profile = self.run
-            # A compiled target gets the same few cases in every profile.
-            cases = bench.setting.profile if setting.compiled else PROFILES[profile]
-            setting = replace(setting, seed=seed, profile=cases)
+            setting = as_found(replace(setting, profile=bench.setting.profile), *self.run)
         own = (prop.cases for prop in bench.operation.properties if prop.name == self.owner)
         return (next(own, None) or bench.operation.cases)(setting)
 

@@ -5,9 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from weightcheck.examination import Examination
-from weightcheck.gate.baseline import RULES, Accepted, Key, Witness
+from weightcheck.gate.baseline import RULES, Accepted, Key, Witness, as_found
 from weightcheck.outcome import Outcome, outcome_of
-from weightcheck.properties.case import PROFILES
 from weightcheck.properties.operation import Formula
 from weightcheck.properties.trial import Bench
 from weightcheck.records import JUDGED, Finding, Status
@@ -116,9 +115,7 @@ class Comparison:
     def _run(self, witness: Witness) -> Outcome:
         """Today's code, audited as it was when the witness was found."""
         if (key := (witness.seed, witness.profile)) not in self._runs:
-            setting = replace(self.bench.setting, seed=witness.seed, charts=False)
-            if not setting.compiled:  # such a target gets the same few cases in every profile
-                setting = replace(setting, profile=PROFILES[witness.profile])
+            setting = replace(as_found(self.bench.setting, *key), charts=False)
             examination = Examination(replace(self.bench, setting=setting))
             examination.audit()
             unit = replace(self.outcome.unit, setting=setting)

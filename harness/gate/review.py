@@ -56,10 +56,11 @@ class Review:
         regressions = Regressions(outcome, bench, loaded, str(self.path), upgrades)
         regressions.compare(self.measured, cases, scores)
         entries = _measurable(comparison.present, outcome)
-        extents = Extents(bench, entries)
-        for growth in filter(None, map(extents.growth, entries)):
+        recorded = [entry for entry in entries if entry.extents]  # scoring costs a sweep
+        extents = Extents(bench, recorded)
+        for growth in filter(None, map(extents.growth, recorded)):
             regressions.outgrown(growth)
-        if not all(map(extents.can_compare, entries)):
+        if recorded != entries or not all(map(extents.can_compare, recorded)):
             outcome.notes = (*outcome.notes, NO_EXTENTS.format(self.path))
 
     def _accept(self, comparison: Comparison) -> list[Accepted]:
