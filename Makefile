@@ -25,15 +25,11 @@ test-gpu: $(READY)
 	$(BIN)/weightcheck audit 'ref-triton/*' 'ref-pallas/*' 'ref-torch/*' 'ref-jax/*' 'compiled/*' \
 		--device cuda --json reports/gpu.json --markdown reports/gpu.md
 
-# mypy and the import rules need the folders under their import names.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/tree && mkdir -p build/tree
-	cp -R harness build/tree/weightcheck
-	cp -R oracles impls properties build/tree/weightcheck
-	cd build/tree && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p weightcheck
-	cd build/tree && $(abspath $(BIN))/lint-imports --no-cache ../../pyproject.toml
+	$(BIN)/mypy -p weightcheck
+	$(BIN)/lint-imports --no-cache
 
 # The references against the published baseline.
 gate: $(READY)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from weightcheck.examination import Examination
+from weightcheck.running.examination import Examination
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path[:0] = [str(TESTS), str(TESTS / "targets")]

@@ -17,7 +17,7 @@ from mutants_making import mutants_of
 from mutants_survivors import EXPLAINED
 
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.loading import load
+from weightcheck.processes.loading import load
 
 # Module → function → the operation that is audited for its mutants, if not its own.
 FUNCTIONS = {

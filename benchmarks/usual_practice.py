@@ -11,10 +11,10 @@ from usual_practice_examples import FORMULAS, INITIALIZERS, WEIGHTS
 
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.loading import load
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.oracles.initializers import law_of
+from weightcheck.processes.loading import load
 
 KS_LEVEL = 1e-4
 
@@ -127,7 +127,7 @@ def _test_initializer(function, op, adapter, dtype):
         elif op == "orthogonal":
             # assert_close's defaults would hold the zeros of a half-precision result to 1e-5.
             error = np.abs(x @ x.T / keywords["gain"] ** 2 - np.eye(len(x))).max()
-            assert error < max(1e-5, 4 * FORMATS[dtype].unit)
+            assert error < max(1e-5, 4 * FORMATS[dtype].roundoff)
         else:
             cdf = partial(law_of(op, shape, Convention(), **keywords).mass, -np.inf)
             assert stats.kstest(x.ravel(), cdf).pvalue > KS_LEVEL

@@ -12,7 +12,7 @@ from typing import Any
 from weightcheck.impls import drawing
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.failures import trouble_from
-from weightcheck.impls.fences import fenced
+from weightcheck.impls.guard_bands import guarded
 from weightcheck.impls.interface import (
     FRAMEWORKS,
     Call,
@@ -25,7 +25,7 @@ from weightcheck.impls.layouts import Storage, lay_out
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 MAX_RESULT = 2**24  # elements; a wrong broadcast can be far larger than any case
-MAX_FENCED = 2**14  # elements; the ends of larger arrays show nothing new
+MAX_GUARDED = 2**14  # elements; the ends of larger arrays show nothing new
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Executor:
         self.adapter, self.framework = adapter_for(framework), FRAMEWORKS[framework]
         self.device = device
         # Beside a transfer and a launch, poison costs little. On the CPU only `repeat` has it.
-        self.always_fenced = device != "cpu"
+        self.always_guarded = device != "cpu"
         self.function, self.in_place, self.twin = function, in_place, twin
         # Compilers recognize a function by its identity.
         self._bound = lru_cache(maxsize=1024)(self._bind)
@@ -102,10 +102,10 @@ class Executor:
         return f
 
     def _once(self, call: Call) -> Reply:
-        if not self.always_fenced:
+        if not self.always_guarded:
             return self._carry_out(call, [self._place(operand) for operand in call.operands])
         views = {x.name: self._place(x) for x in call.operands if x.layout != "contiguous"}
-        with self._fenced(x for x in call.operands if x.name not in views) as arrays:
+        with self._guarded(x for x in call.operands if x.name not in views) as arrays:
             placed = [views.get(x.name) or Placed(x, arrays[x.name]) for x in call.operands]
             return self._carry_out(call, placed)
 
@@ -146,15 +146,15 @@ class Executor:
             result(reused)
             reused[...] = self.adapter.put(first, self.device)
             results.append(self._read(result(reused)))
-        if self.framework.fences and first.size <= MAX_FENCED:
-            with self._fenced(call.inputs) as arrays:
+        if self.framework.guard_bands and first.size <= MAX_GUARDED:
+            with self._guarded(call.inputs) as arrays:
                 results.append(self._read(self.adapter.value(f, [*arrays.values()], None, [])[0]))
         return Reply(tuple(results))
 
-    def _fenced(self, operands: Iterable[Operand]) -> AbstractContextManager[dict[str, Any]]:
+    def _guarded(self, operands: Iterable[Operand]) -> AbstractContextManager[dict[str, Any]]:
         adapter, arrays = self.adapter, {x.name: x.values for x in operands}
-        window = adapter.window if self.framework.fences else None
-        return fenced(arrays, self.device, adapter.put, adapter.read, window)
+        window = adapter.window if self.framework.guard_bands else None
+        return guarded(arrays, self.device, adapter.put, adapter.read, window)
 
     def _place(self, operand: Operand) -> Placed:
         if operand.layout == "contiguous":

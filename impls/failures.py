@@ -3,7 +3,7 @@
 import re
 
 from weightcheck.impls.adapters import Adapter
-from weightcheck.impls.fences import Overrun
+from weightcheck.impls.guard_bands import Overrun
 from weightcheck.impls.interface import Accident, Trouble
 
 MAX_DETAIL = 400  # characters of an error's message

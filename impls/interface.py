@@ -33,18 +33,18 @@ class Framework:
     compiles: bool = False  # each new shape or parameter is expensive
     flips: bool = False  # its views may have negative strides
     fills: bool = False  # its initializers work in place
-    fences: bool = False  # an array can lie inside poisoned memory, and not know it
+    guard_bands: bool = False  # an array can lie inside poisoned memory, and not know it
 
 
 FRAMEWORKS = {
     framework.name: framework
     for framework in (
-        Framework("numpy", ("value", "repeat"), flips=True, fences=True),
+        Framework("numpy", ("value", "repeat"), flips=True, guard_bands=True),
         Framework(
             "torch",
             ("value", "repeat", "reverse", "reverse_with_graph", "interleaved", "second"),
             fills=True,
-            fences=True,
+            guard_bands=True,
         ),
         Framework("paddle", ("value", "repeat", "reverse", "second"), fills=True),
         Framework(

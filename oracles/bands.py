@@ -42,7 +42,7 @@ class Bands:
 
     @cached_property
     def _fixed_drift(self) -> float:
-        law, u, flushed = self.law, self.format.unit, self.format.smallest_normal
+        law, u, flushed = self.law, self.format.roundoff, self.format.smallest_normal
         if isinstance(law, Uniform):  # a + (b−a)·U errs as much near zero as at the edges
             width, size = law.b - law.a, max(-law.a, law.b)
             return width * (2 * u + 2.0**-UNIFORM_BITS) + (STEPS - 2) * u * size + flushed
@@ -51,7 +51,7 @@ class Bands:
 
     @cached_property
     def _relative_drift(self) -> float:
-        return 0.0 if isinstance(self.law, Uniform) else STEPS * self.format.unit
+        return 0.0 if isinstance(self.law, Uniform) else STEPS * self.format.roundoff
 
     @cached_property
     def grain(self) -> float:
@@ -69,7 +69,9 @@ class Bands:
         mean, std = self.law.moments
         distance = abs(mean - self.centre) + spread * std
         size = abs(self.centre) + distance
-        return float(self.drift(np.array(self.centre + distance)) + self.format.unit * size) / std
+        return (
+            float(self.drift(np.array(self.centre + distance)) + self.format.roundoff * size) / std
+        )
 
     @cached_property
     def support(self) -> Interval:

@@ -51,16 +51,16 @@ class Arithmetic:
 
     @cached_property
     def step(self) -> float:
-        return self.working.unit + self.own
+        return self.working.roundoff + self.own
 
     @cached_property
     def addition(self) -> float:
-        return self.storage.accumulator.unit + self.own
+        return self.storage.accumulator.roundoff + self.own
 
     @cached_property
     def underflow(self) -> Any:
         """Half the spacing of the subnormals."""
-        return self.carrier(self.working.smallest_normal) * self.working.unit
+        return self.carrier(self.working.smallest_normal) * self.working.roundoff
 
     @cached_property
     def flushed_below(self) -> float:
@@ -114,7 +114,7 @@ class Arithmetic:
     def given(self, values: Array) -> "Bounded":
         """An input. It may be off a little, which covers rearrangements without naming them."""
         x = self.exact(values)
-        slack = INPUT_UNITS * self.storage.accumulator.unit * self.any_route
+        slack = INPUT_UNITS * self.storage.accumulator.roundoff * self.any_route
         return Bounded(x.value, x.error + slack * x.size, self, is_input=True)
 
     def constant(self, number: float | Fraction) -> "Bounded":

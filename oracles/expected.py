@@ -65,10 +65,10 @@ def stored(result: Bounded, defined: Array) -> Expected:
     """The budget of a result once it is written in the storage format."""
     storage, size, budget = result.arithmetic.storage, result.size, result.error
     if result.arithmetic.model == "fused":
-        budget = budget + storage.unit * (size + budget)
+        budget = budget + storage.roundoff * (size + budget)
     # A result that may be subnormal may be flushed to zero, or rounded on the subnormal grid.
     subnormal = (size - budget < storage.smallest_normal) & (size + budget > 0)
     if subnormal.any():
-        spacing = 2 * storage.unit * storage.smallest_normal
+        spacing = 2 * storage.roundoff * storage.smallest_normal
         budget = np.where(subnormal, np.maximum(budget + spacing, size), budget)
     return Expected(result.value, budget).only(defined & (size + budget <= storage.largest))

@@ -30,7 +30,7 @@ class Format:
         return 1 - self.max_exponent
 
     @property
-    def unit(self) -> float:
+    def roundoff(self) -> float:
         """u, the largest relative error of one rounding."""
         return 2.0**-self.precision
 
@@ -40,7 +40,7 @@ class Format:
 
     @property
     def largest(self) -> float:
-        return (2 - 2 * self.unit) * 2.0**self.max_exponent
+        return (2 - 2 * self.roundoff) * 2.0**self.max_exponent
 
     @property
     def accumulator(self) -> "Format":

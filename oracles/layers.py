@@ -74,7 +74,7 @@ def affine(weight: Expected, bias: Expected, format: Format) -> Expected:
     """A layer's output for a one-hot input. Only adding the bias rounds, perhaps in two steps."""
     value = weight.value.astype(np.longdouble) + bias.value
     budget = _or_flushed(weight, format) + _or_flushed(bias, format)
-    rounding = format.unit + format.accumulator.unit * (format is not format.accumulator)
+    rounding = format.roundoff + format.accumulator.roundoff * (format is not format.accumulator)
     rounding += float(np.finfo(np.longdouble).eps)
     budget = budget + np.where(bias.value == 0, 0, rounding * (np.abs(value) + budget))
     fits = np.abs(value) + budget <= format.largest

@@ -38,8 +38,11 @@ def cleared(x: Array, y: Array, factor: Factor, format: Format, convention: Conv
         ordinary = (lowest >= 2 * format.smallest_normal) & (2 * n * abs(right) <= format.largest)
 
         def allows(additions: Array | int) -> Array:
-            of_norm = NORM * format.unit + (LIBRARY_UNITS + additions / 2) * format.accumulator.unit
-            budget = np.where(right == 1, 0, SCALING * format.unit + damping * of_norm)
+            of_norm = (
+                NORM * format.roundoff
+                + (LIBRARY_UNITS + additions / 2) * format.accumulator.roundoff
+            )
+            budget = np.where(right == 1, 0, SCALING * format.roundoff + damping * of_norm)
             return np.asarray(ordinary & (error <= MARGIN * budget))
 
         # Most results pass without credit for a long sum, which takes another pass to earn.

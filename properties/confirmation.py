@@ -25,7 +25,7 @@ def confirm(mismatch: Mismatch, format: Format) -> None:
 
     # The fast tier's own rounding is a part of the budget, so either verdict is right within it.
     own = np.finfo(expected.value.dtype).eps / 2
-    doubt = budget * own / (own + format.unit) + 2 * own * abs(right)
+    doubt = budget * own / (own + format.roundoff) + 2 * own * abs(right)
     doubt += NOISE * max(np.abs(expected.value[np.isfinite(expected.budget)]).max(), 1)
     with np.errstate(all="ignore"):
         error, passed = abs(observed - right), abs(observed - fast) <= budget

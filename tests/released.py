@@ -42,7 +42,7 @@ def flags(command):
 
 
 def attributes(record):
-    properties = [name for name, value in vars(record).items() if isinstance(value, property)]
+    properties = [name for name in dir(record) if isinstance(getattr(record, name), property)]
     return [field.name for field in fields(record)] + properties
 
 

@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 from support import ROOT, bench_for
 
-from weightcheck.records import Finding, Report, Result, Summary
-from weightcheck.storage import read_report
+from weightcheck.report.records import Finding, Result, Summary
+from weightcheck.report.report import Report
+from weightcheck.report.storage import read_report
 
 # What a target could put in its name or in an exception.
 UNRULY = (

@@ -13,15 +13,15 @@ import numpy as np
 import psutil
 import pytest
 
-from weightcheck import plan
-from weightcheck.examination import Examination
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.execution import Executor
-from weightcheck.loading import load
-from weightcheck.options import Options
 from weightcheck.oracles.precision import precisely
+from weightcheck.planning import tasks
+from weightcheck.planning.options import Options
+from weightcheck.processes.loading import load
 from weightcheck.properties.trial import Bench
+from weightcheck.running.examination import Examination
 
 ROOT = Path(__file__).parents[1]
 TARGETS = Path(__file__).parent / "targets"
@@ -50,19 +50,19 @@ def marked(kind, *parts):
                 yield framework, name, function
 
 
-def unit_for(op, framework="numpy", dtype="float32", source=None, set=(), **options):
+def task_for(op, framework="numpy", dtype="float32", source=None, set=(), **options):
     options = Options(op=op, framework=framework, dtypes=[dtype], keys=dict(set), **options)
-    (unit,) = plan.units([plan.own_target(source or "target", source, options)], options)
-    return unit
+    (task,) = tasks.of_targets([tasks.own_target(source or "target", source, options)], options)
+    return task
 
 
 def bench_for(function, op, framework="numpy", dtype="float32", twin=None, **options):
     """The target in this very process, which spares starting a worker."""
-    unit = unit_for(op, framework, dtype, **options)
+    task = task_for(op, framework, dtype, **options)
     adapter = adapter_for(framework)
-    executor = Executor(framework, adapter.prepare("cpu"), function, unit.target.in_place, twin)
-    setting = replace(unit.setting, has_twin=bool(twin), keywords=executor.keywords)
-    return Bench(unit.operation, setting, executor.run)
+    executor = Executor(framework, adapter.prepare("cpu"), function, task.target.in_place, twin)
+    setting = replace(task.setting, has_twin=bool(twin), keywords=executor.keywords)
+    return Bench(task.operation, setting, executor.run)
 
 
 def examine(bench):

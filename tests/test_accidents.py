@@ -118,5 +118,5 @@ def test_a_neighbour_hides_no_standard_module(is_package, file, tmp_path):
     )
     if is_package:
         (folder / "__init__.py").touch()
-    code = f"from weightcheck.loading import load; load('pkg/{file}:renorm')"
+    code = f"from weightcheck.processes.loading import load; load('pkg/{file}:renorm')"
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0

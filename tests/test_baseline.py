@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import TARGETS, bench_for, unit_for
+from support import TARGETS, bench_for, task_for
 
 import weightcheck
 from weightcheck import UsageError
+from weightcheck.cli.progress import Progress
 from weightcheck.gate import baseline, known, ratchet
 from weightcheck.gate.shards import without_baseline
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.loading import load
-from weightcheck.progress import Progress
+from weightcheck.processes.loading import load
 from weightcheck.properties.operation import Formula
 from weightcheck.properties.registry import OPERATIONS
-from weightcheck.replay import replay
+from weightcheck.running.replay import replay
 
 STORED = TARGETS.parent / "stored/baseline-1.json"
 FILE = Path("baseline.json")
@@ -83,10 +83,10 @@ def test_a_fault_is_accepted_explained_and_fixed():
 @pytest.mark.parametrize("largest_witness", [known.LARGEST_WITNESS, 0])
 def test_a_fault_that_few_seeds_find_is_not_fixed_on_the_others(largest_witness, monkeypatch):
     monkeypatch.setattr(known, "LARGEST_WITNESS", largest_witness)
-    unit = unit_for("weight_norm", profile="quick")
+    task = task_for("weight_norm", profile="quick")
 
     def finds(seed):
-        cases = unit.operation.cases(replace(unit.setting, seed=seed))
+        cases = task.operation.cases(replace(task.setting, seed=seed))
         return any(case.first.shape[:2] == (6, 2) for case in cases)
 
     lucky, unlucky = (next(s for s in range(99) if finds(s) == wanted) for wanted in (True, False))

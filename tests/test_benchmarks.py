@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, bench_for, bench_of
 
 from weightcheck.impls.references import modifiers_numpy
-from weightcheck.loading import load
+from weightcheck.processes.loading import load
 
 sys.path.append(str(ROOT / "benchmarks"))
 audits, making, mutants, soak, usual = map(

@@ -46,7 +46,7 @@ def row(format, drawn):
         np.full(length, rng.uniform(0.5, 1)),
         rng.uniform(-1, 1, length) * 2 ** rng.uniform(-12, 0, length),
         rng.uniform(-1, 1, length) * (rng.random(length) < 0.1),
-        np.r_[1, np.full(length - 1, format.accumulator.unit ** rng.choice([0.5, 1]) * 1.3)],
+        np.r_[1, np.full(length - 1, format.accumulator.roundoff ** rng.choice([0.5, 1]) * 1.3)],
         rng.uniform(0.99, 1, length),
     )
     return format.round(shapes[seed % len(shapes)] * float(number(format, (1, place)).item()))[None]
@@ -79,7 +79,7 @@ def holds(bound, observed, format):
 
 def nearby(format, x, off):
     """A bounded number with an error, which x lies at the very end of."""
-    value = wide(x) / (1 + off * format.unit)
+    value = wide(x) / (1 + off * format.roundoff)
     return Bounded(value, np.abs(wide(x) - value), arithmetic(format))
 
 
@@ -242,7 +242,7 @@ def test_the_bounds_can_fail(format):
     x = format.round([[1.7]])
     bound = arithmetic(format).given(x).power(Fraction(4))
     assert holds(bound, x**4, format) and not holds(
-        bound, wide(x**4) * (1 + 40 * format.unit), format
+        bound, wide(x**4) * (1 + 40 * format.roundoff), format
     )
     ones = np.ones((1, 4096), format.dtype)
     assert holds(arithmetic(format).given(ones).sum(), 4096, format)

@@ -20,12 +20,12 @@ from weightcheck.checkpoints.hazards import hazards
 from weightcheck.checkpoints.pairs import dims, find_pairs
 from weightcheck.errors import UsageError
 from weightcheck.impls.references.numpy import weight_norm
-from weightcheck.options import Options
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FLOAT16, FLOAT32
 from weightcheck.oracles.slicing import Slicing
+from weightcheck.planning.options import Options
+from weightcheck.processes.worker_pool import Pool
 from weightcheck.properties.case import Case
-from weightcheck.workers import Pool
 
 REFERENCE = "ref-numpy/weight_norm"
 FLOAT32_ONLY = Options(op="weight_norm", dtypes=["float32"])

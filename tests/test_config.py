@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from weightcheck import UsageError, job, plan
+from weightcheck import UsageError
+from weightcheck.planning import job
 
 TABLE = """
 [tool.weightcheck]
@@ -39,7 +40,7 @@ def planned(text=TABLE, *names, **options):
 
 
 def labels(work):
-    return [(unit.target.name, unit.setting.format.name) for unit in work.units]
+    return [(unit.target.name, unit.setting.format.name) for unit in work.tasks]
 
 
 @pytest.mark.parametrize(
@@ -53,19 +54,19 @@ def labels(work):
 )
 def test_a_target_has_its_own_keys_and_the_tables(saved):
     work = planned(saved)
-    own, convention = "src/kernels.py:renorm", work.units[0].setting.convention
+    own, convention = "src/kernels.py:renorm", work.tasks[0].setting.convention
     assert labels(work) == [
         (own, "float32"),
         (own, "float64"),
         ("ref-numpy/weight_norm", "float16"),
     ]
-    assert (convention.eps, convention.eps_mode, work.units[0].target.in_place) == (1e-6, "max", 1)
+    assert (convention.eps, convention.eps_mode, work.tasks[0].target.in_place) == (1e-6, "max", 1)
     assert (work.options.profile, work.options.baseline) == ("quick", Path("ci/baseline.json"))
 
 
 def test_the_command_line_wins_and_filters():
     work = planned(op="renorm", dtypes="bfloat16", profile="deep", set={"eps": 0}, seed=3)
-    (unit,) = work.units
+    (unit,) = work.tasks
     assert (unit.setting.profile.name, unit.setting.convention.eps) == ("deep", 0)
     assert work.command == (
         "weightcheck audit --op renorm --dtype bfloat16 --profile deep --set eps=0 --seed 3"
@@ -76,7 +77,7 @@ def test_a_named_target_needs_the_table_only_if_it_is_undeclared():
     assert planned(TABLE, "./src/kernels.py:renorm").units[0].target.in_place
     declared = planned(TABLE, "src/kernels.py:renorm", op="renorm", framework="numpy")
     assert declared.options.baseline is None and not declared.units[0].target.in_place
-    assert len(planned("not TOML", "ref-numpy/renorm").units) == 4
+    assert len(planned("not TOML", "ref-numpy/renorm").tasks) == 4
 
 
 def test_paths_start_from_the_file(monkeypatch):
@@ -84,13 +85,13 @@ def test_paths_start_from_the_file(monkeypatch):
     Path("below").mkdir()
     monkeypatch.chdir("below")
     work = job.of_names([], {})
-    target = work.units[0].target
+    target = work.tasks[0].target
     assert (target.name, target.source) == ("src/kernels.py:renorm", "../src/kernels.py:renorm")
     assert work.options.baseline == Path("../ci/baseline.json")
 
 
 def test_without_a_table_missing_libraries_are_noted(monkeypatch):
-    monkeypatch.setattr(plan, "is_installed", lambda target: target.framework == "numpy")
+    monkeypatch.setattr(job, "is_installed", lambda target: target.framework == "numpy")
     work = planned("[tool.ruff]", op="renorm", dtypes="float32")
     assert labels(work) == [("ref-numpy/renorm", "float32"), ("ref-numpy/renorm_", "float32")]
     assert any("ref-jax" in note and "weightcheck[jax]" in note for note in work.notes)

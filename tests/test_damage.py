@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from support import TARGETS
 from typer.testing import CliRunner
 
-from weightcheck import UsageError, files
+from weightcheck import UsageError
 from weightcheck.cli import app
-from weightcheck.runner import Runner
+from weightcheck.report import files
+from weightcheck.running.runner import Runner
 
 STORED = TARGETS.parent / "stored"
 CONFIG = """[tool.weightcheck]

@@ -6,19 +6,19 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from support import TARGETS, bench_for, run_script, unit_for
+from support import TARGETS, bench_for, run_script, task_for
 
-from weightcheck import inspection
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.failures import trouble_from
 from weightcheck.impls.interface import Trouble
 from weightcheck.impls.layouts import lay_out
+from weightcheck.processes import inspection
+from weightcheck.processes.worker import Loaded, NoDevice
+from weightcheck.processes.worker_pool import GPU_BYTES, Pool, Session
 from weightcheck.properties.accuracy import matches_oracle
 from weightcheck.properties.trial import Trial
-from weightcheck.scripts import standalone_script
-from weightcheck.worker import Loaded, NoDevice
-from weightcheck.workers import GPU_BYTES, Pool, Session
+from weightcheck.reproduce.scripts import standalone_script
 
 
 @pytest.mark.parametrize(
@@ -53,10 +53,10 @@ def pool():
 
 
 def test_a_cuda_error_is_followed_by_a_fresh_worker(pool):
-    unit = unit_for("renorm", source=f"{TARGETS}/careless.py:breaks_its_context")
-    operation, setting = unit.operation, unit.setting
+    task = task_for("renorm", source=f"{TARGETS}/careless.py:breaks_its_context")
+    operation, setting = task.operation, task.setting
     good = operation.scaled_to(setting, [[3, 4]], 1)
-    with pool.session(unit.target, "cpu") as session:
+    with pool.session(task.target, "cpu") as session:
         with pytest.raises(Trouble, match="illegal memory access"):
             session.run(operation.call(good.with_parameters(maxnorm=0), setting, "value"))
         (result,) = session.run(operation.call(good, setting, "value")).results
@@ -80,7 +80,7 @@ def test_a_missing_device_is_named(framework):
 
 
 def test_a_missing_device_is_never_replaced_by_the_cpu(pool):
-    target = unit_for("renorm", source=f"{TARGETS}/careless.py:breaks_its_context").target
+    target = task_for("renorm", source=f"{TARGETS}/careless.py:breaks_its_context").target
     with pytest.raises(NoDevice, match="no device cuda:99"), pool.session(target, "cuda:99"):
         pass
 
@@ -88,7 +88,7 @@ def test_a_missing_device_is_never_replaced_by_the_cpu(pool):
 def test_no_more_workers_start_than_the_gpu_has_room_for(pool, monkeypatch):
     loaded = Loaded("cuda:0", (), memory=2 * GPU_BYTES + 1)
     monkeypatch.setattr(Session, "start", lambda _: loaded)
-    target, entered = unit_for("renorm").target, threading.Event()
+    target, entered = task_for("renorm").target, threading.Event()
 
     def third():
         with pool.session(target, "cuda"):
@@ -132,12 +132,12 @@ def test_poison_shows_a_fault_on_the_cpu_too(name, words, tmp_path):
     (prop,) = (p for p in bench.operation.properties if p.name == "repeatable")
     violation = Trial(bench, case).violation(prop.check)
     assert words in violation.message
-    unit = unit_for("renorm", source=f"{TARGETS}/careless.py:{name}")
-    script = standalone_script(unit, Loaded("cpu", ()), prop.name, violation)
+    task = task_for("renorm", source=f"{TARGETS}/careless.py:{name}")
+    script = standalone_script(task, Loaded("cpu", ()), prop.name, violation)
     assert run_script(script, tmp_path).stderr.splitlines()[-1].startswith(("Assert", "Overrun"))
 
 
-def test_fences_as_on_a_gpu_spare_correct_code_and_catch_a_backward_pass():
+def test_guard_bands_as_on_a_gpu_spare_correct_code_and_catch_a_backward_pass():
     from weightcheck.impls.references.torch import weight_norm
 
     def overruns_backward(v, g, dim):
@@ -151,7 +151,7 @@ def test_fences_as_on_a_gpu_spare_correct_code_and_catch_a_backward_pass():
 
     def violations(function, views):
         bench = bench_for(function, "weight_norm", "torch", "bfloat16", profile="quick")
-        bench.run.__self__.always_fenced = True
+        bench.run.__self__.always_guarded = True
         trials = (Trial(bench, case) for case in islice(bench.operation.cases(bench.setting), 12))
         return [t.violation(lambda t: matches_oracle(t, "reverse", views)) for t in trials]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from support import HAS_TRITON, NO_TRITON, ROOT, TARGETS, weightcheck
 
-from weightcheck import job
 from weightcheck.gate.testing import AuditTest
+from weightcheck.planning import job
 
 FAULTY = (
     "--order 2",
@@ -86,7 +86,7 @@ def test_five_lines_make_a_gate_that_a_sequential_sum_turns_red(tmp_path):
 def test_the_other_examples_are_accepted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("pyproject.toml").write_text(blocks("ci.md", "toml")[1])
-    assert len(job.of_names([], {}).units) == 6
+    assert len(job.of_names([], {}).tasks) == 6
     names = {}
     exec(blocks("ci.md", "python")[0] + blocks("extending.md", "python")[0], names)
     assert isinstance(names["test_clip"], AuditTest)

@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from support import unit_for
+from support import task_for
 
 from weightcheck.impls.layouts import FILLER, lay_out
 from weightcheck.properties.case import Profile
@@ -17,20 +17,20 @@ SWEEP_ONLY = Profile("sweep", full_sweep=True, draws=0)
 
 @cache
 def sweep(op, framework):
-    unit = unit_for(op, framework, order=0)
-    setting = replace(unit.setting, profile=SWEEP_ONLY)
-    cases = list(unit.operation.cases(setting))
-    return [(case, unit.operation.slicing(case, setting.convention)) for case in cases]
+    task = task_for(op, framework, order=0)
+    setting = replace(task.setting, profile=SWEEP_ONLY)
+    cases = list(task.operation.cases(setting))
+    return [(case, task.operation.slicing(case, setting.convention)) for case in cases]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("op", ["weight_norm", "renorm"])
 @pytest.mark.parametrize("keys", [{}, {"axis": "reduced", "min_rank": 2}])
 def test_every_case_is_in_the_working_range(op, dtype, keys):
-    unit = unit_for(op, "torch", dtype, order=2, profile="quick", set=keys)
-    cases = list(unit.operation.cases(unit.setting))
+    task = task_for(op, "torch", dtype, order=2, profile="quick", set=keys)
+    cases = list(task.operation.cases(task.setting))
     assert len(cases) > 60
-    assert all(unit.operation.in_range(case, unit.setting) for case in cases)
+    assert all(task.operation.in_range(case, task.setting) for case in cases)
 
 
 @pytest.mark.parametrize("framework", ["numpy", "jax"])
@@ -69,8 +69,8 @@ def test_the_sweep_comes_near_maxnorm_from_both_sides(framework, p):
 
 def test_the_seed_alone_decides_the_cases():
     def cases(seed):
-        unit = unit_for("renorm", profile="quick", seed=seed)
-        return [(c.first.tobytes(), c.parameters) for c in unit.operation.cases(unit.setting)]
+        task = task_for("renorm", profile="quick", seed=seed)
+        return [(c.first.tobytes(), c.parameters) for c in task.operation.cases(task.setting)]
 
     assert cases(1) == cases(1) != cases(2)
 

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rows
-from support import ROOT, TARGETS, bench_for, examine, unit_for
+from support import ROOT, TARGETS, bench_for, examine, task_for
 
 import weightcheck
-from weightcheck import UsageError, files
+from weightcheck import UsageError
 from weightcheck.gate import baseline
 from weightcheck.gate.review import Review
-from weightcheck.outcome import outcome_of
-from weightcheck.outputs import Outputs
-from weightcheck.worker import Loaded
+from weightcheck.processes.worker import Loaded
+from weightcheck.report import files
+from weightcheck.report.destinations import Destinations
+from weightcheck.running.outcome import outcome_of
 
 FILE = Path("baseline.json")
 
@@ -27,8 +28,8 @@ def project(tmp_path, monkeypatch):
 
 def reviewed(kernel, op, entries=None):
     """An audit in this process, against a baseline's entries or to make them."""
-    unit, bench = unit_for(op, profile="quick"), bench_for(kernel, op, profile="quick")
-    outcome = outcome_of(unit, examine(bench), loaded := Loaded("cpu", None))
+    task, bench = task_for(op, profile="quick"), bench_for(kernel, op, profile="quick")
+    outcome = outcome_of(task, examine(bench), loaded := Loaded("cpu", None))
     key = ("target", op, "float32", "cpu")
     with np.errstate(all="ignore"):
         Review(FILE, not entries, False, key, *(entries or ([], None)), {})(outcome, bench, loaded)
@@ -171,4 +172,4 @@ STORED = (ROOT / "tests/stored/baseline-1.json").read_text()
 def test_no_report_is_written_over_a_baseline(raw):
     FILE.write_bytes(raw)
     with pytest.raises(UsageError, match="is a baseline"):
-        Outputs({"json": FILE})
+        Destinations({"json": FILE})

@@ -1,14 +1,14 @@
 """Initializers through the whole product: diagnosis, real libraries, scripts and replay."""
 
 import pytest
-from support import TARGETS, audit, bench_for, examine, marked, run_script, unit_for, weightcheck
+from support import TARGETS, audit, bench_for, examine, marked, run_script, task_for, weightcheck
 
-from weightcheck import findings
-from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.loading import load
-from weightcheck.scripts import standalone_script
-from weightcheck.worker import Loaded
+from weightcheck.processes.loading import load
+from weightcheck.processes.worker import Loaded
+from weightcheck.reproduce.scripts import standalone_script
+from weightcheck.running import findings
+from weightcheck.running.examination import Examination
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def test_diagnosis(name):
     framework, function = FAULTY[name]
     mark = function.mark
     examination = examine(bench_for(function, mark.op, framework, profile="quick"))
-    errors = findings.findings(unit_for(mark.op, framework), examination, Loaded("cpu", None))
+    errors = findings.findings(task_for(mark.op, framework), examination, Loaded("cpu", None))
     (root,) = (f for f in errors if f.severity == "error" and not f.same_fault_as)
     assert mark.cause in root.cause
     assert root.explained_by == ([mark.explained_by] if mark.explained_by else [])
@@ -64,8 +64,8 @@ def test_faults_of_real_libraries_are_found_and_confirmed_by_their_scripts(
     target = BUILT_IN[name]
     options = {"convention": target.convention, "profile": "quick"}
     violation = failure(load(target.source), target.op, target.framework, dtype, prop, **options)
-    unit = unit_for(target.op, target.framework, dtype, target.source, **options)
-    script = standalone_script(unit, Loaded("cpu", ()), prop, violation)
+    task = task_for(target.op, target.framework, dtype, target.source, **options)
+    script = standalone_script(task, Loaded("cpu", ()), prop, violation)
     assert "AssertionError" in run_script(script, tmp_path).stderr
 
 
@@ -122,8 +122,8 @@ def test_a_script_fails_until_the_fault_is_fixed(name, tmp_path):
     framework, function = FAULTY[name]
     mark = function.mark
     violation = failure(function, mark.op, framework, "float32", mark.breaks)
-    unit = unit_for(mark.op, framework, "float32", "target.py:f")
-    script = standalone_script(unit, Loaded("cpu", ()), mark.breaks, violation)
+    task = task_for(mark.op, framework, "float32", "target.py:f")
+    script = standalone_script(task, Loaded("cpu", ()), mark.breaks, violation)
     fixed = load(BUILT_IN[f"ref-{framework}/{mark.op}"].source)
 
     def run(f):
@@ -139,7 +139,7 @@ def test_a_script_fails_until_the_fault_is_fixed(name, tmp_path):
 def test_replay(tmp_path):
     source = f"{TARGETS}/faulty_initializers.py:fan_is_off_by_one"
     kernel = tmp_path / "kernel.py"
-    kernel.write_text(f"from weightcheck.loading import load\nf = load({source!r})")
+    kernel.write_text(f"from weightcheck.processes.loading import load\nf = load({source!r})")
     options = ["--op", "kaiming_normal", "--framework", "numpy", "--dtype", "bfloat16"]
     run, _ = audit("kernel.py:f", *options, "--profile", "quick", cwd=tmp_path)
     assert run.returncode == 1 and run.stdout.count("ERROR") == 1

@@ -10,8 +10,8 @@ from correct_torch import backward_by_hand
 from faulty_numpy import rescales_what_it_should_keep
 from support import bench_for, examine, statuses
 
-from weightcheck.examination import Examination
 from weightcheck.impls.references import numpy as reference
+from weightcheck.running.examination import Examination
 
 
 def quick(function, op, dtype="float32", framework="numpy", **options):

@@ -16,19 +16,20 @@ from support import (
     needs_triton,
     run_script,
     statuses,
-    unit_for,
+    task_for,
 )
 
-from weightcheck import plan, probing
 from weightcheck.api import wrap
-from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.options import Options
+from weightcheck.planning import tasks
+from weightcheck.planning.options import Options
+from weightcheck.processes.worker_pool import Pool
 from weightcheck.properties.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported
 from weightcheck.properties.trial import Trial
-from weightcheck.scripts import standalone_script
-from weightcheck.workers import Pool
+from weightcheck.reproduce.scripts import standalone_script
+from weightcheck.running import probing
+from weightcheck.running.examination import Examination
 
 pytestmark = pytest.mark.slow
 
@@ -42,11 +43,11 @@ def loaded_on():
     pool = Pool(3, timeout=600)
 
     @contextmanager
-    def load(unit):
-        if unit.target.framework == "torch" and not HAS_TRITON:
+    def load(task):
+        if task.target.framework == "torch" and not HAS_TRITON:
             pytest.skip(NO_TRITON)
-        with pool.session(unit.target, DEVICE) as session, np.errstate(all="ignore"):
-            yield probing.bench_for(session, unit.operation, unit.setting)
+        with pool.session(task.target, DEVICE) as session, np.errstate(all="ignore"):
+            yield probing.bench_for(session, task.operation, task.setting)
 
     yield load
     pool.close()
@@ -56,13 +57,15 @@ def own(function, dtype="float32", framework="torch"):
     """Under one name for each framework, so that they share a worker."""
     file = {"torch": "triton_kernels", "jax": "pallas_kernels"}[framework]
     source = f"{TARGETS}/{file}.py:{function}"
-    unit = unit_for("weight_norm", framework, dtype, source, order=0, device=DEVICE)
-    return replace(unit, target=replace(unit.target, name=file))
+    task = task_for("weight_norm", framework, dtype, source, order=0, device=DEVICE)
+    return replace(task, target=replace(task.target, name=file))
 
 
 def built_in(name, dtype):
-    (unit,) = plan.units([BUILT_IN[name]], Options(dtypes=[dtype], profile="quick", device=DEVICE))
-    return unit
+    (task,) = tasks.of_targets(
+        [BUILT_IN[name]], Options(dtypes=[dtype], profile="quick", device=DEVICE)
+    )
+    return task
 
 
 def examined(bench, prop):
@@ -138,12 +141,12 @@ def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(loaded_on):
 def test_a_fault_is_found_and_shrunk(
     function, framework, prop, words, elements, loaded_on, tmp_path
 ):
-    unit = own(function, framework=framework)
-    with loaded_on(unit) as (bench, loaded):
+    task = own(function, framework=framework)
+    with loaded_on(task) as (bench, loaded):
         witness, violation = examined(bench, prop).tallies[prop].failure
     assert words in violation.message and witness.first.size <= elements
     if "mask" in function:
-        script = standalone_script(unit, loaded, prop, violation)
+        script = standalone_script(task, loaded, prop, violation)
         error = run_script(script, tmp_path).stderr.splitlines()[-1]
         assert error.startswith("AssertionError") or words in error
         if prop == "runs":
@@ -191,9 +194,9 @@ def test_a_function_beside_a_kernel_is_not_called_interpreted(loaded_on):
 @needs_triton
 def test_the_example_travels_to_a_worker(loaded_on):
 
-    unit = own("weight_norm")
+    task = own("weight_norm")
     function = run_path(f"{ROOT}/examples/my_kernel.py")["weight_norm"]
     target = wrap(function, Options(op="weight_norm", framework="torch"))
-    with loaded_on(replace(unit, target=target)) as (bench, loaded):
+    with loaded_on(replace(task, target=target)) as (bench, loaded):
         assert matches_oracle(first_trial(bench), "value").informative
     assert loaded.executed == EXECUTED

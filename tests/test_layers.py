@@ -19,23 +19,23 @@ from support import (
     marked,
     run_script,
     statuses,
-    unit_for,
+    task_for,
     weightcheck,
 )
 
-from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN, stateful
-from weightcheck.loading import load
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FLOAT32, FORMATS
 from weightcheck.oracles.layers import LIMITED, WRAPPED
 from weightcheck.oracles.oracle import Question
+from weightcheck.processes.loading import load
+from weightcheck.processes.worker import Loaded
 from weightcheck.properties.case import Profile
 from weightcheck.properties.stateful import machine
 from weightcheck.properties.stateful.steps import Stage
-from weightcheck.scripts import standalone_script
-from weightcheck.wording import call_text
-from weightcheck.worker import Loaded
+from weightcheck.report.wording import call_text
+from weightcheck.reproduce.scripts import standalone_script
+from weightcheck.running.examination import Examination
 
 LAYER = "weight_norm_layer"
 SWEEP_ONLY = Profile("sweep", full_sweep=False, draws=0)
@@ -146,8 +146,8 @@ def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
     _, violation = failure(bench, mark.breaks)
 
     def run(source):
-        unit = unit_for(mark.op, "numpy", source=f"{TARGETS}/{source}", **mark.options)
-        script = standalone_script(unit, Loaded("cpu", ()), mark.breaks, violation)
+        task = task_for(mark.op, "numpy", source=f"{TARGETS}/{source}", **mark.options)
+        script = standalone_script(task, Loaded("cpu", ()), mark.breaks, violation)
         return run_script(script, tmp_path)
 
     assert "AssertionError" in run(f"faulty_layers.py:{name}").stderr
@@ -200,10 +200,10 @@ def test_a_class_without_wrap_is_told_so():
 @pytest.mark.slow
 def test_the_machine_follows_the_seed_and_takes_every_step():
     def drawn(seed):
-        unit = unit_for(LAYER, "torch", seed=seed)
-        cases = list(islice(machine.sequences(unit.setting), 40))
-        assert all(unit.operation.in_range(case, unit.setting) for case in cases)
-        return cases, [call_text(unit.operation.call(c, unit.setting, "value")) for c in cases]
+        task = task_for(LAYER, "torch", seed=seed)
+        cases = list(islice(machine.sequences(task.setting), 40))
+        assert all(task.operation.in_range(case, task.setting) for case in cases)
+        return cases, [call_text(task.operation.call(c, task.setting, "value")) for c in cases]
 
     cases, texts = drawn(1)
     assert texts == drawn(1)[1] != drawn(2)[1]
@@ -212,7 +212,7 @@ def test_the_machine_follows_the_seed_and_takes_every_step():
 
 
 def test_a_step_waits_for_its_turn():
-    setting = unit_for(LAYER, "torch").setting
+    setting = task_for(LAYER, "torch").setting
     wrap, remove = ["wrap", "weight", 1], ["remove", "weight"]
     steps = [remove, ["wrap", "weight", 2], wrap, wrap, ["run_original"], remove, remove]
     assert list(Stage(setting, {"weight": 2}, FLOAT32).allowed(steps)) == [wrap, remove]

@@ -17,19 +17,19 @@ from support import (
     run_script,
     statuses,
     sweep,
-    unit_for,
+    task_for,
 )
 
 from weightcheck import UsageError, assert_accurate
-from weightcheck.examination import Examination
 from weightcheck.impls.catalog import modifiers
 from weightcheck.impls.references import modifiers_numpy as reference
 from weightcheck.impls.references import modifiers_torch
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.processes.worker import Loaded
 from weightcheck.properties.modifiers.declared import OPERATIONS
-from weightcheck.scripts import standalone_script
-from weightcheck.storage import case_from_data, case_to_data, strict_data
-from weightcheck.worker import Loaded
+from weightcheck.report.storage import case_from_data, case_to_data, strict_data
+from weightcheck.reproduce.scripts import standalone_script
+from weightcheck.running.examination import Examination
 
 NAMES = [op.name for op in OPERATIONS]
 A = np.float32
@@ -140,9 +140,9 @@ def test_a_script_fails_until_the_function_is_mended(name, tmp_path):
     examination = sweep(bench_for(function, mark.op, profile="quick", **mark.options), mark.breaks)
 
     def run(source):
-        unit = unit_for(mark.op, source=source, **mark.options)
+        task = task_for(mark.op, source=source, **mark.options)
         violation = examination.failures[0].failure[1]
-        script = standalone_script(unit, Loaded("cpu", (str(tmp_path),)), mark.breaks, violation)
+        script = standalone_script(task, Loaded("cpu", (str(tmp_path),)), mark.breaks, violation)
         return run_script(script, tmp_path)
 
     # Copies, as a user would take them.

@@ -120,7 +120,7 @@ def test_large_float64_cases_carry_the_oracles_own_error():
 
 def relative_budget(row, format=FLOAT32):
     (expected,) = WN.fast(ask(row, [1], format=format), "value")
-    return (expected.budget / np.abs(expected.value))[0, 0] / format.unit
+    return (expected.budget / np.abs(expected.value))[0, 0] / format.roundoff
 
 
 def test_sparse_inputs_keep_the_budget_tight():
@@ -133,7 +133,7 @@ def test_sparse_inputs_keep_the_budget_tight():
 
 def test_no_sum_is_taken_to_be_exact():
     total = Arithmetic(FLOAT32, "stepwise", np.float64).exact(np.array([[4, 1, 1]])).sum()
-    assert total.error / total.value / FLOAT32.unit == pytest.approx(3, 1e-3)
+    assert total.error / total.value / FLOAT32.roundoff == pytest.approx(3, 1e-3)
 
 
 def test_what_is_only_copied_keeps_its_bits():

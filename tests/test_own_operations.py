@@ -13,7 +13,7 @@ from support import weightcheck as command
 
 import weightcheck
 from weightcheck import UsageError
-from weightcheck.loading import load
+from weightcheck.processes.loading import load
 from weightcheck.properties.trial import Trial
 
 EXAMPLE = ROOT / "examples/rms_norm.py"

@@ -4,13 +4,22 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
 import pytest
 from support import ROOT
 
 pytestmark = pytest.mark.slow
 
-SOURCES = ("harness", "impls", "oracles", "properties", "pyproject.toml", "README.md", "LICENSE")
+SOURCES = (
+    "weightcheck",
+    "impls",
+    "oracles",
+    "properties",
+    "pyproject.toml",
+    "README.md",
+    "LICENSE",
+)
 
 
 def run(*command, cwd, check=True):
@@ -24,7 +33,8 @@ def source(tmp_path):
     """A repository that holds the working tree as it is now."""
     (folder := tmp_path / "source").mkdir()
     for name in SOURCES:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+        copy = partial(shutil.copytree, symlinks=True) if (ROOT / name).is_dir() else shutil.copy
+        copy(ROOT / name, folder / name)
     run("git", "init", cwd=folder)
     run("git", "add", ".", cwd=folder)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]

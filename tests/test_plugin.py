@@ -76,7 +76,8 @@ def test_it_imports_nothing_when_unused(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import sys\ndef test_it():\n"
         "    ours = {name for name in sys.modules if name.startswith('weightcheck.')}\n"
-        "    assert 'weightcheck.pytest_plugin' in ours and 'weightcheck.options' not in ours"
+        "    assert 'weightcheck.pytest_plugin' in ours\n"
+        "    assert 'weightcheck.planning.options' not in ours"
     )
     assert "1 passed" in run_pytest(cwd=tmp_path)
 

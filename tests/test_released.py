@@ -12,7 +12,7 @@ from released import interface
 from support import ROOT, audit, holds, weightcheck
 
 from weightcheck.gate import baseline
-from weightcheck.storage import read_report, strict_data
+from weightcheck.report.storage import read_report, strict_data
 
 RELEASE = ROOT / "tests/stored/59b48a9"
 OFFERED = json.loads((RELEASE / "interface.json").read_text())

@@ -23,9 +23,9 @@ from support import weightcheck
 from weightcheck.impls.references import init_numpy
 from weightcheck.impls.references.numpy import renorm, weight_norm
 from weightcheck.oracles.formats import FORMATS
-from weightcheck.records import Summary
 from weightcheck.render import html, junit, markdown
 from weightcheck.render.faults import causes, distinct_faults, headline, remarks
+from weightcheck.report.records import Summary
 
 
 class Parsed(HTMLParser):

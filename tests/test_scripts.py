@@ -1,12 +1,12 @@
 """A standalone script fails on the faulty function, and passes on a correct one in its place."""
 
 import pytest
-from support import TARGETS, bench_for, marked, run_script, unit_for
+from support import TARGETS, bench_for, marked, run_script, task_for
 
-from weightcheck.examination import Examination
-from weightcheck.loading import load
-from weightcheck.scripts import standalone_script
-from weightcheck.worker import Loaded
+from weightcheck.processes.loading import load
+from weightcheck.processes.worker import Loaded
+from weightcheck.reproduce.scripts import standalone_script
+from weightcheck.running.examination import Examination
 
 FAULTY = {name: (framework, function) for framework, name, function in marked("faulty")}
 REFERENCES = TARGETS.parents[1] / "impls" / "references"
@@ -48,8 +48,8 @@ def test_script(name, prop, dtype, tmp_path):
     _, violation = examination.tallies[prop].failure
 
     def run(source):
-        unit = unit_for(mark.op, framework, dtype, source, **mark.options)
-        return run_script(standalone_script(unit, Loaded("cpu", ()), prop, violation), tmp_path)
+        task = task_for(mark.op, framework, dtype, source, **mark.options)
+        return run_script(standalone_script(task, Loaded("cpu", ()), prop, violation), tmp_path)
 
     assert "AssertionError" in run(f"{TARGETS}/faulty_{framework}.py:{name}").stderr
     # A copy under another name, as a user would take it.
@@ -71,6 +71,6 @@ def test_a_script_finds_a_nan_that_needs_used_memory(tmp_path):
     examination = Examination(bench_for(load(source), "renorm"))
     examination.audit(only="accuracy")
     _, violation = examination.tallies["accuracy"].failure
-    unit = unit_for("renorm", source=source)
-    script = standalone_script(unit, Loaded("cpu", ()), "accuracy", violation)
+    task = task_for("renorm", source=source)
+    script = standalone_script(task, Loaded("cpu", ()), "accuracy", violation)
     assert "AssertionError: nan" in run_script(script, tmp_path).stderr

@@ -9,9 +9,10 @@ from support import TARGETS, holds
 from support import weightcheck as command
 
 import weightcheck
-from weightcheck import UsageError, job
+from weightcheck import UsageError
 from weightcheck.gate.shards import declaration_in, merge
-from weightcheck.storage import read_report, to_json
+from weightcheck.planning import job
+from weightcheck.report.storage import read_report, to_json
 
 CONFIG = """
 [tool.weightcheck]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from support import bench_for, examine, statuses
 
-from weightcheck.examination import Examination
 from weightcheck.properties.operation import Formula
 from weightcheck.properties.registry import INITIALIZERS, NORMS, OPERATIONS
-from weightcheck.storage import case_from_data, case_to_data, strict_data
+from weightcheck.report.storage import case_from_data, case_to_data, strict_data
+from weightcheck.running.examination import Examination
 
 
 def careless(op):

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 import pytest
-from support import own_share, precise, unit_for
+from support import own_share, precise, task_for
 
 from weightcheck import UsageError, assert_accurate
 from weightcheck.impls.references import units_numpy as reference
@@ -29,7 +29,7 @@ FORMS = {
 
 
 def setting(op="resnet_unit", dtype="float64", framework="torch", **options):
-    return unit_for(op, framework, dtype, **options).setting
+    return task_for(op, framework, dtype, **options).setting
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -13,18 +13,18 @@ from support import (
     marked,
     run_script,
     statuses,
-    unit_for,
+    task_for,
     weightcheck,
 )
 
-from weightcheck.examination import Examination
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.loading import load
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.processes.loading import load
+from weightcheck.processes.worker import Loaded
 from weightcheck.properties.case import Profile
 from weightcheck.properties.diagnosis import diagnose
-from weightcheck.scripts import standalone_script
-from weightcheck.worker import Loaded
+from weightcheck.reproduce.scripts import standalone_script
+from weightcheck.running.examination import Examination
 
 PARTS = ("units", "units_torch", "units_jax", "folding", "resnet_layers")
 SWEEP_ONLY = Profile("sweep", full_sweep=True, draws=0)
@@ -75,8 +75,8 @@ def check_script(framework, name, function, violation, folder):
     mark, reference = function.mark, BUILT_IN[f"ref-{framework}/{function.mark.op}"]
 
     def run(source):
-        unit = unit_for(mark.op, framework, *mark.dtypes, source)
-        return run_script(standalone_script(unit, Loaded("cpu", ()), "", violation), folder)
+        task = task_for(mark.op, framework, *mark.dtypes, source)
+        return run_script(standalone_script(task, Loaded("cpu", ()), "", violation), folder)
 
     (part,) = (p for p in PARTS if any(f is function for *_, f in marked("faulty", p)))
     text = (TARGETS / f"faulty_{part}.py").read_text()

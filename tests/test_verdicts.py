@@ -13,15 +13,16 @@ from sample_reports import report_of
 from support import TARGETS, bench_for, bench_of, sweep
 
 import weightcheck
-from weightcheck import AccuracyWarning, UsageError, assert_accurate, job
+from weightcheck import AccuracyWarning, UsageError, assert_accurate
 from weightcheck.gate.shards import merge
 from weightcheck.impls.interface import Trouble
 from weightcheck.impls.references import units_numpy
+from weightcheck.planning import job
 from weightcheck.properties.renorm import Renorm
 from weightcheck.properties.weight_norm import WeightNorm
-from weightcheck.records import Shard
 from weightcheck.render import junit, markdown
-from weightcheck.storage import read_report
+from weightcheck.report.records import Shard
+from weightcheck.report.storage import read_report
 
 QUICK = {"profile": "quick", "dtypes": "float32"}
 
@@ -191,7 +192,7 @@ def test_the_shortcut_and_the_oracle_give_one_verdict(op, dtype, monkeypatch):
         x = format.round(rng.uniform(0.3, 1, (2, rng.choice([2, 300]))) * size)
         others = [format.round([[length]] * 2), 0] if op is WeightNorm else [2, 0, length]
         exact = getattr(rows, op.name)(x.astype(float), *others)
-        off = 1 + format.unit * rng.choice([0, 0, 5, 30, 200])
+        off = 1 + format.roundoff * rng.choice([0, 0, 5, 30, 200])
         asked.append((format.round(exact * off), op.name, x, *others))
     with_shortcut = [outcome(*arguments) for arguments in asked]
     monkeypatch.setattr(op, "clears", lambda *_: False)

@@ -68,7 +68,7 @@ def test_unsupported_is_neither_pass_nor_fail(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("beside", [[], ["ref-numpy/renorm"]], ids=["alone", "in_examiners"])
+@pytest.mark.parametrize("beside", [[], ["ref-numpy/renorm"]], ids=["alone", "in_auditors"])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_leaves_no_process_and_keeps_the_findings(stop, beside, tmp_path):
     asked = [f"{TARGETS}/unruly.py:hangs_late_with_a_child", *beside, *QUICK_RENORM, "--jobs", "2"]
@@ -94,7 +94,7 @@ def test_stopping_leaves_no_process_and_keeps_the_findings(stop, beside, tmp_pat
 
 
 @pytest.mark.slow
-def test_examiners_find_what_one_process_finds(tmp_path):
+def test_auditors_find_what_one_process_finds(tmp_path):
     (tmp_path / "idle.py").write_text("def renorm(x, *_): return x.copy()")
     asked = ["idle.py:renorm", "ref-numpy/renorm", *QUICK_RENORM, "--dtype", "float64"]
     written = []
@@ -108,7 +108,7 @@ def test_examiners_find_what_one_process_finds(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_work_of_an_examiner_that_dies_is_done_again(tmp_path):
+def test_the_work_of_an_auditor_that_dies_is_done_again(tmp_path):
     (tmp_path / "kernel.py").write_text(
         f"import os, pathlib, sys; sys.path.append({str(TARGETS)!r})\n"
         "from rows import renorm\n"

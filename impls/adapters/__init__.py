@@ -32,7 +32,7 @@ class Adapter(Protocol):
         """Only in frameworks with mutable arrays, like `copy`."""
 
     def window(self, memory: Any, start: int, size: int) -> Any:
-        """A part of flat memory, with no offset to show it. Only in frameworks with fences."""
+        """A part of flat memory, with no offset to show it. Only in frameworks with guard bands."""
 
     def copy(self, array: Any) -> Any: ...
 

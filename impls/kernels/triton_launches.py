@@ -1,6 +1,6 @@
 """Watches every launch of a Triton kernel, on a GPU or in the interpreter.
 
-The kernel gets copies of its tensors between fences of poison. That covers the outputs and the
+The kernel gets copies of its tensors between guard bands of poison. That covers the outputs and the
 temporaries too, which the caller allocates. Standalone scripts quote this.
 """
 
@@ -12,7 +12,7 @@ import torch
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from weightcheck.impls.fences import WIDE_FENCE, check_fences, poison
+from weightcheck.impls.guard_bands import WIDE_BAND, check_guard_bands, poison
 from weightcheck.impls.kernels.triton_interpreter import complete_interpreter, run_interpreted
 
 LAUNCHES: Counter[str] = Counter()
@@ -27,19 +27,19 @@ def watch_launches(device: str) -> None:
         if keywords["warmup"]:
             return on_gpu(kernel, *arguments, **keywords)
         LAUNCHES["gpu"] += 1
-        return between_fences(on_gpu, kernel, arguments, keywords)
+        return between_guard_bands(on_gpu, kernel, arguments, keywords)
 
     def run_in_interpreter(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
         if keywords["warmup"]:
             return None
         LAUNCHES["interpreted"] += 1
-        return between_fences(run_interpreted(in_interpreter), kernel, arguments, keywords)
+        return between_guard_bands(run_interpreted(in_interpreter), kernel, arguments, keywords)
 
     JITFunction.run, InterpretedFunction.run = run_on_gpu, run_in_interpreter
     complete_interpreter(device)
 
 
-def between_fences(run: Any, kernel: Any, arguments: Any, keywords: Any) -> Any:
+def between_guard_bands(run: Any, kernel: Any, arguments: Any, keywords: Any) -> Any:
     named = dict(zip(kernel.arg_names, arguments, strict=False)) | keywords
     if len(arguments) > len(kernel.arg_names) or any(map(hides_memory, named.values())):
         return run(kernel, *arguments, **keywords)
@@ -64,30 +64,30 @@ def hides_memory(argument: Any) -> bool:
 
 
 class Copy:
-    """All of a tensor's storage as bytes, with a fence on either side."""
+    """All of a tensor's storage as bytes, with a guard band on either side."""
 
     def __init__(self, tensor: torch.Tensor, name: str) -> None:
-        self.name, self.fence = name, fence_for(tensor.dtype, tensor.device)
-        self.original = self.fence.new_empty(0).set_(tensor.untyped_storage())
-        self.memory = torch.cat([self.fence, self.original, self.fence])
+        self.name, self.band = name, band_for(tensor.dtype, tensor.device)
+        self.original = self.band.new_empty(0).set_(tensor.untyped_storage())
+        self.memory = torch.cat([self.band, self.original, self.band])
         self.untouched = self.original.clone()
 
     def view_like(self, x: torch.Tensor) -> torch.Tensor:
-        offset = len(self.fence) // x.itemsize + int(x.storage_offset())
+        offset = len(self.band) // x.itemsize + int(x.storage_offset())
         return x.new_empty(0).set_(self.memory.untyped_storage(), offset, x.shape, x.stride())
 
     def write_back(self) -> None:
-        width = len(self.fence)
+        width = len(self.band)
         before, inside, after = self.memory.split([width, len(self.original), width])
-        check_fences(before != self.fence, after != self.fence, self.name)
+        check_guard_bands(before != self.band, after != self.band, self.name)
         # The kernel may have written to the original instead, through a table of pointers.
         if not torch.equal(inside, self.untouched):
             self.original.copy_(inside)
 
 
 @cache
-def fence_for(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    numbers = torch.tensor(poison("float32", WIDE_FENCE), device=device)
+def band_for(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    numbers = torch.tensor(poison("float32", WIDE_BAND), device=device)
     return (
         (numbers if dtype.is_floating_point else numbers.nan_to_num(1)).to(dtype).view(torch.uint8)
     )

@@ -82,7 +82,7 @@ class Numbers(Operation):
                 trial.call(),
                 f"assert np.array(result, float).shape == {right.shape} and result is not None",
             )
-        budget = np.full(right.shape, STEPS * trial.setting.format.accumulator.unit * size)
+        budget = np.full(right.shape, STEPS * trial.setting.format.accumulator.roundoff * size)
         return within(
             trial.call(), "the result", observed, Expected(right, budget), "np.array(result, float)"
         )

@@ -97,10 +97,10 @@ def is_orthogonal(trial: Trial, views: bool = False) -> Judged:
     # Each entry is rounded a few times, or flushed. Householder QR loses u for each term of a
     # dot product, and again for each of its reflections.
     entry = (
-        STEPS / 2 * format.unit
+        STEPS / 2 * format.roundoff
         + np.sqrt(long) * format.smallest_normal / trial.case.parameters["gain"]
     )
-    budget = float(2 * entry + entry**2 + STEPS * (long + short) * format.accumulator.unit)
+    budget = float(2 * entry + entry**2 + STEPS * (long + short) * format.accumulator.roundoff)
     judged = sample.between(
         "the largest entry of QQᵀ/gain² − I",
         float(np.abs(q @ q.transpose(0, 2, 1) - np.eye(short)).max()),

@@ -41,7 +41,7 @@ class ClipValues(Elementwise):
         scale = 2.0 ** ((recipe.limit or 0) + 1)
         low, high = (significant(bound * scale, 2) for bound in BOUNDS[turn % len(BOUNDS)])
         if recipe.near:  # on each bound, and a few ulps to either side
-            steps = rng.integers(-3, 4, rows.shape) * 2 * setting.format.unit
+            steps = rng.integers(-3, 4, rows.shape) * 2 * setting.format.roundoff
             near = rng.choice([low, high], rows.shape) * (1 + steps)
             rows = np.where(np.abs(near) <= 2.0**HIGHEST, near, rows)
         return [rows], {"low": low, "high": high}

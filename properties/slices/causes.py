@@ -37,7 +37,7 @@ def _from_numbers(
         length = operation.slicing(case, setting.convention).length
         if not error < 0.5 and power + log2(length) + 2 > format.max_exponent:
             return f"An intermediate may overflow {format.name}, as the sum of |x|^{p:g} would."
-        if power < format.min_exponent and not error < format.unit:
+        if power < format.min_exponent and not error < format.roundoff:
             return f"An intermediate may leave the range of {format.name}, as |x|^{p:g} would."
     return from_the_error(format, mismatch)
 
@@ -47,7 +47,10 @@ def from_the_error(format: Format, mismatch: Mismatch) -> str | None:
     if not np.isfinite(mismatch.observed[mismatch.index]):
         return "An intermediate overflows, or something is divided by zero."
     for narrow in FORMATS.values():
-        if narrow.precision < format.precision and narrow.unit / 32 < error <= 2 * narrow.unit:
+        if (
+            narrow.precision < format.precision
+            and narrow.roundoff / 32 < error <= 2 * narrow.roundoff
+        ):
             return f"The error has the size of a rounding to {narrow.name}: is a step narrowed?"
     return None
 

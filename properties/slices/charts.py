@@ -60,7 +60,9 @@ def _relative(operation: SliceOperation, trial: Trial) -> tuple[Array, Array]:
     size, rows = np.abs(expected.value), operation.slicing(trial.case, setting.convention).rows
     judged = np.isfinite(expected.budget) & (size >= setting.format.smallest_normal)
     error, budget = (
-        rows(np.where(judged, amount / np.where(judged, size, 1) / setting.format.unit, 0)).max(1)
+        rows(np.where(judged, amount / np.where(judged, size, 1) / setting.format.roundoff, 0)).max(
+            1
+        )
         for amount in (_error(trial), expected.budget)
     )
     return error, budget

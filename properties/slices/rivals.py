@@ -33,7 +33,7 @@ def rivals(operation: SliceOperation, bench: Bench) -> Iterator[Convention]:
 
 def _fits(operation: SliceOperation, bench: Bench) -> Iterator[Convention]:
     """For each eps_mode, the shortest decimal eps that gives the measured guard."""
-    noise = NOISE * bench.setting.format.unit
+    noise = NOISE * bench.setting.format.roundoff
     n, guarded = _measure_guard(operation, bench)
     if guarded <= n * (1 + noise):
         return

@@ -133,7 +133,7 @@ def _from_numbers(trial: Trial, violation: Violation, mismatch: Mismatch) -> str
     error = float(abs(observed / right - 1)) if right else np.inf
     precision = (format.accumulator if "running" in mismatch.name else format).precision
     for narrow in FORMATS.values() if rows.shape[1] <= FEW else ():
-        if narrow.precision < precision and narrow.unit / 32 < error <= 4 * narrow.unit:
+        if narrow.precision < precision and narrow.roundoff / 32 < error <= 4 * narrow.roundoff:
             tf32 = " or TF32" * (narrow.name == "float16" and "filter" in trial.case.arrays)
             return f"The error has the size of a rounding to {narrow.name}{tf32}."
     return None

@@ -106,7 +106,7 @@ def _is_level(trial: Trial) -> Judged:
     """The result is the bias whatever the constant, so a modest constant's budget must do."""
     trial.presume(has_signature)
     x, format = trial.case.first, trial.setting.format
-    modest = sqrt(trial.case.parameters["eps"]) * min(MAX_RATIO, 1 / sqrt(format.unit))
+    modest = sqrt(trial.case.parameters["eps"]) * min(MAX_RATIO, 1 / sqrt(format.roundoff))
     right = expected(trial.on(trial.case.with_first(format.round(np.minimum(x, modest)))), "y")
     y = trial.reply().results[0].values
     assert y is not None
@@ -166,7 +166,7 @@ def _has_wide_statistics(trial: Trial) -> Judged:
 
 
 def _narrow(operation: UnitOperation, setting: Setting) -> Iterator[Case]:
-    step = 2 * setting.format.unit
+    step = 2 * setting.format.roundoff
     yield operation.plain(setting, [[1], [2], [4]])
     yield operation.plain(setting, [[1.0], [1 + step], [1 + 3 * step]], momentum=0.0)
 

@@ -106,7 +106,7 @@ def _channels(rng: Generator, filling: Filling, shape: Shape, peak: Array, forma
     rows = _cyclic(filling.patterns, shape, lambda name, p: PATTERNS[name](rng, blank[p].shape))
     mean, std = rows.mean(1, keepdims=True), rows.std(1, keepdims=True)
     wanted = np.resize(filling.ratios, mean.shape)
-    limit = MARGIN * min(highest_ratio(shape[1]), 1 / format.unit) * std
+    limit = MARGIN * min(highest_ratio(shape[1]), 1 / format.roundoff) * std
     rows += np.where(wanted == 0, mean, wanted * std).clip(-limit, limit) - mean
     rows = format.round(unit_peak(rows) * peak).astype(float)
     # Few values, or few bits, can leave a channel constant.
@@ -128,7 +128,7 @@ def _filter(
         if name == "centre":
             weights[:, (k - 1) // 2 * (k + 1)] = PATTERNS["single"](rng, (len(weights), depth))
         else:
-            weights += 0.49 * format.unit
+            weights += 0.49 * format.roundoff
             weights[:, 0 if name == "head" else -1] = 1
         return weights.reshape(len(weights), -1)
 

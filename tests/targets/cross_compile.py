@@ -49,7 +49,7 @@ def launch_all(dtype, turn):
 
 
 JITFunction.run = compile_instead
-watch_launches("cuda")  # so that the arguments pass through the fences, as in an audit
+watch_launches("cuda")  # so that the arguments pass through the guard bands, as in an audit
 for name in sys.argv[1:]:
     launch_all(getattr(torch, name), ("bfloat16", "float32", "float16", "float64").index(name))
 print(json.dumps(compiled))

@@ -1,0 +1,130 @@
+"""`weightcheck.audit`."""
+
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from os import PathLike
+from types import EllipsisType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from weightcheck.errors import InternalError, UsageError
+from weightcheck.impls.interface import Target
+from weightcheck.impls.kernels.languages import make_kernels_picklable
+from weightcheck.planning import job
+from weightcheck.planning.options import Options
+from weightcheck.planning.tasks import own_target
+from weightcheck.properties.operation import Operation
+from weightcheck.report.destinations import Destinations
+from weightcheck.report.report import Report
+
+File = str | PathLike[str] | None
+
+
+def audit(
+    target: Callable[..., Any] | str | EllipsisType = ...,
+    op: str | Operation | None = None,
+    framework: str | None = None,
+    *,
+    dtypes: Iterable[str] | str | None = None,
+    device: str | None = None,
+    order: int | None = None,
+    convention: str | None = None,
+    set: Mapping[str, Any] | None = None,
+    in_place: bool | None = None,
+    profile: str | None = None,
+    seed: int | str | None = None,
+    strict: bool | None = None,
+    timeout: float | None = None,
+    jobs: int | None = None,
+    shard: str | None = None,
+    baseline: File = None,
+    update_baseline: bool = False,
+    prune: bool = False,
+    json: File = None,
+    html: File = None,
+    markdown: File = None,
+    junit: File = None,
+) -> Report:
+    """Audit a function, or whatever the command line takes as a target.
+
+    The keywords are the options of `weightcheck audit`, with its defaults. The function runs in
+    another process, so it must survive pickling; lambdas and closures do. Raises UsageError for a
+    wrong argument, and InternalError if weightcheck itself fails.
+    """
+    chosen = job.given(
+        op=op,
+        framework=framework,
+        dtypes=dtypes,
+        device=device,
+        order=order,
+        convention=convention,
+        set=set,
+        in_place=in_place,
+        profile=profile,
+        seed=seed,
+        strict=strict,
+        timeout=timeout,
+        jobs=jobs,
+        shard=shard,
+        baseline=baseline,
+        update_baseline=update_baseline,
+        prune=prune,
+        charts=bool(json or html),
+    )
+    if target is ... or isinstance(target, str):
+        work = job.of_names([] if target is ... else [target], chosen)
+    else:
+        options = Options.of(chosen)
+        work = job.of_function(wrap(target, options), options)
+    paths = {"json": json, "html": html, "markdown": markdown, "junit": junit}
+    destinations = Destinations(paths, [work.options.baseline])
+    report = work.run(rescue=destinations.write)
+    destinations.write(report)
+    if report.interrupted:
+        raise KeyboardInterrupt
+    if report.internal_errors:
+        raise InternalError(f"weightcheck itself failed {'; '.join(report.internal_errors)}")
+    return report
+
+
+def wrap(function: Callable[..., Any], options: Options) -> Target:
+    if not callable(function):
+        raise UsageError(f"the target must be a function or a name, not {function!r}")
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    name = getattr(function, "__qualname__", type(function).__name__)
+    importable, source = module is not None and _is_importable(module), None
+    # A built-in function's qualified name may lead nowhere while its plain name does.
+    for path in (name, name.rpartition(".")[2]):
+        with suppress(AttributeError):
+            found: object = reduce(getattr, path.split("."), module)
+            if module and importable and found is function:
+                source = f"{module.__name__}:{path}"
+    target = own_target(
+        source or (f"{module.__name__}:{name}" if module else name), source, options
+    )
+    by_value = module is not None and not importable
+    make_kernels_picklable()
+    try:
+        if by_value:
+            cloudpickle.register_pickle_by_value(module)
+        return replace(target, pickled=cloudpickle.dumps(function))
+    except (pickle.PicklingError, TypeError, RuntimeError, ValueError) as error:
+        raise UsageError(f"cannot send {name} to a worker process: {error}") from None
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_importable(module: ModuleType) -> bool:
+    """Whether a worker would find this very module by its name."""
+    top = sys.modules.get(module.__name__.partition(".")[0])
+    spec = getattr(top, "__spec__", None)
+    if spec is None or module.__name__ == "__main__":
+        return False
+    found = (finder.find_spec(spec.name, None) for finder in sys.meta_path)
+    return any(other and other.origin == spec.origin for other in found)

@@ -1,0 +1,117 @@
+"""Reads a checkpoint, and keeps a worker for each target while its layers are measured."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+from rich.progress import track
+
+from weightcheck.checkpoints.accuracy import accuracies
+from weightcheck.checkpoints.files import Reader
+from weightcheck.checkpoints.hazards import hazards
+from weightcheck.checkpoints.pairs import Pair, find_pairs
+from weightcheck.checkpoints.records import CheckpointReport, Layer
+from weightcheck.checkpoints.slices import split
+from weightcheck.errors import UsageError
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import Target
+from weightcheck.oracles.conventions import Convention, named
+from weightcheck.oracles.formats import FORMATS
+from weightcheck.oracles.slicing import Slicing
+from weightcheck.planning import tasks
+from weightcheck.planning.options import Options
+from weightcheck.processes.worker_pool import Pool
+from weightcheck.properties.case import Case
+from weightcheck.properties.trial import Bench
+from weightcheck.properties.weight_norm import WeightNorm
+from weightcheck.report.terminal import make_console
+from weightcheck.running.runner import environment
+
+OP = WeightNorm.name
+
+Benches = dict[str, dict[str, Bench]]  # by dtype, then by target
+
+
+def examine(
+    path: Path, names: Sequence[str], options: Options, output: Path | None = None
+) -> CheckpointReport:
+    """Ctrl-C gives a partial report. `output` is where it will be written."""
+    targets = _named(names, options) if names else _installed()
+    layers: list[Layer] = []
+    interrupted = False
+    with closing(Pool(len(targets) + 1, options.timeout)) as pool, ExitStack() as stack:
+        reader = Reader(pool, stack)
+        tensors = reader.tensors(path)
+        if output and output.exists() and any(map(output.samefile, reader.files)):
+            raise UsageError(f"will not write the report over {output}, a part of the checkpoint")
+        pairs, skipped = find_pairs(tensors)
+        benches: Benches = {dtype: {} for dtype in options.dtypes}
+        for target in targets if pairs else ():
+            try:
+                session = stack.enter_context(pool.session(target, "cpu"))
+            except UsageError as error:  # one broken installation should not hide the others
+                skipped.append(str(error))
+                continue
+            for dtype, bench in benches.items():
+                setting = tasks.setting_for(target, dtype, options)
+                bench[target.name] = Bench(WeightNorm(), setting, session.run)
+        try:
+            console = make_console(stderr=True)
+            quiet = not console.is_terminal
+            for pair in track(pairs, "layers", console=console, transient=True, disable=quiet):
+                layers += _measure(pair, benches)
+        except KeyboardInterrupt:
+            interrupted = True
+    return CheckpointReport(
+        str(path),
+        len(tensors),
+        options.strict,
+        environment(targets),
+        layers,
+        skipped,
+        interrupted,
+    )
+
+
+def _measure(pair: Pair, benches: Benches) -> Iterator[Layer]:
+    """Once for each dim that the shapes allow."""
+    v, g = pair.v.read(), pair.g.read()
+    for dim in pair.dims:
+        slicing = Slicing.of(v.shape, dim, Convention())
+        parts = split(Case({"v": v, "g": g.reshape(slicing.keepdims)}, {"dim": dim}), slicing)
+        with np.errstate(all="ignore"):
+            risks = [hazards(parts, FORMATS[dtype]) for dtype in benches]
+            results = [r for d in benches for r in accuracies(parts, FORMATS[d], benches[d])]
+        yield Layer(
+            *(pair.name, pair.v.name, pair.g.name, pair.v.shape, pair.g.shape, pair.v.dtype, dim),
+            pair.dims if len(pair.dims) > 1 else [],
+            slicing.count,
+            slicing.length,
+            risks,
+            results,
+        )
+
+
+def _named(names: Sequence[str], options: Options) -> list[Target]:
+    if own := next((name for name in names if ":" in name or name.endswith(".py")), None):
+        raise UsageError(f"--target takes the name of a built-in target, which {own!r} is not")
+    found = {t.name: t for name in names for t in tasks.built_ins(name, options)}
+    if not (targets := list(filter(_fits, found.values()))):
+        raise UsageError(f"{', '.join(names)}: its norms run along dim, unlike a layer's")
+    return targets
+
+
+def _installed() -> list[Target]:
+    """Each library's first weight norm, and our reference for a framework that has none."""
+    found = [t for t in BUILT_IN.values() if t.op == OP and _fits(t) and tasks.is_installed(t)]
+    chosen: dict[str, Target] = {}
+    for target in found:
+        if not target.name.startswith("ref-"):
+            chosen.setdefault(target.library or target.framework, target)
+    bare = {target.framework for target in found} - {t.framework for t in chosen.values()}
+    return [*chosen.values(), *(BUILT_IN[f"ref-{name}/{OP}"] for name in sorted(bare))]
+
+
+def _fits(target: Target) -> bool:
+    return named(target.convention, OP).axis == "kept"

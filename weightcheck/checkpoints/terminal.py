@@ -1,0 +1,113 @@
+"""A checkpoint's report as the terminal shows it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from weightcheck.checkpoints.records import Accuracy, CheckpointReport, Hazards, Layer
+from weightcheck.render.digest import count
+from weightcheck.report.terminal import STYLES, plain, section, table
+
+LISTED = 6  # slices, up to which a line names them all
+
+HAZARDS = {
+    "zero": "zero, so that the weight is undefined without an eps",
+    "not_finite": "stored with a NaN or an infinity",
+    "overflow": "would overflow, if the sum of squares is held in the dtype",
+    "underflow": "would underflow, if the squares are held in the dtype",
+}
+NAMES = "NAME_g with NAME_v, and parametrizations.NAME.original0 with original1"
+
+
+def show(report: CheckpointReport, console: Console) -> None:
+    for layer in report.layers:
+        _show_layer(layer, console)
+    if report.layers:
+        legend = "Each figure is the largest relative L2 error of a slice."
+        console.print(plain(legend, "dim"))
+    section(console, "Not checked", _unchecked(report))
+    console.print()
+    verdict = plain(report.verdict.upper(), STYLES[report.verdict])
+    console.print(verdict + plain(f"  {_conclusion(report)}"), soft_wrap=True)
+
+
+def _show_layer(layer: Layer, console: Console) -> None:
+    dim = "the whole tensor is one slice" if layer.dim is None else f"dim={layer.dim}"
+    if layer.ambiguous:
+        dim = f"dim is ambiguous ({' or '.join(map(str, layer.ambiguous))}); taking {dim}"
+    form = f"v {layer.shape} and g {layer.g_shape} in {layer.stored}"
+    console.print(plain(layer.name, "bold"), soft_wrap=True)
+    sizes = f"{count(layer.slices, 'slice')} of {layer.length:,}"
+    console.print(plain(f"  {form}; {dim}; {sizes}"), soft_wrap=True)
+    errors = table("", *(hazards.dtype for hazards in layer.hazards))
+    errors.add_row("rounding the weights", *(_figure(h.rounding_error) for h in layer.hazards))
+    for target in dict.fromkeys(result.target for result in layer.results):
+        errors.add_row(plain(target), *(_cell(r) for r in layer.results if r.target == target))
+    console.print(Padding(errors, (0, 0, 0, 2), expand=False))
+    for line in (*_hazards(layer.hazards), *_troubles(layer.results)):
+        console.print(plain(f"  {line}"), soft_wrap=True)
+    console.print()
+
+
+def _figure(error: float | None) -> str:
+    return "undefined" if error is None else f"{error:.1e}" if error else "0"
+
+
+def _cell(result: Accuracy) -> Text:
+    words = [_figure(result.error)] * (result.error is not None)
+    words += [result.status] * (result.status != "pass")
+    return plain(" ".join(words), STYLES[result.status])
+
+
+def _slices(indices: Sequence[int]) -> str:
+    more = f" and {len(indices) - LISTED:,} more" * (len(indices) > LISTED)
+    return f"slice{'s' * (len(indices) > 1)} {', '.join(map(str, indices[:LISTED]))}{more}"
+
+
+def _hazards(each: Sequence[Hazards]) -> Iterator[str]:
+    dtypes = defaultdict(list)
+    for kind, words in HAZARDS.items():
+        for hazards in each:
+            if indices := getattr(hazards, kind):
+                dtypes[f"{_slices(indices)}: {words}"].append(hazards.dtype)
+    yield from (f"in {', '.join(names)}, {line}" for line, names in dtypes.items())
+    if not dtypes:
+        yield "no slice is zero, or would overflow or underflow"
+
+
+def _troubles(results: Sequence[Accuracy]) -> Iterator[str]:
+    dtypes = defaultdict(list)
+    for r in results:
+        lines = [f"{_slices(r.wrong)} outside the error budget"] * bool(r.wrong)
+        if r.unjudged:
+            undefined = sorted({*r.not_finite} & {*r.unjudged})
+            gives = f"; NaN or inf in {_slices(undefined)}" * bool(undefined)
+            lines.append(f"{_slices(r.unjudged)} not judged{gives}")
+        for line in lines + [r.detail] * (r.status == "fail" and bool(r.detail)):
+            dtypes[r.target, line].append(r.dtype)
+    for (target, line), names in dtypes.items():
+        yield f"{target} in {', '.join(names)}: {line}"
+
+
+def _unchecked(report: CheckpointReport) -> Iterator[str]:
+    yield from report.skipped
+    if any("beside it" in line for line in report.skipped):
+        yield "If this file is one shard of several, name their index or their folder."
+    results = (r for layer in report.layers for r in layer.results if r.status != "fail")
+    lines = (f"{r.target} in {r.dtype}: {r.detail.partition('. ')[0]}" for r in results if r.detail)
+    yield from dict.fromkeys(lines)
+
+
+def _conclusion(report: CheckpointReport) -> str:
+    among = f"among the {count(report.tensors, 'tensor')} of {report.file}"
+    if report.interrupted:
+        return f"interrupted after {count(len(report.layers), 'layer')}"
+    if not report.layers:
+        return f"no weight-normed layer to check {among}. The names looked for are {NAMES}."
+    layers = len({layer.v for layer in report.layers})
+    statuses = [result.status for layer in report.layers for result in layer.results]
+    faults = f"{count(statuses.count('fail'), 'error')}, {count(statuses.count('warn'), 'warning')}"
+    return f"{faults} on {count(layers, 'weight-normed layer')} {among}"

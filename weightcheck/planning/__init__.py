@@ -1,0 +1,1 @@
+"""From options, configuration and entry points to audit tasks."""

@@ -1,0 +1,211 @@
+"""From targets and options to the tasks of work: one target in one dtype."""
+
+import os
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from typing import Any
+
+from weightcheck.defaults import DEFAULT_TIMEOUT
+from weightcheck.errors import UsageError, hint
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import FRAMEWORKS, Target
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import FORMATS
+from weightcheck.planning.options import Options, declare
+from weightcheck.planning.plugins import operation_for, source_of
+from weightcheck.properties.case import PROFILES, Setting
+from weightcheck.properties.diagnosis import changes
+from weightcheck.properties.operation import Formula, Operation
+from weightcheck.properties.registry import OPERATIONS
+from weightcheck.report.records import Status, Summary
+
+
+@dataclass(frozen=True)
+class Task:
+    target: Target
+    setting: Setting
+    timeout: float
+    operation: Operation
+    given: frozenset[str] = frozenset()  # the options that were given for it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For another process, which has the same built-in operations."""
+        assert self.is_of_a_built_in_operation
+        return _of_a_built_in_operation, (self.target, self.setting, self.timeout, self.given)
+
+    @property
+    def is_of_a_built_in_operation(self) -> bool:
+        return OPERATIONS.get(self.target.op) is self.operation
+
+    @property
+    def label(self) -> dict[str, Any]:
+        return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
+
+    @property
+    def peers(self) -> tuple[str, str]:
+        """Shared by the tasks whose answers are compared with each other."""
+        return self.target.op, self.setting.format.name
+
+    def summary(self, status: Status, detail: str, **more: Any) -> Summary:
+        order = self.setting.order if "order" in self.given else 0
+        named = ["dtype"] * ("dtypes" in self.given) + ["gradient", "second_derivative"][:order]
+        own = self.target.name not in BUILT_IN
+        return Summary(**self.label, status=status, detail=detail, own=own, named=named, **more)
+
+    def named(self, convention: str) -> Convention:
+        return declare(convention, self.operation, {})
+
+    def command(self) -> str | None:
+        """The command line that audits this task alone."""
+        target, setting = self.target, self.setting
+        if target.source is None or (op := source_of(self.operation)) is None:
+            return None
+        built_in = BUILT_IN.get(target.name)
+        words = ["weightcheck", "audit", target.name if built_in else target.source]
+        if not built_in:
+            words += ["--op", op, "--framework", target.framework]
+            words += ["--in-place"] * target.in_place
+        words += ["--dtype", setting.format.name]
+        for option, value, default in (
+            ("--convention", target.convention, built_in.convention if built_in else "textbook"),
+            ("--order", setting.order, default_order(target, self.operation)),
+            ("--device", setting.device, "cpu"),
+            ("--profile", setting.profile.name, "standard"),
+            ("--seed", setting.seed, 0),
+            ("--timeout", f"{self.timeout:g}", f"{DEFAULT_TIMEOUT:g}"),
+        ):
+            words += [option, str(value)] * (value != default)
+        for key, value in changes(self.named(target.convention), setting.convention).items():
+            words += ["--set", f"{key}={value}"]
+        return shlex.join(words)
+
+    def declaration(self) -> dict[str, Any]:
+        """What a report keeps of the target, so that `replay` can find it again."""
+        target, keys = self.target, asdict(self.setting.convention)
+        declared: dict[str, Any] = {
+            "name": target.name,
+            "op": target.op,
+            "framework": target.framework,
+            "source": target.source,
+            "absolute_source": absolute(target.source) if target.source else None,
+            "in_place": target.in_place,
+            "order": self.setting.order,
+            "convention": target.convention,
+            "keys": {key: keys[key] for key in self.operation.keys},
+        }
+        if not self.is_of_a_built_in_operation:
+            op = source_of(self.operation)
+            declared |= {"op_source": op, "absolute_op_source": op and absolute(op)}
+        return declared
+
+
+@dataclass(frozen=True)
+class Roster:
+    """All the targets that are configured in one place, whichever of them a run has."""
+
+    targets: Sequence[Target]
+    scope: str = ""  # a test file's prefix in its tests' names; or none, for the configuration
+
+    def covers(self, name: str) -> bool:
+        return name.rpartition("::")[0] == self.scope
+
+
+def _of_a_built_in_operation(
+    target: Target, setting: Setting, timeout: float, given: frozenset[str]
+) -> Task:
+    return Task(target, setting, timeout, OPERATIONS[target.op], given)
+
+
+def absolute(source: str) -> str:
+    place, _, name = source.rpartition(":")
+    return f"{os.path.abspath(place)}:{name}" if place.endswith(".py") else source
+
+
+def default_order(target: Target, operation: Operation) -> int:
+    """In-place code is mostly written for no_grad, so its derivatives are checked on request."""
+    if not isinstance(operation, Formula):
+        return 0
+    return int("reverse" in FRAMEWORKS[target.framework].modes and not target.in_place)
+
+
+def is_installed(target: Target) -> bool:
+    return all(find_spec(module) for module in (target.framework, target.library) if module)
+
+
+def extra_for(target: Target) -> str:
+    library = target.library or target.framework
+    return library if library in (*FRAMEWORKS, "triton") else "libraries"
+
+
+def of_targets(targets: Sequence[Target], options: Options) -> list[Task]:
+    dtypes = dict.fromkeys(options.dtypes)
+    return [task_for(target, dtype, options) for target in targets for dtype in dtypes]
+
+
+def task_for(target: Target, dtype: str, options: Options) -> Task:
+    operation = operation_for(options.op or target.op)
+    setting = setting_for(target, dtype, options)
+    return Task(target, setting, options.timeout, operation, options.given)
+
+
+def setting_for(target: Target, dtype: str, options: Options) -> Setting:
+    operation = operation_for(options.op or target.op)
+    return Setting(
+        FRAMEWORKS[target.framework],
+        FORMATS[dtype],
+        declare(target.convention, operation, options.keys),
+        default_order(target, operation) if options.order is None else options.order,
+        target.in_place,
+        target.twin is not None,
+        options.device,
+        PROFILES[options.profile],
+        options.seed,
+        charts=options.charts,
+    )
+
+
+def own_target(name: str, source: str | None, options: Options) -> Target:
+    if source is not None and not all(source.rpartition(":")):
+        raise UsageError(f"{source!r} must have the form file.py:function or module:function")
+    if (op := options.op_name) is None:
+        raise UsageError(
+            f"say what {name} computes with --op. `weightcheck list` shows the choices."
+        )
+    if options.framework is None:
+        raise UsageError(f"say whose arrays {name} takes with --framework: {', '.join(FRAMEWORKS)}")
+    if options.in_place and not FRAMEWORKS[options.framework].mutable:
+        raise UsageError(f"{options.framework} arrays cannot be written in place")
+    convention = options.convention or "textbook"
+    target = Target(name, op, options.framework, source, convention, options.in_place)
+    if not is_installed(target):
+        raise not_installed(name, target)
+    return target
+
+
+def built_ins(pattern: str, options: Options, others: Collection[str] = ()) -> list[Target]:
+    """Those that match the name or glob and pass the filters, installed or not.
+
+    It is no error if it matches only some of the other names.
+    """
+    matches = [target for name, target in BUILT_IN.items() if fnmatchcase(name, pattern)]
+    if not matches and not any(fnmatchcase(name, pattern) for name in others):
+        if pattern.endswith(".py"):
+            raise UsageError(f"name a function in the file, as in {pattern}:function")
+        globs = dict.fromkeys(f"{name.partition('/')[0]}/*" for name in BUILT_IN)
+        advice = hint(pattern, [*BUILT_IN, *others, *globs]) or "`weightcheck list` shows them."
+        raise UsageError(f"no built-in target matches {pattern!r}. {advice}")
+    return [
+        replace(target, convention=options.convention or target.convention)
+        for target in matches
+        if options.op_name in (None, target.op)
+        and options.framework in (None, target.framework)
+        and (target.in_place or not options.in_place)
+    ]
+
+
+def not_installed(name: str, target: Target) -> UsageError:
+    command = f"pip install 'weightcheck[{extra_for(target)}]'"
+    return UsageError(f"{name} needs {target.library or target.framework}. Install it: {command}")

@@ -1,0 +1,168 @@
+"""The process in which a target runs. It answers requests until its parent goes."""
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from multiprocessing.connection import Connection
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from weightcheck.errors import InternalError, UsageError, describe_failure, hint
+from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.execution import Executor
+from weightcheck.impls.failures import summarize
+from weightcheck.impls.interface import Call, Target, Trouble
+from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of
+from weightcheck.processes import inspection
+from weightcheck.processes.loading import load, load_module
+
+NO_MEMORY = 112  # the exit status of a worker that has run out of it
+
+
+@dataclass(frozen=True)
+class Loaded:
+    device: str  # as the framework names it
+    # What a script adds to sys.path to import the target. None if it would need weightcheck.
+    script_path: tuple[str, ...] | None
+    keywords: frozenset[str] = frozenset()
+    executed: str = "cpu"
+    environment: dict[str, Any] = field(default_factory=dict)  # for the report
+    notes: tuple[str, ...] = ()  # on what its audit leaves out
+    language: Language | None = None  # of its kernels, whose launches are watched
+    compiled: bool = False
+    memory: int = 0  # the bytes of its GPU that may be used
+
+
+class LaunchesRequest:
+    """Where the target's kernels have run so far."""
+
+
+@dataclass(frozen=True)
+class SurveyRequest:
+    source: str
+    seed: int
+    seeds: int | None
+
+
+class NoDevice(Exception):
+    """The device that was asked for is not there."""
+
+
+def connect(descriptor: int) -> Connection:
+    os.set_inheritable(descriptor, False)
+    return Connection(descriptor)
+
+
+def serve(descriptor: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that it is not taken for the target's raising
+    warnings.simplefilter("ignore")  # even under -W error, they are never findings
+    try:
+        _answer_requests(connect(descriptor))
+    except EOFError:
+        os.killpg(0, signal.SIGKILL)
+    except MemoryError:  # even for saying so
+        os._exit(NO_MEMORY)
+
+
+def _answer_requests(connection: Connection) -> None:
+    executor, me = None, os.getpid()
+    launches: Mapping[str, int] = {}
+    while True:
+        request = connection.recv()
+        answer: object
+        try:
+            if executor and isinstance(request, Call):
+                answer = executor.run(request)
+            elif isinstance(request, SurveyRequest):
+                answer = _survey(request)
+            elif isinstance(request, LaunchesRequest):
+                answer = dict(launches)
+            else:
+                executor, answer, launches = _load(*request)
+                gc.freeze()  # a framework's many objects would slow every collection
+        except (Trouble, UsageError, NoDevice) as refusal:
+            answer = refusal
+        except MemoryError:
+            raise
+        except Exception as error:
+            answer = InternalError(describe_failure(error))
+        if os.getpid() != me:  # the target forked
+            os._exit(0)
+        connection.send(answer)
+
+
+def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, int]]:
+    choose_interpreter(device)
+    try:
+        adapter = adapter_for(target.framework)
+        try:
+            device = adapter.prepare(device)
+        except LookupError as error:
+            raise NoDevice(f"there is no device {device}: {error}") from None
+        except RuntimeError as error:
+            if device == "cpu":
+                raise
+            raise NoDevice(f"the device {device} cannot be used: {summarize(error)}") from None
+        function, module = _find(target)
+        twin = load(target.twin) if target.twin else None
+        source, language = inspection.source_of(module), None
+        if target.name not in BUILT_IN or inspection.is_our_kernel(target):
+            language = language_of(target, source, device)
+        launches = language.watch(device) if language else {}
+    except (UsageError, NoDevice, MemoryError):
+        raise
+    except BaseException as error:
+        raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
+    executor = Executor(target.framework, device, function, target.in_place, twin)
+    compiled = getattr(function, "__module__", None) == inspection.COMPILED
+    notes = () if compiled else inspection.notes_on_compiling(target.name, source)
+    loaded = Loaded(device, inspection.script_path(module), executor.keywords)
+    loaded = replace(loaded, notes=notes, language=language, compiled=compiled)
+    if device != "cpu":  # after the import, which may have changed the settings
+        environment, memory = inspection.gpu(adapter, target.framework, device)
+        loaded = replace(loaded, executed="gpu", environment=environment, memory=memory)
+    return executor, loaded, launches
+
+
+def _survey(request: SurveyRequest) -> object:
+    from weightcheck.models.survey import survey  # an audit's worker has no use for the oracles
+
+    if not find_spec("tensorflow"):  # keras's default backend
+        os.environ.setdefault("KERAS_BACKEND", "jax" if find_spec("jax") else "torch")
+    try:
+        factory, _ = _find(Target(request.source, "", "", request.source))
+        return survey(factory, request.seed, request.seeds)
+    except UsageError:
+        raise
+    except BaseException as error:
+        raise UsageError(f"cannot build {request.source}: {summarize(error)}") from None
+
+
+def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
+    sys.dont_write_bytecode = True  # leave nothing in the user's folders
+    sys.path.insert(0, os.getcwd())
+    place, _, name = (target.source or "").rpartition(":")
+    if target.pickled:
+        return pickle.loads(target.pickled), sys.modules.get(place)
+    if place.endswith(".py") and not Path(place).is_file():
+        neighbours = [str(path) for path in Path(place).parent.glob("*.py")]
+        raise UsageError(f"there is no file {place}. {hint(place, neighbours)}".strip())
+    module = load_module(place)
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            names = [n for n in dir(found) if not n.startswith("__")]
+            names = [n for n in names if callable(getattr(found, n, None))]
+            raise UsageError(f"{place} has no function {name!r}. {hint(part, names)}".strip())
+        found = getattr(found, part)
+    if not callable(found):
+        raise UsageError(f"{target.name} is not a function: its type is {type(found).__name__}")
+    return found, module

@@ -1,0 +1,267 @@
+"""The standalone script of a finding. It needs no weightcheck, and fails while the fault lasts.
+
+A violation's assertion may use each operand by its name as a NumPy array, `placed` (the same in
+the framework), `memory`, `gaps_<name>` and `filler` for views, `inputs`, `parameters`, `f`,
+`twin`, `results`, `device`, `wide`, and whatever the adapter and script_helpers.py define.
+For an initializer it has `x` (the draws), `sample(seed)`, and the last `result`.
+For a scenario it has `facts`.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from math import ceil, isnan
+
+from weightcheck.impls.interface import FILLER, Call, Target, draws_per_part
+from weightcheck.impls.layers import module_for
+from weightcheck.impls.layouts import lay_out
+from weightcheck.planning.tasks import Task, absolute
+from weightcheck.processes.worker import Loaded
+from weightcheck.properties.outcomes import Violation
+from weightcheck.reproduce.literals import literal
+from weightcheck.reproduce.quoting import quote
+
+SMALL = 2**10  # elements, up to which a script may repeat its call
+
+WIDE = """def wide(array):
+    return read(array).astype(float).astype(np.longdouble)
+"""
+
+REPEAT = """def result(x):
+    return value(f, [x, *inputs[1:]], None, [])[0]
+earlier = result(put({first}, device))
+results = [read(earlier)]
+result(reused := put(({first} / -2).astype({first}.dtype), device))
+results += [read(earlier), read(result(put({first}, device)))]"""
+
+REUSE = """result(reused)
+reused[...] = put({first}, device)
+results.append(read(result(reused)))"""
+
+POISON = """with guarded({arrays}, device, put, read, window) as placed:
+    results.append(read(value(f, [*placed.values()], None, [])[0]))"""
+
+DRAW = """kept_trainable = True
+
+
+def draw(seed):
+    global result, memory, kept_trainable
+    drawn, f = [], {f}
+    for number in range(draws):
+        if number % {step} == 0:
+            initialize = initializer(f, seed + number, {recording})
+{fresh}
+    return drawn
+
+
+def sample(seed):
+    return np.array([read(array) for array in draw(seed)], float)
+"""
+
+Steps = tuple[list[str], list[str]]  # the lines that prepare the call, and those that make it
+
+
+def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violation) -> str | None:
+    target, dtype = task.target, task.setting.format.name
+    if target.source is None or loaded.script_path is None:
+        return None
+    unsafe = violation.kind in ("exited", "crashed", "hung")
+    call = violation.call
+    if call.scenario or call.sampling or call.plain:
+        style = _scenario if call.scenario else _drawing if call.sampling else _query
+        setup, action = style(task, violation)
+    else:
+        setup, action = _arrays(task, violation, on_gpu=loaded.device != "cpu")
+    action = [f"signal.alarm({ceil(call.timeout(task.timeout))})"] * (
+        violation.kind == "hung"
+    ) + action
+    if violation.may_raise:
+        action = ["try:", _indented(action), "except Exception:", "    pass  # refusing is right"]
+        action += ["else:", _indented([violation.assertion])] * bool(violation.assertion)
+    elif violation.assertion:
+        action.append(violation.assertion)
+    if _may_be_unwritten(task, violation):
+        action = ["for _ in on_dirty_memory(device, put):", _indented(action)]
+    program = "\n".join(
+        [
+            *["go_on_in_a_child()"] * unsafe,
+            *_loading(target, loaded, violation),
+            *(f"{name} = {literal(value)}" for name, value in violation.constants.items()),
+            *setup,
+            "",
+            f"with precision({dtype!r}):",
+            _indented(action),
+            *["finish()"] * unsafe,
+        ]
+    )
+    helpers = [WIDE.strip()] * ("wide(" in violation.assertion)
+    modules = [
+        f"weightcheck.{m}"
+        for m in (
+            f"impls.adapters.{target.framework}",
+            "impls.guard_bands",
+            "processes.loading",
+            "reproduce.helpers",
+        )
+    ]
+    modules += [loaded.language.watcher] if loaded.language else []
+    modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)
+    ours = [s for s in (call.glue, call.scenario, target.source, target.twin) if s]
+    modules += [source.rpartition(":")[0] for source in ours if source.startswith("weightcheck.")]
+    imports, definitions = quote(modules, "\n".join([*helpers, program]))
+    imports += ["from functools import partial"] * bool(call.glue)
+    imports += ["import signal"] * (violation.kind == "hung")
+    imports += ['import ml_dtypes  # teaches NumPy the name "bfloat16"'] * (dtype == "bfloat16")
+    # As a comment, so that nothing a target says can become code.
+    title = f"{target.name}, {dtype}, {prop}: {violation.message}"
+    title = "".join(c if c.isprintable() else "?" for c in title)
+    head = [f"# {line}" for line in textwrap.wrap(title, 98)]
+    head.append("# This script exits non-zero while the fault lasts.")
+    if loaded.language and loaded.language.name == "Triton" and loaded.device == "cpu":
+        head += ["import os", 'os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported']
+    return (
+        "\n\n\n".join(
+            ["\n".join([*head, *dict.fromkeys(imports)]), *definitions, *helpers, program]
+        )
+        + "\n"
+    )
+
+
+def _may_be_unwritten(task: Task, violation: Violation) -> bool:
+    found = violation.mismatch
+    if not found or violation.call.scenario or not task.setting.framework.guard_bands:
+        return False
+    return found.observed.size <= SMALL and isnan(found.observed[found.index])
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return textwrap.indent("\n".join(lines), "    ")
+
+
+def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[str]:
+    assert target.source
+    if loaded.script_path:
+        yield f"sys.path[:0] = {list(loaded.script_path)!r}"
+    glue = violation.call.glue
+    twin = target.twin if "twin(" in violation.assertion else None
+    for name, source in (("function", target.source), ("twin", twin)):
+        if source and glue:
+            yield f"{name} = partial({_found(glue)}, {_found(source)}, KIT)"
+        elif source:
+            yield f"{name} = {_found(source)}"
+    is_selected = target.framework == "torch" and loaded.device != "cpu"
+    yield (
+        f"device = select_device({loaded.device!r})"
+        if is_selected
+        else f"device = {loaded.device!r}"
+    )
+    if loaded.language:
+        yield "watch_launches(device)"
+
+
+def _found(source: str) -> str:
+    """Our own bindings, glue and scenarios are quoted. All else is loaded."""
+    ours = source.startswith("weightcheck.")
+    return source.rpartition(":")[2] if ours else f"load({absolute(source)!r})"
+
+
+def _positional(call: Call) -> str:
+    names = ", ".join(name for name, _ in call.parameters)
+    return f"parameters = [{', '.join(literal(value) for _, value in call.parameters)}]  # {names}"
+
+
+def _arrays(task: Task, violation: Violation, on_gpu: bool) -> Steps:
+    call = violation.call
+    arrays, first = ", ".join(x.name for x in call.inputs), call.inputs[0].name
+    body = [f"return function({arrays}, *parameters)"]
+    if task.target.in_place and call.several:
+        body = [f"return [{first}, *function({arrays}, *parameters)]"]
+    elif task.target.in_place:
+        body = [f"{first} = copy({first})"] * (call.mode != "value")
+        body += [f"function({arrays}, *parameters)", f"return {first}"]
+    setup = [f"{x.name} = {literal(x.values)}" for x in call.operands]
+    setup += [_positional(call), f"\n\ndef f({arrays}):", _indented(body), ""]
+    framework = task.setting.framework
+    plain = [x.name for x in call.operands if x.layout == "contiguous"]
+    by_name = f"{{{', '.join(f'{name!r}: {name}' for name in plain)}}}"
+    placement = f"placed = {{{', '.join(f'{name!r}: put({name}, device)' for name in plain)}}}"
+    action = [*_views(call, violation.assertion)]
+    action.append(f"inputs = [{', '.join(f'placed[{x.name!r}]' for x in call.inputs)}]")
+    if call.mode == "repeat":
+        steps = [step.format(first=first) for step in [REPEAT, REUSE][: 1 + framework.mutable]]
+        if violation.kind in ("overran", "crashed") or "results[4]" in violation.assertion:
+            steps += [POISON.format(arrays=by_name)] * framework.guard_bands
+        return setup, [placement, *action, *steps]
+    cotangent = f"placed[{call.cotangent.name!r}]" if call.cotangent else None
+    tangents = ", ".join(f"placed[{x.name!r}]" for x in call.tangents)
+    results = "(results,)" if call.several else "results"
+    action.append(f"{results} = {call.mode}(f, inputs, {cotangent}, [{tangents}])")
+    if on_gpu:
+        window = "window" if framework.guard_bands else None
+        band = f"with guarded({by_name}, device, put, read, {window}) as placed:"
+        return setup, [band, _indented(action)]
+    return setup, [placement, *action]
+
+
+def _scenario(task: Task, violation: Violation) -> Steps:
+    call = violation.call
+    assert call.scenario
+    setup = [*(f"{x.name} = {literal(x.values)}" for x in call.inputs), _positional(call)]
+    arrays = "".join(f"{x.name}.copy(), " for x in call.inputs)
+    return setup, [f"facts = {_found(call.scenario)}(function, device, {arrays}*parameters)"]
+
+
+def _query(task: Task, violation: Violation) -> Steps:
+    call = violation.call
+    arrays = "".join(
+        f"put(np.zeros({x.values.shape}, {x.values.dtype.name!r}), device), " for x in call.inputs
+    )
+    return [_positional(call)], [f"result = function({arrays}*parameters)"]
+
+
+def _drawing(task: Task, violation: Violation) -> Steps:
+    (blank,), sampling = violation.call.inputs, violation.call.sampling
+    assert sampling
+    dtype, is_view = blank.values.dtype.name, blank.layout != "contiguous"
+    keywords = "".join(f", {name}={literal(value)}" for name, value in violation.call.parameters)
+    f = f"lambda *arguments: function(*arguments{keywords})"
+    setup = [f"seed, draws, filler = {sampling.seed}, {sampling.draws}, {FILLER}"]
+    fresh = [f"tensor = put(np.full({blank.values.shape}, filler, {dtype!r}), device)"]
+    if is_view:
+        storage = lay_out(blank.values, blank.layout)
+        place = f"{storage.shape}, {storage.strides}, {storage.offset}"
+        setup.append(f"gaps = {literal(storage.gaps())}")
+        fresh = [f"memory = put(np.full({storage.memory.size}, filler, {dtype!r}), device)"]
+        fresh += [f"tensor = view(memory, {place})", "result = initialize(tensor)"]
+        fresh.append(f"drawn.append(view(memory, {place}))")
+    elif task.setting.framework.fills:
+        fresh += ["set_trainable(tensor, number % 2 == 0)", "result = initialize(tensor)"]
+        fresh += [
+            "kept_trainable &= is_trainable(tensor) == (number % 2 == 0)",
+            "drawn.append(result)",
+        ]
+    else:
+        fresh += ["result = initialize(tensor)", "drawn.append(result)"]
+    setup.append(
+        DRAW.format(
+            f=f"on_layer(function, {sampling.layer!r})" if sampling.layer else f,
+            step=draws_per_part(blank.values),
+            recording=sampling.recording,
+            fresh=_indented([_indented(fresh)]),
+        )
+    )
+    needs_values = re.search(r"\bx\b", violation.assertion)
+    return setup, ["x = sample(seed)" if needs_values else "draw(seed)"]
+
+
+def _views(call: Call, assertion: str) -> Iterator[str]:
+    views = [x for x in call.operands if x.layout != "contiguous"]
+    if views:
+        yield f"memory, filler = {{}}, {FILLER}  # what lies around a view"
+    for x in views:
+        name, storage = x.name, lay_out(x.values, x.layout)
+        place = f"{storage.shape}, {storage.strides}, {storage.offset}"
+        yield f"memory[{name!r}] = put({literal(storage.memory)}, device)"
+        yield f"placed[{name!r}] = view(memory[{name!r}], {place})"
+        if f"gaps_{name}" in assertion:
+            yield f"gaps_{name} = {literal(storage.gaps())}"

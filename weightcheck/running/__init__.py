@@ -1,0 +1,1 @@
+"""Carries out audit tasks, and turns what they find into records."""

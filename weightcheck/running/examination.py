@@ -1,0 +1,216 @@
+"""Runs an operation's properties on one target in one dtype."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from weightcheck.properties.case import Case
+from weightcheck.properties.confirmation import confirmed
+from weightcheck.properties.diagnosis import diagnose
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import OutOfPatience, Unsupported, Violation
+from weightcheck.properties.shrinking import shrink
+from weightcheck.properties.trial import Bench, Trial
+from weightcheck.running.tally import Tally
+
+ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
+
+
+class Examination:
+    def __init__(self, bench: Bench, on_case: Callable[[], None] = lambda: None) -> None:
+        self.bench, self.on_case = bench, on_case
+        self.tallies: dict[str, Tally] = {}
+        self.measured: dict[str, Any] = {}
+        self.stopped = False
+        self.failures: list[Tally] = []  # in the order of failing
+
+    def audit(self, only: str | None = None) -> None:
+        """Check every property that applies, or one property without diagnosis or measurements."""
+        operation, setting = self.bench.operation, self.bench.setting
+        for prop in operation.properties:
+            if prop.order <= setting.order and prop.applies(setting) and only in (None, prop.name):
+                self.tallies[prop.name] = Tally(prop, needed=1 if prop.cases else ENOUGH)
+        tallies = list(self.tallies.values())
+        try:
+            if only:
+                self._walk(tallies, (tallies[0].prop.cases or operation.cases)(setting))
+                return
+            self._walk([t for t in tallies if not t.prop.cases], operation.cases(setting))
+            self._own_cases("error")
+            self._diagnose()
+            self._link()
+            self._find_causes()
+            if self._ran():
+                self.measured = operation.measure(self.bench)
+            self._own_cases("warning")
+            self._find_causes()
+        except OutOfPatience as stop:
+            self._stop(stop)
+
+    def replay(self, stored: Sequence[tuple[Property, Case]]) -> None:
+        self.tallies = {prop.name: Tally(prop, needed=0) for prop, _ in stored}
+        try:
+            for prop, case in stored:
+                tally = self.tallies[prop.name]
+                tally = Tally(prop, needed=0) if tally.failure else tally
+                if violation := tally.check(Trial(self.bench, case)):
+                    self._fail(tally, case, confirmed(violation, self.bench.setting.format))
+                elif not tally.cases and not tally.unsupported:
+                    tally.obstacle = "the stored case now fails in another way"
+                tally.finished = bool(tally.cases)
+            self._link()
+            self._find_causes()
+        except OutOfPatience as stop:
+            self._stop(stop)
+
+    def _fail(self, tally: Tally, case: Case, violation: Violation) -> None:
+        tally.failure, tally.corners = (case, violation), self._corners(tally.prop, case)
+        self.failures.append(tally)
+
+    def _stop(self, stop: OutOfPatience) -> None:
+        self.stopped = True
+        for tally in self.tallies.values():
+            if not tally.finished:
+                tally.obstacle = str(stop)
+
+    def _ran(self) -> bool:
+        return any(tally.cases for tally in self.tallies.values() if not tally.prop.cases)
+
+    def _own_cases(self, severity: str) -> None:
+        for tally in self.tallies.values():
+            prop = tally.prop
+            if prop.cases and prop.severity == severity:
+                if failed := self._failed(prop.needs):
+                    tally.obstacle = f"hidden by the failure of {failed[0].prop.name}"
+                elif self._ran():
+                    self._walk([tally], prop.cases(self.bench.setting))
+                else:
+                    first = next(iter(self.tallies.values()))
+                    tally.unsupported, tally.obstacle = min(first.unsupported, 1), first.obstacle
+
+    def _failed(self, names: Iterable[str]) -> list[Tally]:
+        return [tally for name in names for tally in self.failures if tally.prop.name == name]
+
+    def _walk(self, tallies: list[Tally], cases: Iterable[Case]) -> None:
+        for number, trial in enumerate(self._one_ahead(tallies, iter(cases))):
+            if self._shares_compilation(tallies):
+                with suppress(Unsupported):
+                    trial.answer("reverse")
+            for tally in tallies[:]:
+                due = not tally.failure and number % tally.prop.every == 0
+                if due and self._admits(tally, trial.case) and (violation := tally.check(trial)):
+                    self._fail(tally, trial.case, violation)
+                    try:
+                        self._reduce(tally, trial.case, violation)
+                    finally:  # also if the target's patience runs out meanwhile
+                        self._confirm(tally)
+                    if tally.corners and violation.mismatch:  # it must not hide a fault elsewhere
+                        rest = Tally(tally.prop, 0, avoided=tally.avoided | tally.corners)
+                        tallies.insert(tallies.index(tally) + 1, rest)
+            self.on_case()
+            if all(tally.failure for tally in tallies):
+                break
+        for tally in tallies:
+            tally.finished = True
+
+    def _shares_compilation(self, tallies: Sequence[Tally]) -> bool:
+        """What is compiled for the gradient also gives the value, so the gradient goes first."""
+        return self.bench.setting.framework.compiles and any(
+            t.prop.against == "reverse" and t.cases and not t.failure for t in tallies
+        )
+
+    def _one_ahead(self, tallies: Sequence[Tally], cases: Iterator[Case]) -> Iterator[Trial]:
+        """The oracle works on the next case while the target works on this one."""
+
+        def prepare() -> Trial | None:
+            if (case := next(cases, None)) is None:
+                return None
+            trial = Trial(self.bench, case)
+            live = (tally.prop for tally in tallies if tally.cases and not tally.failure)
+            trial.foresee({prop.against for prop in live if prop.against})
+            return trial
+
+        with ThreadPoolExecutor(1) as thread:
+            upcoming = thread.submit(prepare)
+            while trial := upcoming.result():
+                upcoming = thread.submit(prepare)
+                yield trial
+
+    def _reduce(self, tally: Tally, case: Case, violation: Violation) -> None:
+        prop = tally.prop
+        if not prop.shrinks or (violation.kind == "hung" and prop.severity == "warning"):
+            return
+        # The same fault has often been shrunk already.
+        if (origin := self._origin(tally, case)) and origin.failure:
+            known = origin.failure[0]
+            if self._admits(tally, known) and (
+                found := Trial(self.bench, known).violation(prop.check)
+            ):
+                case, violation = known, found
+        case, violation = shrink(self.bench, prop, case, violation, partial(self._admits, tally))
+        tally.failure, tally.corners = (case, violation), self._corners(prop, case)
+
+    def _confirm(self, tally: Tally) -> None:
+        assert tally.failure
+        case, violation = tally.failure
+        tally.failure = case, confirmed(violation, self.bench.setting.format)
+
+    def _corners(self, prop: Property, case: Case) -> frozenset[str]:
+        corners = self.bench.operation.corners(case, self.bench.setting) if prop.against else ()
+        return frozenset(corners)
+
+    def _admits(self, tally: Tally, case: Case) -> bool:
+        return not (tally.avoided and tally.avoided & self._corners(tally.prop, case))
+
+    def _origin(self, tally: Tally, case: Case) -> Tally | None:
+        """The failure of another property that this one comes down to."""
+        prop, earlier = tally.prop, self.failures[: self.failures.index(tally)]
+        failed = [
+            other
+            for other in self._failed(prop.follows)
+            if other in earlier or prop.name not in other.prop.follows
+        ]
+        trial = Trial(self.bench, case)
+        same = [other for other in failed if trial.violation(other.prop.check)]
+        if not same:
+            return failed[-1] if failed and prop.corollary else None
+        corners = frozenset(self.bench.operation.corners(case, self.bench.setting))
+        return next((other for other in same if other.corners <= corners), same[0])
+
+    def _link(self) -> None:
+        origins = {
+            tally: origin
+            for tally in self.failures
+            if tally.failure and (origin := self._origin(tally, tally.failure[0]))
+        }
+        for tally, root in origins.items():
+            while root in origins:
+                root = origins[root]
+            tally.follows = root
+
+    def _find_causes(self) -> None:
+        for tally in sorted(self.failures, key=lambda tally: bool(tally.follows)):
+            if tally.follows:
+                tally.cause = tally.follows.cause
+            elif tally.failure and tally.prop.shrinks and tally.cause is None:
+                operation, explained = self.bench.operation, bool(tally.explained_by)
+                tally.cause = operation.likely_cause(self.bench, *tally.failure, explained)
+
+    def _diagnose(self) -> None:
+        suspects = [
+            (tally.prop, tally.failure[0])
+            for tally in self.tallies.values()
+            if tally.failure
+            and tally.prop.conventional
+            and tally.failure[1].kind not in ("crashed", "hung")
+        ]
+        for name, explanations in diagnose(self.bench, suspects).items():
+            self.tallies[name].explained_by = explanations
+        # A convention explains all of a property's failures, so they are one.
+        self.failures = [
+            tally
+            for tally in self.failures
+            if not (tally.avoided and self.tallies[tally.prop.name].explained_by)
+        ]

@@ -1,0 +1,111 @@
+"""Turns a finished examination into records."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any
+
+from weightcheck.oracles.conventions import NAMED
+from weightcheck.planning.tasks import Task
+from weightcheck.processes.worker import Loaded
+from weightcheck.properties.numbers import significant
+from weightcheck.report.records import Finding, Result, Status, Summary
+from weightcheck.report.storage import case_to_data
+from weightcheck.report.wording import call_text, mismatch_data, number
+from weightcheck.reproduce.scripts import standalone_script
+from weightcheck.running.examination import Examination
+from weightcheck.running.tally import Tally
+
+
+def results(task: Task, examination: Examination) -> Iterator[Result]:
+    for name, tally in examination.tallies.items():
+        yield Result(
+            **task.label,
+            property=name,
+            status=tally.status,
+            executed=examination.bench.setting.executed,
+            cases=tally.cases,
+            informative=tally.informative,
+            unsupported=tally.unsupported,
+            budget_used=round(tally.budget_used, 3),
+            samples=tally.samples,
+            detectable_scale_error=_scale_error(examination) if tally.samples else None,
+            detail=tally.detail,
+            confirmed=tally.confirmed,
+        )
+
+
+def _scale_error(examination: Examination) -> float | None:
+    smallest = min(tally.scale_error for tally in examination.tallies.values())
+    return significant(smallest, 2) if smallest < 1 else None
+
+
+def summary(task: Task, examination: Examination) -> Summary:
+    tallies = list(examination.tallies.values())
+    # A replay has only the properties that once failed, and each of them decides.
+    decisive = [tally for tally in tallies if tally.prop.decisive or not tally.needed]
+    unchecked = [tally for tally in decisive if tally.status in ("unsupported", "inconclusive")]
+    statuses = {tally.status for tally in tallies}
+    status: Status = "warn" if "warn" in statuses else "pass"
+    if "fail" in statuses:
+        status, unchecked = "fail", []
+    elif unchecked:
+        status = unchecked[0].status
+    detail = unchecked[0].detail if unchecked else ""
+    only_tiny = any(tally.only_tiny for tally in tallies if not tally.prop.order)
+    return task.summary(status, detail, measured=examination.measured, only_tiny=only_tiny)
+
+
+def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[Finding]:
+    order = list(examination.tallies)
+    for tally in sorted(examination.failures, key=lambda tally: order.index(tally.prop.name)):
+        assert tally.failure
+        name, (case, violation) = tally.prop.name, tally.failure
+        mismatch, format = violation.mismatch, task.setting.format
+        yield Finding(
+            id=_id(task, tally),
+            **task.label,
+            property=name,
+            severity=tally.prop.severity,
+            message=violation.message,
+            elements=case.first.size,
+            input=call_text(violation.call),
+            mismatch=mismatch_data(mismatch, format) if mismatch else None,
+            explained_by=tally.explained_by,
+            cause=_cause(task, tally),
+            same_fault_as=_id(task, tally.follows) if tally.follows else None,
+            command=task.command(),
+            script=standalone_script(task, loaded, name, violation),
+            case=case_to_data(case),
+            corner=_corner(tally),
+            confirmed=True if mismatch else None,
+        )
+
+
+def identity(task: Task, prop: str, corner: str = "") -> str:
+    """It leaves out the message and the input, which change with wording and seed."""
+    words = "\0".join([*task.label.values(), prop, *[corner] * bool(corner)])
+    return sha256(words.encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+def _id(task: Task, tally: Tally) -> str:
+    return identity(task, tally.prop.name, _corner(tally))
+
+
+def _corner(tally: Tally) -> str:
+    return ", ".join(sorted(tally.corners))
+
+
+def _cause(task: Task, tally: Tally) -> str:
+    sentences = [tally.cause] if tally.cause else []
+    if tally.explained_by:
+        options = ", or ".join(_as_options(task, keys) for keys in tally.explained_by)
+        sentences.append(f"It follows another convention. If that is meant, declare it: {options}.")
+    return " ".join(sentences)
+
+
+def _as_options(task: Task, keys: dict[str, Any]) -> str:
+    convention = replace(task.setting.convention, **keys)
+    names = [name for name in NAMED if task.named(name) == convention]
+    options = " ".join(f"--set {key}={number(value)}" for key, value in keys.items())
+    return f"{options} (the {names[0]} convention)" if names else options

@@ -1,0 +1,99 @@
+"""How one property has fared."""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+from weightcheck.properties.case import Case
+from weightcheck.properties.confirmation import confirm
+from weightcheck.properties.operation import Property
+from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
+from weightcheck.properties.trial import Trial
+from weightcheck.report.records import Status
+
+TINY = 256  # elements of a slice; a target that takes no longer one has earned no pass
+CONFIRMED_EVERY = 32  # cases, of which mpmath judges one
+AFFORDABLE = 2**10  # what that may cost
+
+
+@dataclass(eq=False)
+class Tally:
+    """It ends with its first failure. Another tally may go on, outside the corners of that."""
+
+    prop: Property
+    needed: int
+    cases: int = 0
+    informative: int = 0
+    unsupported: int = 0
+    confirmed: int = 0  # passing cases that mpmath judged too
+    longest: int = 0  # slice that was judged
+    declined: int = 0  # the longest slice that was
+    budget_used: float = 0.0
+    samples: int = 0
+    scale_error: float = inf
+    finished: bool = False
+    obstacle: str = ""
+    failure: tuple[Case, Violation] | None = None
+    corners: frozenset[str] = frozenset()  # of the failure
+    avoided: frozenset[str] = frozenset()  # the corners of this property's earlier failures
+    follows: "Tally | None" = None  # the failure that this one comes down to
+    cause: str | None = None
+    explained_by: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def only_tiny(self) -> bool:
+        return self.finished and not self.failure and 0 < self.longest <= TINY < self.declined
+
+    @property
+    def status(self) -> Status:
+        if self.failure:
+            return "fail" if self.prop.severity == "error" else "warn"
+        if self.finished and self.informative >= self.needed and not self.only_tiny:
+            return "pass"
+        return "unsupported" if self.unsupported and not self.informative else "inconclusive"
+
+    @property
+    def detail(self) -> str:
+        if self.only_tiny:
+            return f"every slice of more than {TINY} elements was declined: {self.obstacle}"
+        if self.status == "inconclusive" and self.finished:
+            return self.obstacle or "too few cases could be judged"
+        if self.status == "pass" and self.unsupported:
+            return f"some cases are unsupported: {self.obstacle}"
+        return "" if self.failure else self.obstacle
+
+    def check(self, trial: Trial) -> Violation | None:
+        try:
+            judged = self.prop.check(trial)
+        except Violation as violation:
+            self.cases += 1
+            return violation.with_traceback(None)
+        except Unsupported as reason:
+            self.unsupported += 1
+            self.obstacle = self.obstacle or str(reason)
+            self.declined = max(self.declined, self._length(trial))
+        except NotJudged:
+            pass
+        else:
+            self.cases += 1
+            self.informative += judged.informative
+            self.budget_used = max(self.budget_used, judged.budget_used)
+            self.samples += judged.samples
+            self.scale_error = min(self.scale_error, judged.scale_error)
+            self.longest = max(self.longest, self._length(trial))
+            self._confirm(judged, trial)
+        return None
+
+    def _length(self, trial: Trial) -> int:
+        """Only for the properties that see the whole working range."""
+        prop = self.prop
+        sees_all = prop.every == 1 and (prop.decisive or prop.against or prop.name == "runs")
+        if prop.cases or not sees_all:
+            return 0
+        return trial.operation.slice_length(trial.case, trial.setting)
+
+    def _confirm(self, judged: Judged, trial: Trial) -> None:
+        due = judged.informative and self.cases > self.confirmed * CONFIRMED_EVERY
+        if due and judged.nearest and judged.nearest.expected.cost <= AFFORDABLE:
+            confirm(judged.nearest, trial.setting.format)
+            self.confirmed += 1
