@@ -16,7 +16,7 @@ from detection_audit import UpToFirstFinding, bench_for, members
 
 from weightcheck.properties.case import PROFILES
 from weightcheck.properties.initializers.operation import Initializer
-from weightcheck.properties.units.layer import ResNetLayer
+from weightcheck.properties.ops.resnet_layer import ResNetLayer
 
 SEEDED_THROUGHOUT = (Initializer, ResNetLayer)
 SWEEP_LENGTHS = {}

@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import prod
 from pkgutil import resolve_name
+from types import CodeType
 from typing import Any
 
-from weightcheck.impls import drawing
-from weightcheck.impls.adapters import adapter_for
+from weightcheck.impls import drawing, wrappers
+from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.failures import trouble_from
 from weightcheck.impls.guard_bands import guarded
 from weightcheck.impls.interface import (
@@ -36,6 +37,33 @@ class Placed:
     array: Any
     storage: Storage | None = None
     memory: Any = None
+
+
+def place(adapter: Adapter, operand: Operand, device: str) -> Placed:
+    if operand.layout == "contiguous":
+        return Placed(operand, adapter.put(operand.values, device))
+    storage = lay_out(operand.values, operand.layout)
+    memory = adapter.put(storage.memory, device)
+    view = adapter.view(memory, storage.shape, storage.strides, storage.offset)
+    return Placed(operand, view, storage, memory)
+
+
+def bound(
+    function: Callable[..., Any],
+    adapter: Adapter,
+    expression: str,
+    names: Iterable[str],
+    parameters: Iterable[tuple[str, Any]],
+) -> Callable[..., Any]:
+    """A call's expression as a function of its arrays. Its text comes from a spec, never a file."""
+    scope = {**vars(wrappers), **dict(parameters), "KIT": adapter.KIT, "function": function}
+    f: Callable[..., Any] = eval(_compiled(f"lambda {', '.join(names)}: {expression}"), scope)
+    return f
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<call>", "eval")
 
 
 class Executor:
@@ -83,23 +111,25 @@ class Executor:
 
     def bind(self, call: Call, on_copy: bool) -> Callable[..., Any]:
         """The target as a function of the call's arrays alone."""
-        return self._bound(tuple(v for _, v in call.parameters), call.glue, call.twin, on_copy)
+        names = tuple(x.name for x in call.inputs)
+        return self._bound(call.expression, names, call.parameters, call.twin, on_copy)
 
     def _bind(
-        self, parameters: tuple[Any, ...], glue: str | None, twin: bool, on_copy: bool
+        self,
+        expression: str,
+        names: tuple[str, ...],
+        parameters: tuple[tuple[str, Any], ...],
+        twin: bool,
+        on_copy: bool,
     ) -> Callable[..., Any]:
         function = self.twin if twin and self.twin else self.function
-        if glue:
-            function = partial(resolve_name(glue), function, self.adapter.KIT)
+        f = bound(function, self.adapter, expression, names, parameters)
 
-        def f(first: Any, *others: Any) -> Any:
-            if not on_copy:
-                return function(first, *others, *parameters)
-            first = self.adapter.copy(first)
-            function(first, *others, *parameters)
+        def on_a_copy(first: Any, *others: Any) -> Any:
+            f(first := self.adapter.copy(first), *others)
             return first
 
-        return f
+        return on_a_copy if on_copy else f
 
     def _once(self, call: Call) -> Reply:
         if not self.always_guarded:
@@ -157,12 +187,7 @@ class Executor:
         return guarded(arrays, self.device, adapter.put, adapter.read, window)
 
     def _place(self, operand: Operand) -> Placed:
-        if operand.layout == "contiguous":
-            return Placed(operand, self.adapter.put(operand.values, self.device))
-        storage = lay_out(operand.values, operand.layout)
-        memory = self.adapter.put(storage.memory, self.device)
-        view = self.adapter.view(memory, storage.shape, storage.strides, storage.offset)
-        return Placed(operand, view, storage, memory)
+        return place(self.adapter, operand, self.device)
 
     def _read(self, result: Any) -> Returned:
         if not isinstance(result, self.adapter.ARRAY):

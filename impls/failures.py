@@ -5,6 +5,7 @@ import re
 from weightcheck.impls.adapters import Adapter
 from weightcheck.impls.guard_bands import Overrun
 from weightcheck.impls.interface import Accident, Trouble
+from weightcheck.impls.wrappers import WrongResult
 
 MAX_DETAIL = 400  # characters of an error's message
 
@@ -24,6 +25,8 @@ def trouble_from(error: BaseException, adapter: Adapter, device: str) -> Trouble
         return Trouble("exited", f"called sys.exit({error.code!r})"[:MAX_DETAIL])
     if isinstance(error, Overrun):
         return Trouble("overran", str(error))
+    if isinstance(error, WrongResult):
+        return Trouble("malformed", f"gave a wrong form: {error}"[:MAX_DETAIL])
     summary = summarize(error)
     on_gpu = device != "cpu" or re.search(r"CUDA|GPU", summary)
     if on_gpu and re.search(OUT_OF_MEMORY, summary, re.IGNORECASE):

@@ -32,6 +32,7 @@ class Framework:
     mutable: bool = True  # it has views, and can work in place
     compiles: bool = False  # each new shape or parameter is expensive
     flips: bool = False  # its views may have negative strides
+    has_float64: bool = True  # without being told to
     fills: bool = False  # its initializers work in place
     guard_bands: bool = False  # an array can lie inside poisoned memory, and not know it
 
@@ -52,6 +53,7 @@ FRAMEWORKS = {
             ("value", "eager", "repeat", "reverse", "forward", "second"),
             mutable=False,
             compiles=True,
+            has_float64=False,
         ),
     )
 }
@@ -90,11 +92,12 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Call:
-    """f(*inputs, *parameters), or a derivative of it.
+    """An expression in Python, or a derivative of it.
 
-    With `sampling`, f is an initializer: its one input is the blank tensor, and its parameters go
-    by keyword. `glue` and `scenario` name a function of impls/glue or impls/scenarios, as
-    "module:function", which calls f in our place.
+    The expression has the inputs and the parameters by name, the target as `function`, and
+    impls/wrappers.py. With `sampling`, the target is an initializer: its one input is the blank
+    tensor, and its parameters go by keyword. `scenario` names a function of impls/scenarios, as
+    "module:function", which calls the target in our place.
     """
 
     mode: Mode
@@ -105,8 +108,8 @@ class Call:
     twin: bool = False  # call the out-of-place form instead
     sampling: Sampling | None = None
     plain: bool = False  # f returns Python numbers, not an array
-    glue: str | None = None
-    several: bool = False  # the glue returns a list of results, which has no derivatives
+    expression: str = ""
+    several: bool = False  # the expression gives a list of results, which has no derivatives
     scenario: str | None = None
 
     def timeout(self, usual: float) -> float:
@@ -160,7 +163,7 @@ class Trouble(Exception):
 
     def __init__(
         self,
-        kind: Literal["unsupported", "raised", "overran", "exited", "crashed", "hung"],
+        kind: Literal["unsupported", "raised", "malformed", "overran", "exited", "crashed", "hung"],
         detail: str,
     ) -> None:
         super().__init__(kind, detail)

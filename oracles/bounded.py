@@ -4,7 +4,7 @@
 from it. docs/verdicts.md derives each rule.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from math import expm1
@@ -24,6 +24,8 @@ from weightcheck.oracles.formats import FLOAT32, Array, Format
 Model = Literal["stepwise", "capped", "blocked", "fused", "literal"]
 
 LONGEST_SUM = 2**17
+SHORT = 64  # terms, up to which counting them all loses little
+TINY = np.finfo(np.float64).smallest_normal
 HALF = Fraction(1, 2)
 
 # In units u of the accumulator:
@@ -44,6 +46,11 @@ class Arithmetic:
     @cached_property
     def own(self) -> float:
         return float(np.finfo(self.carrier).eps) / 2
+
+    @cached_property
+    def wide(self) -> "Arithmetic":
+        """That of scales, biases and statistics: float32 beside half-precision data."""
+        return replace(self, storage=self.storage.accumulator)
 
     @cached_property
     def working(self) -> Format:
@@ -111,11 +118,14 @@ class Arithmetic:
         size = np.abs(value)
         return Bounded(value, np.where(size < self.storage.smallest_normal, size, 0), self)
 
-    def given(self, values: Array) -> "Bounded":
+    def given(self, values: Array, format: Format | None = None) -> "Bounded":
         """An input. It may be off a little, which covers rearrangements without naming them."""
-        x = self.exact(values)
-        slack = INPUT_UNITS * self.storage.accumulator.roundoff * self.any_route
-        return Bounded(x.value, x.error + slack * x.size, self, is_input=True)
+        own = self if format in (None, self.storage) else replace(self, storage=format)
+        x, slack = (
+            own.exact(values),
+            INPUT_UNITS * own.storage.accumulator.roundoff * self.any_route,
+        )
+        return Bounded(x.value, x.error + slack * x.size, self, given_in=own)
 
     def constant(self, number: float | Fraction) -> "Bounded":
         """A Python number, which code rounds once to use."""
@@ -152,7 +162,11 @@ class Bounded:
     value: Array
     error: Array
     arithmetic: Arithmetic
-    is_input: bool = False
+    given_in: Arithmetic | None = None  # that of an input's own format
+
+    @property
+    def length(self) -> int:
+        return int(self.value.shape[-1]) if self.value.ndim else 1
 
     @cached_property
     def size(self) -> Array:
@@ -160,7 +174,7 @@ class Bounded:
 
     def untouched(self) -> "Bounded":
         """An input that is only copied or compared is not off at all."""
-        return self.arithmetic.exact(self.value) if self.is_input else self
+        return self.given_in.exact(self.value) if self.given_in else self
 
     def __add__(self, other: "Bounded") -> "Bounded":
         value, error = self.value + other.value, self.error + other.error
@@ -179,7 +193,7 @@ class Bounded:
         """Times −1, 0 or 1, which is exact."""
         return Bounded(self.value * signs, self.error * np.abs(signs), self.arithmetic)
 
-    def blurred(self, roundings: Array) -> "Bounded":
+    def blurred(self, roundings: Array | float) -> "Bounded":
         """The same value after this many more roundings."""
         return self.arithmetic.rounded(self.value, self.error, roundings * self.arithmetic.step)
 
@@ -219,10 +233,19 @@ class Bounded:
         return Bounded(self.value, error, self.arithmetic)
 
     def sum(self, chain: Array | int = 0) -> "Bounded":
-        """Each row's sum, in any order: k nonzero terms lose at most (k−1)·u·Σ|term|."""
+        """Each row's sum, in any order: k terms lose at most (k−1)·u·Σ|term|.
+
+        No addition loses more than its smaller operand, so a tiny term counts as a fraction of one.
+        """
         arithmetic = self.arithmetic
         value, error, mass = (x.sum(-1, keepdims=True) for x in (self.value, self.error, self.size))
-        terms = np.count_nonzero(self.size + self.error, axis=-1, keepdims=True)
+        reach = self.size + self.error
+        if arithmetic.any_route and self.length > SHORT:
+            among_themselves = 1 + 2 * self.length * arithmetic.addition
+            reach *= among_themselves / np.maximum(arithmetic.addition * (mass + error), TINY)
+            terms = np.minimum(reach, 1, out=reach).sum(-1, keepdims=True)
+        else:
+            terms = np.count_nonzero(reach, axis=-1, keepdims=True)
         additions = arithmetic.additions(terms, chain)
         error += additions * arithmetic.addition * (mass + error)
         # Terms that cancel may leave a partial sum that is flushed.

@@ -1,7 +1,7 @@
 """One element of a definition's value, or of its derivatives, in mpmath."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -11,12 +11,14 @@ from mpmath import mpf
 
 from weightcheck.oracles.formats import Array
 
-# value:   y
+# value:   y, and any other results
 # reverse: the gradient of ⟨y, cotangent⟩ for each input
 # forward: the derivative of y along the tangents
 # second:  the gradient of ⟨reverse, tangents⟩ for each input, then for the cotangent
 Quantity = Literal["value", "reverse", "forward", "second"]
 ORDER: dict[Quantity, int] = {"value": 0, "reverse": 1, "forward": 1, "second": 2}
+
+Arrays = Mapping[str, Array]
 
 
 def to_mpmath(values: Array) -> Array:
@@ -25,71 +27,71 @@ def to_mpmath(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Direction:
+    move: Callable[[Arrays, mpf], Arrays]  # the inputs, after a step this way
+    scale: mpf
+
+
+@dataclass(frozen=True)
 class Point:
-    """A definition from flat arrays to a flat array, and where it is to be taken."""
+    """A definition of one slice's results, and the inputs at which it is to be taken."""
 
-    f: Callable[..., Sequence[mpf]]
-    inputs: Sequence[Array]
+    f: Callable[[Arrays], Arrays]
+    inputs: Arrays
     cotangent: Array | None = None
-    tangents: Sequence[Array] = ()
+    tangents: Arrays = field(default_factory=dict)
 
-    def element(self, what: Quantity, position: int, index: int) -> mpf:
-        """Of the array at this position among those that `what` stands for."""
+    def element(self, what: Quantity, name: str, columns: Array) -> mpf:
+        """Of a result, or of the derivative for an input whose element stands in these columns."""
         if what == "value":
-            return self._value[index]
+            return self._results[name][columns[0]]
         tangents = [] if what == "reverse" else [self._tangents]
-        if what == "forward" or position == len(self.inputs):
-            return self._derivative(lambda y: y[index], tangents)
-        return self._derivative(self._weighted, [self._axis(position, index), *tangents])
+        if name not in self.inputs:
+            return self._derivative(lambda y: y[columns[0]], tangents)
+        return self._derivative(self._weighted, [self._axis(name, columns), *tangents])
 
     @cached_property
-    def _x(self) -> list[Array]:
-        return list(map(to_mpmath, self.inputs))
+    def _x(self) -> Arrays:
+        return {name: to_mpmath(x) for name, x in self.inputs.items()}
 
     @cached_property
-    def _value(self) -> Sequence[mpf]:
-        return self.f(*self._x)
+    def _results(self) -> Arrays:
+        return self.f(self._x)
 
     @cached_property
-    def _scales(self) -> list[mpf]:
+    def _scales(self) -> Mapping[str, mpf]:
         """Steps must be small beside the inputs, which may themselves be 10⁻³⁰⁰."""
-        return [mpf(float(np.abs(x.astype(float)).max())) for x in self.inputs]
+        return {name: mpf(float(np.abs(x.astype(float)).max())) for name, x in self.inputs.items()}
 
     @cached_property
-    def _tangents(self) -> "Direction":
-        tangents = list(map(to_mpmath, self.tangents))
+    def _tangents(self) -> Direction:
+        tangents = {name: to_mpmath(t) for name, t in self.tangents.items()}
 
-        def move(x: list[Array], step: mpf) -> list[Array]:
-            return [a + t * step for a, t in zip(x, tangents, strict=True)]
+        def move(x: Arrays, step: mpf) -> Arrays:
+            return {**x, **{name: x[name] + t * step for name, t in tangents.items()}}
 
-        return Direction(move, min(filter(None, self._scales), default=mpf(1)))
+        return Direction(move, min(filter(None, self._scales.values()), default=mpf(1)))
 
-    def _axis(self, position: int, index: int) -> "Direction":
-        def move(x: list[Array], step: mpf) -> list[Array]:
-            changed = x[position].copy()
-            changed[index] += step
-            return [*x[:position], changed, *x[position + 1 :]]
+    def _axis(self, name: str, columns: Array) -> Direction:
+        def move(x: Arrays, step: mpf) -> Arrays:
+            changed = x[name].copy()
+            changed[columns] += step
+            return {**x, name: changed}
 
-        return Direction(move, self._scales[position] or mpf(1))
+        return Direction(move, self._scales[name] or mpf(1))
 
-    def _weighted(self, y: Sequence[mpf]) -> mpf:
+    def _weighted(self, y: Array) -> mpf:
         """⟨y, cotangent⟩ over the defined elements. What depends on any other is not judged."""
         assert self.cotangent is not None
         pairs = zip(self.cotangent.astype(float).ravel().tolist(), y, strict=True)
         return mpmath.fdot((c, yi) for c, yi in pairs if c and mpmath.isfinite(yi))
 
-    def _derivative(self, of: Callable[[Sequence[mpf]], mpf], along: list["Direction"]) -> mpf:
+    def _derivative(self, of: Callable[[Array], mpf], along: list[Direction]) -> mpf:
         def moved(*steps: mpf) -> mpf:
             x = self._x
             for step, direction in zip(steps, along, strict=True):
                 x = direction.move(x, step * direction.scale)
-            return of(self.f(*x))
+            return of(next(iter(self.f(x).values())))
 
         order = len(along)
         return mpmath.diff(moved, [0] * order, [1] * order) / mpmath.fprod(d.scale for d in along)
-
-
-@dataclass(frozen=True)
-class Direction:
-    move: Callable[[list[Array], mpf], list[Array]]  # the inputs, after a step this way
-    scale: mpf

@@ -56,6 +56,9 @@ class Expected:
 
         return Expected(move(self.value), move(self.budget), exact and moved, self.cost)
 
+    def reshaped(self, shape: tuple[int, ...]) -> "Expected":
+        return replace(self, value=self.value.reshape(shape), budget=self.budget.reshape(shape))
+
     def only(self, judged: Array) -> "Expected":
         value, budget = np.where(judged, self.value, 0), np.where(judged, self.budget, np.inf)
         return replace(self, value=value, budget=budget)

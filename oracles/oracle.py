@@ -1,107 +1,262 @@
-"""The two tiers of an operation that works slice by slice, with its derivatives."""
+"""Right values and budgets of any formula and its derivatives, a block of slices at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
-from operator import and_
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache, partial
+from inspect import signature
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from mpmath import mpf
+from mpmath import fsum, mpf
 
-from weightcheck.oracles.bounded import Arithmetic, Model
-from weightcheck.oracles.exact import ORDER, Point, Quantity
+from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
+from weightcheck.oracles.evaluation import Program, in_mpmath, pull_back
+from weightcheck.oracles.exact import ORDER, Arrays, Point, Quantity
 from weightcheck.oracles.expected import Expected, stored
-from weightcheck.oracles.formats import FLOAT64, Array, Format
-from weightcheck.oracles.traced import Traced, pull_back
+from weightcheck.oracles.formats import FLOAT64, FORMATS, Array, Format
+from weightcheck.oracles.primitives.elementary import NARROW, Node
+from weightcheck.oracles.views import View
 
+OUTPUT = "y"  # the result that is differentiated
 BLOCK = 2**14  # elements at a time, so that temporaries stay in cache
 EXTENDED_UP_TO = 2**14  # elements; extended precision is several times slower than float64
-
-
-@dataclass(frozen=True)
-class Question:
-    """Inputs as rows, one for each slice."""
-
-    storage: Format
-    inputs: Sequence[Array]
-    parameters: Mapping[str, Any]
-    cotangent: Array | None = None
-    tangents: Sequence[Array] = ()
-    on_gpu: bool = False
-
-    def block(self, rows: slice) -> "Question":
-        return Question(
-            self.storage,
-            [x[rows] for x in self.inputs],
-            self.parameters,
-            None if self.cotangent is None else self.cotangent[rows],
-            [t[rows] for t in self.tangents],
-            self.on_gpu,
-        )
+EXTENDED_PRODUCTS = 2**18  # of a convolution; extended precision has no fast matrix product
+# Where slices repeat after so many, as those of large cases do, the first stand for all.
+# It is prime, so that no slip by a block's length lands on a copy.
+PERIOD = 61
 
 
 @dataclass(frozen=True)
 class Oracle:
-    definition: Callable[..., list[mpf]]  # one slice, in mpmath
-    formula: Callable[..., tuple[Traced, Array]]  # rows → the result and each row's smoothness
+    """Both functions take the arrays and the parameters that they name.
 
-    def fast(self, question: Question, what: Quantity, model: Model = "stepwise") -> list[Expected]:
-        """Values and budgets, by running the formula on bounded numbers."""
-        value, *derivatives = self.with_value(question, what, model)
-        return derivatives or [value]
+    They return the result, or a dict of results that begins with the output.
+    """
 
-    def with_value(self, question: Question, what: Quantity, model: Model) -> list[Expected]:
-        """The value, then any derivatives, from one run of the formula."""
-        count, length = question.inputs[0].shape
-        extended = question.storage is FLOAT64 and count * length <= EXTENDED_UP_TO
-        carrier = np.longdouble if extended else np.float64
-        arithmetic = Arithmetic(question.storage, model, carrier, question.on_gpu)
-        height = max(1, BLOCK // length)
+    formula: Callable[..., Any]  # on nodes
+    definition: Callable[..., Any] | None = None  # on one slice in mpmath; by default the formula
+
+    def trace(self, inputs: Mapping[str, Node], parameters: Mapping[str, Any]) -> dict[str, Node]:
+        return _call(self.formula, {**parameters, **inputs})
+
+    def exact(self, inputs: Arrays, parameters: Mapping[str, Any]) -> Arrays:
+        if self.definition:
+            return _call(self.definition, {**parameters, **inputs})
+        nodes = {name: Node() for name in inputs}
+        return in_mpmath(self.trace(nodes, parameters), {nodes[k]: x for k, x in inputs.items()})
+
+
+def _call(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    names = _names(function) or given
+    results = function(**{name: given[name] for name in names if name in given})
+    return results if isinstance(results, dict) else {OUTPUT: results}
+
+
+@cache
+def _names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Nothing, if it takes every keyword."""
+    parameters = signature(function).parameters.values()
+    return (
+        ()
+        if any(p.kind is p.VAR_KEYWORD for p in parameters)
+        else tuple(p.name for p in parameters)
+    )
+
+
+@dataclass(frozen=True)
+class Question:
+    oracle: Oracle
+    storage: Format  # the narrowest among the arrays
+    arrays: Arrays  # the inputs, and any "cotangent" and tangents: "d" and the name of an input
+    inputs: Mapping[str, View]
+    results: Mapping[str, View]
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # None for an absent array
+    on_gpu: bool = False
+    wide_inputs: Collection[str] = ()  # that are held in the accumulator's format
+    wide_results: Collection[str] = ()
+    fixed: Collection[str] = ()  # inputs without a gradient
+    taps: int = 0  # the products behind one element of the output, if it is convolved
+
+    def of_slices(self, chosen: Array) -> "Question":
+        """About some of the slices, as a matrix."""
+        arrays = {name: view.rows(self.arrays[name])[chosen] for name, view in self.inputs.items()}
+        inputs = {name: View.of_rows(rows.shape) for name, rows in arrays.items()}
+        return replace(
+            self, arrays=arrays, inputs=inputs, results={OUTPUT: next(iter(inputs.values()))}
+        )
+
+    def answer(self, what: Quantity, model: Model = "stepwise") -> dict[Quantity, list[Expected]]:
+        """What was asked for, and the value, which comes for free."""
+        evaluation = Evaluation(self, what, model)
+        found: dict[Quantity, list[Expected]] = {"value": [], what: []}
         with np.errstate(all="ignore"):
-            blocks = [
-                self._bound(question.block(slice(top, top + height)), what, arithmetic)
-                for top in range(0, count, height)
-            ]
+            for place, rows in zip(evaluation.places, evaluation.rows(), strict=True):
+                found[place.what].append(evaluation.shaped(place, rows))
+        return found
 
-        @lru_cache(maxsize=1)
-        def point(row: int) -> Point:
-            one = question.block(slice(row, row + 1))
-            f = partial(self.definition, **question.parameters)
-            return Point(f, one.inputs, one.cotangent, one.tangents)
 
-        def joined(place: int) -> Expected:
-            parts = [block[place] for block in blocks]
-            value = _stacked([part.value for part in parts])
-            quantity: Quantity = what if place else "value"
-            width = value.shape[1]
+@dataclass(frozen=True)
+class Place:
+    """One array of an answer: a result, or the derivative for an input or for the cotangent."""
 
-            def exact(flat: int) -> mpf:
-                return point(flat // width).element(quantity, place - 1, flat % width)
+    what: Quantity
+    name: str
+    view: View
+    is_wide: bool
+    node: Node | None  # None if the formula leaves it open
 
-            return Expected(value, _stacked([part.budget for part in parts]), exact, length)
 
-        return list(map(joined, range(len(blocks[0]))))
+class Evaluation:
+    def __init__(self, question: Question, what: Quantity, model: Model) -> None:
+        self.question, self.what = question, what
+        self.output = next(iter(question.results.values()))
+        self.aligned = all(view.aligned for view in question.inputs.values())
+        self.leaves: dict[str, Node] = {}
+        self.given: dict[str, Array] = {}  # the rows of each leaf
+        self.places = self._trace()
+        self.point = lru_cache(maxsize=1)(partial(_point, question, self.given))
 
-    def _bound(self, question: Question, what: Quantity, arithmetic: Arithmetic) -> list[Expected]:
-        inputs = [Traced(arithmetic.given(x)) for x in question.inputs]
-        y, smoothness = self.formula(*inputs, **question.parameters)
-        results = []
-        if what != "value":
-            assert question.cotangent is not None
-            cotangent = Traced(arithmetic.given(question.cotangent))
-            results = pull_back([y], [cotangent], inputs)
-            if what != "reverse":
-                # The gradient is linear in the cotangent, and its transpose is forward mode.
-                tangents = [Traced(arithmetic.given(t)) for t in question.tangents]
-                wanted = [cotangent] if what == "forward" else [*inputs, cotangent]
-                results = pull_back(results, tangents, wanted)
-        finite = reduce(and_, (np.isfinite(x.value).all(-1, keepdims=True) for x in inputs))
+        count, length = self.output.height, self.output.width
+        self.distinct = PERIOD if self._repeats() else count
+        size = self.distinct * length
+        small = size <= EXTENDED_UP_TO and size * question.taps <= EXTENDED_PRODUCTS
+        carrier = np.longdouble if question.storage is FLOAT64 and small else np.float64
+        self.arithmetic = Arithmetic(question.storage, model, carrier, question.on_gpu)
+
+    def _leaf(self, name: str, view: View) -> Node:
+        self.leaves[name], self.given[name] = Node(), view.rows(self.question.arrays[name])
+        return self.leaves[name]
+
+    def _trace(self) -> list[Place]:
+        question, what = self.question, self.what
+        inputs = {name: self._leaf(name, view) for name, view in question.inputs.items()}
+        narrowed = {
+            name: NARROW(x)
+            for name, x in inputs.items()
+            if name in question.wide_inputs or self.given[name].dtype != question.storage.dtype
+        }
+        results = question.oracle.trace(inputs | narrowed, question.parameters)
+        places = [
+            Place("value", name, view, name in question.wide_results, results.get(name))
+            for name, view in question.results.items()
+        ]
+        if what == "value":
+            return places
+
+        learned = {name: x for name, x in inputs.items() if name not in question.fixed}
+        cotangent = self._leaf("cotangent", self.output)
+        found = pull_back([results[OUTPUT]], [cotangent], list(learned.values()))
+        if what != "reverse":
+            # The gradient is linear in the cotangent, and its transpose is forward mode.
+            tangents = [self._leaf(f"d{name}", question.inputs[name]) for name in learned]
+            found = pull_back(found, tangents, [*learned.values(), cotangent])
+        by_name = dict(zip(learned, found, strict=False))
+        for name, view in question.inputs.items() if what != "forward" else ():
+            places.append(Place(what, name, view, name in question.wide_inputs, by_name.get(name)))
+        if what != "reverse":
+            places.append(Place(what, "cotangent", self.output, False, found[-1]))
+        return places
+
+    def _repeats(self) -> bool:
+        return (
+            self.aligned
+            and self.output.height >= 4 * PERIOD
+            and all((x[0] == x[PERIOD]).all() for x in self.given.values())
+            and all((x[PERIOD:] == x[:-PERIOD]).all() for x in self.given.values())
+        )
+
+    def rows(self) -> list[Expected]:
+        """For each place."""
+        count = self.output.height
+        height = max(1, BLOCK // self.output.width) if self.aligned else count
+        tops = range(0, self.distinct, height)
+        blocks = [self._block(slice(top, min(top + height, self.distinct))) for top in tops]
+
+        def joined(parts: Sequence[Array]) -> Array:
+            rows = parts[0] if len(parts) == 1 else np.vstack(parts)
+            return rows if self.distinct == count else np.resize(rows, (count, rows.shape[1]))
+
         return [
-            stored(y.bounded, finite & (smoothness >= 0)),
-            *(stored(result.bounded, finite & (smoothness >= ORDER[what])) for result in results),
+            Expected(
+                joined([part.value for part in parts]), joined([part.budget for part in parts])
+            )
+            for parts in zip(*blocks, strict=True)
         ]
 
+    @cached_property
+    def _program(self) -> Program:
+        known = [(place.what, place.node) for place in self.places if place.node is not None]
+        return Program([x for _, x in known], [x for what, x in known if what == "value"])
 
-def _stacked(blocks: list[Array]) -> Array:
-    return blocks[0] if len(blocks) == 1 else np.vstack(blocks)
+    def _block(self, rows: slice) -> list[Expected]:
+        given = {
+            name: self.arithmetic.given(x[rows], FORMATS[x.dtype.name])
+            for name, x in self.given.items()
+        }
+        leaves = {self.leaves[name]: x for name, x in given.items()}
+        bounds, smoothness = self._program.run(self.arithmetic, leaves)
+        height = len(bounds[0].value)
+
+        intact = np.ones((height, 1), bool)  # a NaN may spoil all of its slice
+        for name in self.question.inputs.keys() - self.question.fixed:
+            if len(given[name].value) == height:
+                intact &= ~np.isnan(given[name].value).any(-1, keepdims=True)
+
+        def has(order: int, smoothness: Any) -> Array:
+            return np.asarray(intact & (np.atleast_2d(smoothness).min(-1, keepdims=True) >= order))
+
+        differentiable = has(ORDER[self.what], smoothness[0])
+        if self.what != "value":
+            differentiable &= np.isfinite(bounds[0].value).all(-1, keepdims=True)
+        results = zip(
+            bounds, chain((has(0, x) for x in smoothness), repeat(differentiable)), strict=False
+        )
+
+        def expected(place: Place) -> Expected:
+            if place.node is None:  # a fixed input's gradient is zero, and an open result anything
+                zeros = np.zeros((height, place.view.width))
+                return Expected(zeros, zeros + np.inf if place.what == "value" else zeros)
+            result, defined = next(results)
+            if len(result.value) != height:
+                defined = np.asarray(defined.all())  # every slice has a share in it
+            return stored(self._in_format(place, result), defined)
+
+        return list(map(expected, self.places))
+
+    def _in_format(self, place: Place, result: Bounded) -> Bounded:
+        return replace(
+            result, arithmetic=self.arithmetic.wide if place.is_wide else self.arithmetic
+        )
+
+    def shaped(self, place: Place, rows: Expected) -> Expected:
+        view, copies = place.view, 1
+        if view.is_shared:  # each copy has a share in the gradient
+            shares = Bounded(view.copies(rows.value), view.copies(rows.budget), self.arithmetic)
+            rows, copies = stored(self._in_format(place, shares.sum()), np.array(True)), view.height
+        shaped = Expected(view.from_ordered(rows.value), view.from_ordered(rows.budget))
+        if place.node is None:
+            return shaped
+        readers = self.output.height // view.height  # the slices that read one row
+        cost = self.output.width * (1 + self.question.taps) * readers * copies
+        return replace(shaped, exact=partial(_element, self.point, place, readers), cost=cost)
+
+
+def _point(question: Question, given: Arrays, number: int) -> Point:
+    """That of one slice. An input with fewer rows has one for each group of slices."""
+    count = next(iter(question.results.values())).height
+    row = {name: x[number * len(x) // count] for name, x in given.items()}
+    return Point(
+        partial(question.oracle.exact, parameters=question.parameters),
+        {name: row[name] for name in question.inputs},
+        row.get("cotangent"),
+        {name: row[f"d{name}"] for name in question.inputs if f"d{name}" in row},
+    )
+
+
+def _element(point: Callable[[int], Point], place: Place, readers: int, flat: int) -> mpf:
+    return fsum(
+        point(number).element(place.what, place.name, columns)
+        for row, columns in place.view.places(flat).items()
+        for number in range(row * readers, (row + 1) * readers)
+    )

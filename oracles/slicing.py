@@ -6,6 +6,7 @@ from math import prod
 
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.views import View
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,15 @@ class Slicing:
         """The same without the reduced axes."""
         return tuple(self.shape[axis] for axis in self.kept) or (1,)
 
-    def rows(self, array: Array) -> Array:
-        """One row per slice, of the tensor or of one number per slice."""
-        return array.transpose(self.kept + self.reduced).reshape(self.count, -1)
+    def view(self, shape: tuple[int, ...] | None = None) -> View:
+        """Of the tensor, or of an array in this shape that has one number for each slice."""
+        shape = self.shape if shape is None else shape
+        split = self.shape if prod(shape) == prod(self.shape) else self.keepdims
+        ordered = tuple(split[axis] for axis in self.kept + self.reduced)
+        return View(shape, split, self.kept + self.reduced, ordered, ordered, self.count)
 
-    def restore(self, rows: Array, shape: tuple[int, ...] | None = None) -> Array:
-        """The inverse of `rows`, and then in another shape if one is given."""
-        order = self.kept + self.reduced
-        sizes = self.shape if rows.shape[1] == self.length else self.keepdims
-        tensor = rows.reshape([sizes[axis] for axis in order])
-        tensor = tensor.transpose([order.index(axis) for axis in range(len(order))])
-        return tensor if shape is None else tensor.reshape(shape)
+    def rows(self, array: Array) -> Array:
+        return self.view(array.shape).rows(array)
+
+    def restore(self, rows: Array) -> Array:
+        return self.view().restore(rows)

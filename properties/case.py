@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from weightcheck.impls.interface import Framework, Layout, Mode
+from weightcheck.impls.interface import FRAMEWORKS, Framework, Layout, Mode
 from weightcheck.oracles.bands import ALPHA
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.exact import ORDER, Quantity
-from weightcheck.oracles.formats import Array, Format
+from weightcheck.oracles.formats import FORMATS, Array, Format
 
 QUANTITY: dict[Mode, Quantity] = {
     "value": "value",
@@ -48,7 +48,7 @@ class Case:
 class Profile:
     name: str
     full_sweep: bool
-    draws: int  # random cases after the sweep
+    draws: int  # cases of the search, or random ones, after the sweep
 
 
 PROFILES = {
@@ -77,6 +77,11 @@ class Setting:
     executed: str = "cpu"  # or "gpu", or "interpreted" for a kernel without its device
     charts: bool = False  # also measure what a report plots
     compiled: bool = False  # each new rank, dim or layout costs seconds of compilation
+    ranks: tuple[int, ...] = ()  # of the first array, if not the operation's own
+
+    @staticmethod
+    def plain(dtype: str = "float32") -> "Setting":
+        return Setting(FRAMEWORKS["numpy"], FORMATS[dtype])
 
     @property
     def on_gpu(self) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 from weightcheck.oracles.conventions import Convention
 from weightcheck.properties.case import Case
-from weightcheck.properties.operation import Property
+from weightcheck.properties.operation import Bench, Property
 from weightcheck.properties.outcomes import OutOfPatience
-from weightcheck.properties.trial import Bench, Trial
+from weightcheck.properties.trial import Trial
 
 # A convention that breaks one of these, or a decisive property, explains nothing.
 BASIC = ("runs", "signature")
@@ -22,25 +22,27 @@ def diagnose(
     declared = bench.setting.convention
     explanations: dict[str, list[dict[str, Any]]] = {prop.name: [] for prop, _ in failures}
     with suppress(OutOfPatience):
-        rivals = dict.fromkeys(bench.operation.rivals(bench)) if failures else {}
-        for rival in sorted(rivals, key=lambda rival: len(changes(declared, rival))):
-            keys = changes(declared, rival)
-            under_rival = replace(bench, setting=replace(bench.setting, convention=rival))
+        candidates = dict.fromkeys(bench.operation.candidate_conventions(bench)) if failures else {}
+        for candidate in sorted(
+            candidates, key=lambda candidate: len(changes(declared, candidate))
+        ):
+            keys = changes(declared, candidate)
+            under_candidate = replace(bench, setting=replace(bench.setting, convention=candidate))
             unexplained = [
                 (prop, witness)
                 for prop, witness in failures
                 if not any(known.items() <= keys.items() for known in explanations[prop.name])
             ]
             if keys and unexplained:
-                for name in _cured(under_rival, unexplained):
+                for name in _cured(under_candidate, unexplained):
                     explanations[name].append(keys)
     return explanations
 
 
-def changes(declared: Convention, rival: Convention) -> dict[str, Any]:
-    before, after = asdict(declared), asdict(rival)
+def changes(declared: Convention, candidate: Convention) -> dict[str, Any]:
+    before, after = asdict(declared), asdict(candidate)
     differing = {key for key in after if after[key] != before[key]}
-    if differing & {"eps", "eps_mode"} and rival.eps:  # neither means much alone
+    if differing & {"eps", "eps_mode"} and candidate.eps:  # neither means much alone
         differing |= {"eps", "eps_mode"}
     return {key: value for key, value in after.items() if key in differing}
 

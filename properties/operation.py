@@ -1,36 +1,34 @@
 """The declaration of an operation: all that the harness knows of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-import numpy as np
+from hypothesis.strategies import SearchStrategy
 
-from weightcheck.impls.interface import Call, Mode
+from weightcheck.impls.interface import Call, Mode, Reply
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.conventions import KEYS, Convention
 from weightcheck.oracles.exact import Quantity
 from weightcheck.oracles.expected import Expected
-from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.outcomes import Judged, Violation
-
-if TYPE_CHECKING:
-    from weightcheck.properties.trial import Bench, Trial
 
 Severity = Literal["error", "warning"]
 
 # Proposes simpler cases in place of a failing one.
-Move = Callable[[Case, Violation], Iterable[Case]]
+Pass = Callable[[Case, Violation], Iterable[Case]]
+# Takes a `Trial`: one case on one target.
+Check = Callable[[Any], Judged]
 
 
 @dataclass(frozen=True)
 class Property:
     name: str
     meaning: str
-    check: Callable[["Trial"], Judged]
+    check: Check
     severity: Severity = "error"
     applies: Callable[[Setting], bool] = lambda _: True
     # Cases of its own. Without them it sees those of the working range.
@@ -47,6 +45,7 @@ class Property:
     shrinks: bool = True
     conventional: bool = False  # a wrongly declared convention can break it
     decisive: bool = False  # a run in which no such property passed has checked nothing
+    optional: bool = False  # it only says whether the target takes an optional form
 
 
 class Operation(ABC):
@@ -65,7 +64,15 @@ class Operation(ABC):
 
     @abstractmethod
     def cases(self, setting: Setting) -> Iterator[Case]:
-        """The fixed sweep of the working range, then random draws from it."""
+        """The fixed sweep of the working range. Without a search, random draws follow it."""
+
+    def further_cases(self, setting: Setting) -> Iterator[Case]:
+        """More that every seed gets. Unlike the sweep, these may change from release to release."""
+        return iter(())
+
+    def search_space(self, setting: Setting) -> SearchStrategy[Case | None] | None:
+        """What a search draws from, after all those. None stands for a draw that gave no case."""
+        return None
 
     @abstractmethod
     def is_valid(self, case: Case, setting: Setting) -> bool:
@@ -76,16 +83,30 @@ class Operation(ABC):
         """Whether the case is valid and lies in the working range."""
 
     @abstractmethod
-    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
-        """Raise if a case from a file cannot be run, or is not valid although it should be."""
+    def validated(self, case: Case, setting: Setting, valid: bool) -> Case:
+        """A case from a file, in today's form. Raises if it cannot be run, or should be valid."""
 
     @abstractmethod
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         """The case as the convention passes it."""
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
+    def answer(
+        self, case: Case, setting: Setting, what: Quantity, model: Model = "stepwise"
+    ) -> dict[Quantity, list[Expected]]:
+        """Right values and budgets, if there are any: those asked for, and the value."""
+        return {}
+
+    def optional_forms(self, case: Case, setting: Setting) -> list[str]:
+        """Those that the case has. A target may refuse it for any of them."""
+        return []
+
+    def passes(self, setting: Setting) -> Sequence[Pass]:
         """The ways to shrink a failing case, boldest first."""
         return ()
+
+    def may_shrink_to(self, simpler: Case, case: Case, setting: Setting) -> bool:
+        """Not where the target may well have another fault."""
+        return True
 
     def corners(self, case: Case, setting: Setting) -> Iterable[str]:
         """The special regions that the case lies in, where code tends to have faults of its own.
@@ -106,7 +127,7 @@ class Operation(ABC):
         """What trying the case costs, in calls on tiny arrays."""
         return 1 + case.first.size / 2**13
 
-    def rivals(self, bench: "Bench") -> Iterable[Convention]:
+    def candidate_conventions(self, bench: "Bench") -> Iterable[Convention]:
         """Other conventions that the target might follow."""
         keys = product(*(KEYS[key].choices for key in self.keys))
         declared = bench.setting.convention
@@ -123,47 +144,10 @@ class Operation(ABC):
         return {}
 
 
-class Formula(Operation):
-    """An operation on arrays that has one right result, so that targets can be compared."""
+@dataclass(frozen=True)
+class Bench:
+    """A target, ready to be called."""
 
-    inputs: tuple[str, ...]
-    nested: tuple[str, ...] = ()  # arguments that are sequences of arrays, or may be None
-
-    @abstractmethod
-    def expect(self, case: Case, setting: Setting, what: Quantity, model: Model) -> list[Expected]:
-        """Right values and budgets, shaped as the target returns them."""
-
-    def expect_with_value(
-        self, case: Case, setting: Setting, what: Quantity
-    ) -> dict[Quantity, list[Expected]]:
-        """`expect` on the fast tier, and the value too if it comes for free."""
-        return {what: self.expect(case, setting, what, "stepwise")}
-
-    @abstractmethod
-    def parse(self, arguments: Sequence[Any], setting: Setting) -> Case:
-        """The inverse of `call`, from the arguments in the order of the signature.
-
-        A keyword that was left out is None. Raises ValueError for arguments that are not valid.
-        """
-
-    def clears(self, case: Case, setting: Setting, result: Array) -> bool:
-        """Whether a shortcut shows the result right, with no warning. False decides nothing."""
-        return False
-
-    def unpack(self, result: Any, case: Case) -> Mapping[str, Array | None]:
-        """A caller's result by name, in the order of `expect`. Raises TypeError if malformed."""
-        return {"the result": like(case.first, result, "the result")}
-
-    @abstractmethod
-    def shared_cases(self, setting: Setting) -> Iterable[Case]:
-        """A few small cases on which targets are compared with each other."""
-
-
-def like(model: Array, array: Any, name: str) -> Array:
-    """The array, if it has the model's shape and dtype."""
-    if not isinstance(array, np.ndarray):
-        raise TypeError(f"{name} is not an array: its type is {type(array).__name__}")
-    if (array.shape, array.dtype) != (model.shape, model.dtype):
-        got, wanted = (f"{x.dtype.name} of shape {x.shape}" for x in (array, model))
-        raise TypeError(f"{name} is {got}, not {wanted}")
-    return array
+    operation: Operation
+    setting: Setting
+    run: Callable[[Call], Reply]  # raises Trouble or OutOfPatience

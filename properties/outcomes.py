@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weightcheck.impls.interface import Call
+from weightcheck.impls.interface import Call, Trouble
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 
@@ -47,7 +47,7 @@ class Violation(Exception):
     """A property does not hold.
 
     `assertion` says the same in Python, for the standalone script. It may use `constants` and
-    the names that harness/scripts.py lists.
+    the names that weightcheck/reproduce/scripts.py lists.
     """
 
     kind: str  # shrinking keeps it, so as not to slip to another fault
@@ -61,6 +61,14 @@ class Violation(Exception):
 
 class NotJudged(Exception):
     """The property says nothing about this case, or another failure hides the answer."""
+
+
+class Refused(NotJudged):
+    """The target raised on an optional form, as it may."""
+
+    def __init__(self, trouble: Trouble) -> None:
+        super().__init__(trouble.detail if trouble.kind == "raised" else f"raised {trouble.detail}")
+        self.trouble = trouble
 
 
 class Unsupported(Exception):

@@ -5,18 +5,22 @@ from weightcheck.properties.initializers.formulas import FORMULAS
 from weightcheck.properties.initializers.layers import RULES
 from weightcheck.properties.initializers.orthogonal import Orthogonal
 from weightcheck.properties.initializers.samplers import SAMPLERS
-from weightcheck.properties.modifiers import declared as modifiers
 from weightcheck.properties.operation import Operation
-from weightcheck.properties.renorm import Renorm
+from weightcheck.properties.ops.batch_norm import BatchNorm
+from weightcheck.properties.ops.constraints import ClipGlobalNorm, ConstrainL2Norm
+from weightcheck.properties.ops.folding import FoldBatchNorm
+from weightcheck.properties.ops.modifiers import ClipValues, L1Decay, L2Decay, MaskValues
+from weightcheck.properties.ops.renorm import Renorm
+from weightcheck.properties.ops.resnet_layer import ResNetLayer
+from weightcheck.properties.ops.resnet_unit import ResNetUnit
+from weightcheck.properties.ops.weight_norm import WeightNorm
 from weightcheck.properties.stateful import declared as stateful
-from weightcheck.properties.units import declared as units
-from weightcheck.properties.weight_norm import WeightNorm
 
 NORMS = (WeightNorm(), Renorm())
+MODIFIERS = (ConstrainL2Norm(), ClipGlobalNorm(), ClipValues(), MaskValues(), L1Decay(), L2Decay())
+UNITS = (BatchNorm(), ResNetUnit(), ResNetLayer(), FoldBatchNorm())
 INITIALIZERS = (*FILLS, *SAMPLERS, Orthogonal(), *RULES, *FORMULAS)
 
 OPERATIONS: dict[str, Operation] = {
-    op.name: op
-    for family in (NORMS, modifiers.OPERATIONS, stateful.OPERATIONS, units.OPERATIONS, INITIALIZERS)
-    for op in family
+    op.name: op for op in (*NORMS, *MODIFIERS, *stateful.OPERATIONS, *UNITS, *INITIALIZERS)
 }

@@ -1,26 +1,27 @@
 """Greedy shrinking of a failing case, toward the smallest shape and the simplest values."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from weightcheck.oracles.formats import FLOAT64, Array, Format
+from weightcheck.oracles.formats import FLOAT64, FORMATS, Array, Format
 from weightcheck.properties.case import Case
 from weightcheck.properties.numbers import decimal_places, digits_of
-from weightcheck.properties.operation import Property
+from weightcheck.properties.operation import Bench, Property
 from weightcheck.properties.outcomes import OutOfPatience, Violation
-from weightcheck.properties.trial import Bench, Trial
+from weightcheck.properties.trial import Trial
 
 # Effort counts calls on tiny arrays, not seconds, so that a seed always gives the same witness.
 EFFORT = {"error": 3000, "warning": 400}
 EFFORT_TO_COMPILE = 30
 
 FEW_VALUES = 64  # an array with more distinct values than this is simply noise
-# Parameters whose plainest value is not the shortest number.
-USUAL: dict[str, Any] = {"p": 2, "mode": "fan_in", "split": "rows"}
+USUAL: dict[str, Any] = {"p": 2, "mode": "fan_in"}  # where the plainest is not the shortest number
 
 
 def shrink(
@@ -42,7 +43,7 @@ def shrink(
         nonlocal effort
         if not admits(candidate, setting) or measure(candidate) >= bar:
             return None
-        if not wanted(candidate):
+        if not (wanted(candidate) and operation.may_shrink_to(candidate, case, setting)):
             return None
         signature = repr(([x.shape for x in candidate.arrays.values()], candidate.parameters))
         if (key := (signature, _contents(candidate))) in tried:
@@ -55,19 +56,25 @@ def shrink(
         found = Trial(bench, candidate).violation(prop.check)
         return found if found and found.kind == violation.kind else None
 
-    moves, idle, turn = operation.moves(setting), 0, 0
+    passes, idle, turn = operation.passes(setting), 0, 0
     with suppress(OutOfPatience):
-        while idle < len(moves):
+        while idle < len(passes):
             bar = measure(case)
-            for candidate in moves[turn](case, violation):
+            for candidate in passes[turn](case, violation):
                 if effort <= 0:
                     return case, violation
                 if found := improve(candidate, bar):
                     case, violation, idle = candidate, found, 0
                     break
             else:
-                idle, turn = idle + 1, (turn + 1) % len(moves)
+                idle, turn = idle + 1, (turn + 1) % len(passes)
     return case, violation
+
+
+def without_views(case: Case, _: Violation) -> Iterator[Case]:
+    yield replace(case, layouts={})
+    for name in case.layouts:
+        yield replace(case, layouts={k: v for k, v in case.layouts.items() if k != name})
 
 
 def complexity(case: Case, format: Format) -> tuple[float, ...]:
@@ -81,8 +88,15 @@ def complexity(case: Case, format: Format) -> tuple[float, ...]:
     )
 
 
-def clutter(array: Array, format: Format) -> float:
+def clutter(array: Array, format: Format | None = None) -> float:
     """Roughly how much there is to read: digits, signs and powers of ten."""
+    measure = _clutter if array.size <= FEW_VALUES**2 else _clutter.__wrapped__
+    return measure(array.tobytes(), array.dtype, format or FORMATS[array.dtype.name])
+
+
+@lru_cache(maxsize=1024)  # most arrays of a candidate are those of the case before
+def _clutter(data: bytes, dtype: np.dtype[Any], format: Format) -> float:
+    array = np.frombuffer(data, dtype)
     values, counts = np.unique(array.astype(np.float64), return_counts=True)
     if len(values) > FEW_VALUES:
         return 1000.0 * np.count_nonzero(array)

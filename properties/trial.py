@@ -1,7 +1,8 @@
 """One case on one target. Checks share its calls and its oracle values."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar, cast
 
 import numpy as np
@@ -11,12 +12,11 @@ from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.exact import ORDER, Quantity
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.operation import Formula, Operation
-from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
+from weightcheck.properties.case import Case
+from weightcheck.properties.operation import Bench, Check
+from weightcheck.properties.outcomes import NotJudged, Refused, Unsupported, Violation
 
 T = TypeVar("T")
-Check = Callable[["Trial"], Judged]
 
 DURING: dict[Mode, str] = {
     "value": "",
@@ -30,18 +30,10 @@ DURING: dict[Mode, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Bench:
-    """A target, ready to be called."""
-
-    operation: Operation
-    setting: Setting
-    run: Callable[[Call], Reply]  # raises Trouble or OutOfPatience
-
-
 class Trial:
-    def __init__(self, bench: Bench, case: Case) -> None:
-        self.bench, self.case = bench, case
+    def __init__(self, bench: Bench, case: Case, lenient: bool = True) -> None:
+        """Unless lenient, the target must take even an optional form."""
+        self.bench, self.case, self.lenient = bench, case, lenient
         self.operation, self.setting = bench.operation, bench.setting
         self._calls: dict[tuple[Mode, bool, bool], Call] = {}
         self._answers: dict[tuple[Mode, bool, bool], Reply | Trouble] = {}
@@ -49,7 +41,7 @@ class Trial:
         self._done: dict[Hashable, object] = {}
 
     def on(self, case: Case) -> "Trial":
-        return Trial(self.bench, case)
+        return Trial(self.bench, case, self.lenient)
 
     def call(self, mode: Mode = "value", views: bool = False, twin: bool = False) -> Call:
         if (key := (mode, views, twin)) not in self._calls:
@@ -70,8 +62,11 @@ class Trial:
                 # Without its traceback, which would keep this trial's arrays in a cycle.
                 self._answers[key] = Trouble(trouble.kind, trouble.detail)
         answer = self._answers[key]
-        if isinstance(answer, Trouble) and answer.kind == "unsupported":
-            raise Unsupported(answer.detail)
+        if isinstance(answer, Trouble) and answer.kind in ("raised", "unsupported"):
+            if self.lenient and self.optional_forms:
+                raise Refused(answer)
+            if answer.kind == "unsupported":
+                raise Unsupported(answer.detail)
         return answer
 
     def reply(self, mode: Mode = "value", views: bool = False, twin: bool = False) -> Reply:
@@ -93,23 +88,21 @@ class Trial:
         return values
 
     def expected(self, what: Quantity = "value", model: Model = "stepwise") -> list[Expected]:
-        assert isinstance(self.operation, Formula)
         if (what, model) not in self._expected:
-            found = self.operation.expect(self.case, self.setting, what, model)
-            self._expected[what, model] = found
-        return self._expected[what, model]
+            for found, expected in self.operation.answer(
+                self.case, self.setting, what, model
+            ).items():
+                self._expected.setdefault((found, model), expected)
+        return self._expected.get((what, model), [])
 
     def foresee(self, quantities: Collection[Quantity]) -> None:
-        """Work out these ahead of the checks, derivatives first, as they may bring the value."""
+        """Work out these ahead of the checks, derivatives first, as they bring the value."""
         for what in sorted(quantities, key=lambda what: -ORDER[what]):
-            if isinstance(self.operation, Formula) and (what, "stepwise") not in self._expected:
-                found = self.operation.expect_with_value(self.case, self.setting, what)
-                for known, expected in found.items():
-                    self.assume(known, expected)
+            self.expected(what)
 
-    def assume(self, what: Quantity, expected: list[Expected]) -> None:
-        """Take these as the oracle's values, where they follow from those of another case."""
-        self._expected[what, "stepwise"] = expected
+    @cached_property
+    def optional_forms(self) -> list[str]:
+        return self.operation.optional_forms(self.case, self.setting)
 
     def once(self, work: Callable[..., T], *arguments: Hashable) -> T:
         """work(trial, *arguments), done once for all checks. So is any violation that it meets."""
@@ -147,5 +140,5 @@ class Trial:
 
     def _is_open(self) -> bool:
         """Finite inputs for which some of the result is undefined, so that refusing is fair."""
-        finite = isinstance(self.operation, Formula) and np.isfinite(self.case.first).all()
-        return bool(finite and np.isinf(self.expected()[0].budget).any())
+        finite = np.isfinite(self.case.first).all()
+        return bool(finite and any(np.isinf(right.budget).any() for right in self.expected()[:1]))

@@ -20,7 +20,7 @@ from weightcheck.oracles.precision import precisely
 from weightcheck.planning import tasks
 from weightcheck.planning.options import Options
 from weightcheck.processes.loading import load
-from weightcheck.properties.trial import Bench
+from weightcheck.properties.operation import Bench
 from weightcheck.running.examination import Examination
 
 ROOT = Path(__file__).parents[1]

@@ -17,7 +17,7 @@ from weightcheck.gate import baseline, known, ratchet
 from weightcheck.gate.shards import without_baseline
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.processes.loading import load
-from weightcheck.properties.operation import Formula
+from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.registry import OPERATIONS
 from weightcheck.running.replay import replay
 
@@ -164,7 +164,9 @@ def test_wrong_usage():
     assert json.loads(FILE.read_text())["kind"] == "baseline"
 
 
-@pytest.mark.parametrize("op", [op.name for op in OPERATIONS.values() if isinstance(op, Formula)])
+@pytest.mark.parametrize(
+    "op", [op.name for op in OPERATIONS.values() if isinstance(op, TensorOperation)]
+)
 def test_every_formula_has_figures(op):
     bench = bench_for(load(BUILT_IN[f"ref-numpy/{op}"].source), op)
     with np.errstate(all="ignore"):

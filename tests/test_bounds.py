@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from weightcheck.oracles import batch_norm as bn
 from weightcheck.oracles.bounded import Arithmetic, Bounded
-from weightcheck.oracles.convolution import Convolution
 from weightcheck.oracles.formats import FLOAT16, FORMATS
-from weightcheck.oracles.norms import norm
+from weightcheck.oracles.primitives.convolution import Convolution
+from weightcheck.oracles.primitives.norms import norm
 from weightcheck.oracles.traced import Traced
 
 pytestmark = [

@@ -11,7 +11,7 @@ from math import inf
 import pytest
 from support import ROOT, TARGETS, bench_for, needs_triton
 
-from weightcheck.properties.accuracy import matches_oracle
+from weightcheck.properties.checks.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported
 from weightcheck.properties.trial import Trial
 

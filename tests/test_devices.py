@@ -16,7 +16,7 @@ from weightcheck.impls.layouts import lay_out
 from weightcheck.processes import inspection
 from weightcheck.processes.worker import Loaded, NoDevice
 from weightcheck.processes.worker_pool import GPU_BYTES, Pool, Session
-from weightcheck.properties.accuracy import matches_oracle
+from weightcheck.properties.checks.accuracy import matches_oracle
 from weightcheck.properties.trial import Trial
 from weightcheck.reproduce.scripts import standalone_script
 

@@ -10,7 +10,7 @@ from support import task_for
 
 from weightcheck.impls.layouts import FILLER, lay_out
 from weightcheck.properties.case import Profile
-from weightcheck.properties.slices.algebra import norms
+from weightcheck.properties.checks.algebra import norms
 
 SWEEP_ONLY = Profile("sweep", full_sweep=True, draws=0)
 

@@ -10,8 +10,8 @@ from support import bench_for
 
 from weightcheck.oracles.bounded import Arithmetic
 from weightcheck.oracles.formats import FLOAT32, FLOAT64
-from weightcheck.properties.accuracy import is_accurate
-from weightcheck.properties.conduct import repeats
+from weightcheck.properties.checks.accuracy import is_accurate
+from weightcheck.properties.checks.conduct import repeats
 from weightcheck.properties.trial import Trial
 
 TINY = np.float32(2.0**-126)

@@ -24,7 +24,7 @@ from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.planning import tasks
 from weightcheck.planning.options import Options
 from weightcheck.processes.worker_pool import Pool
-from weightcheck.properties.accuracy import matches_oracle
+from weightcheck.properties.checks.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported
 from weightcheck.properties.trial import Trial
 from weightcheck.reproduce.scripts import standalone_script

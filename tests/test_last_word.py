@@ -17,14 +17,14 @@ from weightcheck.impls.references import numpy as reference
 from weightcheck.oracles import folding, laws, oracle, resnet_unit
 from weightcheck.oracles.expected import Disagreement, stored
 from weightcheck.oracles.traced import pull_back
-from weightcheck.properties.accuracy import is_accurate
+from weightcheck.properties.checks.accuracy import is_accurate
 from weightcheck.properties.confirmation import confirmed
-from weightcheck.properties.operation import Formula
+from weightcheck.properties.engine import TensorOperation
+from weightcheck.properties.measurement.measurements import arithmetic_model
 from weightcheck.properties.registry import OPERATIONS
-from weightcheck.properties.slices.measurements import arithmetic_model
 from weightcheck.properties.trial import Trial
 
-FORMULAS = [op.name for op in OPERATIONS.values() if isinstance(op, Formula)]
+FORMULAS = [op.name for op in OPERATIONS.values() if isinstance(op, TensorOperation)]
 WITH_STATE = ["weight_norm_layer", "max_norm_model", "max_norm_module", "embedding_max_norm"]
 
 
@@ -117,7 +117,7 @@ SPOILERS = {
     "mpmath": "from weightcheck.oracles import bounded as b\n"
     "times = b.Bounded.__mul__\n"
     "b.Bounded.__mul__ = lambda x, y: times(x, y).signed(1.001)",
-    "ZeroDivisionError": "from weightcheck.properties.slices import measurements as m\n"
+    "ZeroDivisionError": "from weightcheck.properties.measurement import measurements as m\n"
     "m.range_map = lambda *_: 1 / 0",
 }
 

@@ -26,7 +26,7 @@ from support import (
 from weightcheck.impls.catalog import BUILT_IN, stateful
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FLOAT32, FORMATS
-from weightcheck.oracles.layers import LIMITED, WRAPPED
+from weightcheck.oracles.ops.layers import LIMITED, WRAPPED
 from weightcheck.oracles.oracle import Question
 from weightcheck.processes.loading import load
 from weightcheck.processes.worker import Loaded

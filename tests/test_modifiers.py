@@ -118,7 +118,7 @@ def test_stored_cases_fail_again(op):
     for tally in examine(bench).failures:
         text = json.dumps(strict_data(case_to_data(tally.failure[0])), allow_nan=False)
         stored.append((tally.prop, case := case_from_data(json.loads(text))))
-        bench.operation.vet(case, bench.setting, valid=tally.prop.shrinks)
+        bench.operation.validated(case, bench.setting, valid=tally.prop.shrinks)
     (again := Examination(bench)).replay(stored)
     assert len(again.failures) == len(stored) > 0
 

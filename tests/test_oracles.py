@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from support import HAS_LONG_DOUBLE, own_share, precise
 
 from weightcheck.impls.interface import FRAMEWORKS
-from weightcheck.oracles import renorm, weight_norm
 from weightcheck.oracles.bounded import Arithmetic
 from weightcheck.oracles.conventions import KEYS, Convention, named
 from weightcheck.oracles.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from weightcheck.oracles.ops import renorm, weight_norm
 from weightcheck.oracles.oracle import Question
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Setting

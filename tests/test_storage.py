@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import bench_for, examine, statuses
 
-from weightcheck.properties.operation import Formula
+from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.registry import INITIALIZERS, NORMS, OPERATIONS
 from weightcheck.report.storage import case_from_data, case_to_data, strict_data
 from weightcheck.running.examination import Examination
@@ -14,7 +14,7 @@ from weightcheck.running.examination import Examination
 
 def careless(op):
     """Accepts any argument, and gives a wrong answer of the right form."""
-    if isinstance(OPERATIONS[op], Formula):
+    if isinstance(OPERATIONS[op], TensorOperation):
         return lambda x, *_: x + 1
     if op in ("fans", "gain", "prior_bias"):
         return lambda *_: (7, 7) if op == "fans" else 7
@@ -33,6 +33,6 @@ def test_stored_cases_fail_again(op):
     for tally in failed.values():
         text = json.dumps(strict_data(case_to_data(tally.failure[0])), allow_nan=False)
         stored.append((tally.prop, case := case_from_data(json.loads(text))))
-        bench.operation.vet(case, bench.setting, valid=tally.prop.shrinks)
+        bench.operation.validated(case, bench.setting, valid=tally.prop.shrinks)
     (again := Examination(bench)).replay(stored)
     assert failed and statuses(again) == {name: tally.status for name, tally in failed.items()}

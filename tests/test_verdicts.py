@@ -18,8 +18,8 @@ from weightcheck.gate.shards import merge
 from weightcheck.impls.interface import Trouble
 from weightcheck.impls.references import units_numpy
 from weightcheck.planning import job
-from weightcheck.properties.renorm import Renorm
-from weightcheck.properties.weight_norm import WeightNorm
+from weightcheck.properties.ops.renorm import Renorm
+from weightcheck.properties.ops.weight_norm import WeightNorm
 from weightcheck.render import junit, markdown
 from weightcheck.report.records import Shard
 from weightcheck.report.storage import read_report

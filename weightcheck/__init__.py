@@ -46,6 +46,8 @@ sys.meta_path.append(Redirect())
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("formulas", "strategies"):
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

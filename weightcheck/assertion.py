@@ -1,9 +1,7 @@
 """`weightcheck.assert_accurate`."""
 
-import re
 import sys
 import warnings
-from ast import literal_eval
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,14 +11,17 @@ import numpy as np
 from weightcheck.errors import AccuracyWarning, InternalError, UsageError, one_of
 from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.interface import FRAMEWORKS
+from weightcheck.impls.wrappers import flattened
 from weightcheck.oracles.expected import MUCH, Disagreement, Expected
 from weightcheck.oracles.formats import FORMATS, Array, Format
 from weightcheck.planning.options import declare
 from weightcheck.planning.plugins import operation_for
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.confirmation import OWN_DATA, confirmed
-from weightcheck.properties.operation import Formula, Operation
+from weightcheck.properties.engine import TensorOperation
+from weightcheck.properties.operation import Operation
 from weightcheck.properties.outcomes import Mismatch, Violation, within
+from weightcheck.properties.spec.formula import like
 from weightcheck.report.wording import call_text, mismatch_data, mismatch_lines
 
 
@@ -41,18 +42,18 @@ def assert_accurate(
     __tracebackhide__ = True  # pytest shows the caller's line instead
     operation = operation_for(op)
     op = operation.name
-    if not isinstance(operation, Formula):
+    if not isinstance(operation, TensorOperation):
         raise UsageError(f"one result of {op} cannot be judged; use weightcheck.audit")
-    values = _arguments(operation, arguments, keywords)
-    format = FORMATS[one_of("dtype", _first_array(values[0]).dtype.name, FORMATS)]
+    given = _arguments(operation, arguments, keywords)
+    format = _narrowest(given[operation.first])
     setting = Setting(FRAMEWORKS["numpy"], format, declare(convention, operation, set or {}))
     try:
-        case = operation.parse(values, setting)
+        case = operation.parse(given, setting)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{op}: {error}") from None
 
     try:
-        observed = operation.unpack(_read_all(result, "the result"), case)
+        observed = _results(operation, _read_all(result, "the result"), case, setting)
     except (TypeError, UsageError) as error:
         raise AssertionError(f"{op}: {error}") from None
     output = next(iter(observed.values()))
@@ -68,7 +69,7 @@ def assert_accurate(
 
 
 def _judge(
-    operation: Formula, case: Case, setting: Setting, observed: Mapping[str, Array | None]
+    operation: TensorOperation, case: Case, setting: Setting, observed: Mapping[str, Array | None]
 ) -> Iterator[str]:
     """Raises AssertionError, or yields what makes the pass a weak one."""
     __tracebackhide__ = True
@@ -83,13 +84,13 @@ def _judge(
                 yield violation.with_traceback(None)
 
     # Most results meet the tighter budget, and need no other.
-    expected = operation.expect(case, setting, "value", "blocked")
+    expected = operation.answer(case, setting, "value", "blocked")["value"]
     if drifting := next(violations(expected), None):
         assert drifting.mismatch
         far = f"{drifting.mismatch.name} is within the bound for sums in any order, but far less "
         far += f"accurate than blocked sums would make it{_evidence(drifting.mismatch, format)}"
         del expected, drifting
-        expected = operation.expect(case, setting, "value", "capped")
+        expected = operation.answer(case, setting, "value", "capped")["value"]
         if wrong := list(violations(expected)):
             raise AssertionError(f"{op} in {format.name}: {_described(wrong, format)}")
         yield far
@@ -122,14 +123,13 @@ def _lines(lines: Sequence[tuple[str, str]]) -> str:
     return "".join(f"\n  {key:9} {text}" for key, text in lines)
 
 
-def _arguments(operation: Formula, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-    """In the order of the signature, with NumPy arrays in place of the caller's."""
-    before, _, after = operation.signature.partition("*")
-    positional = re.findall(r"\w+", before)[1:]
-    defaults = re.findall(r"(\w+)(?:=([^,)]+))?", after)
-    by_keyword = {name: literal_eval(default or "None") for name, default in defaults}
+def _arguments(
+    operation: TensorOperation, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """By name, with NumPy arrays in place of the caller's."""
+    positional = operation.positional
     for name in keywords:
-        one_of("keyword", name, [*positional, *by_keyword, "convention", "set"])
+        one_of("keyword", name, [*positional, *operation.by_keyword, "convention", "set"])
     given = dict(zip(positional, arguments, strict=False))
     usage = f"{operation.name} is {operation.signature}, but got"
     for name in given.keys() & keywords:
@@ -141,20 +141,42 @@ def _arguments(operation: Formula, arguments: Sequence[Any], keywords: dict[str,
         raise UsageError(f"{usage} {len(arguments) + len(keywords)} arguments{lacking}")
 
     def read(name: str, value: Any) -> Any:
-        if name in operation.nested:
-            return _read_all(list(value) if isinstance(value, Iterator) else value, name)
-        return _read(value, name) if name in operation.inputs else value
+        if name in operation.options:
+            return value
+        return _read_all(list(value) if isinstance(value, Iterator) else value, name)
 
-    options = [given.get(name, default) for name, default in by_keyword.items()]
-    return [*(read(name, given[name]) for name in positional), *options]
+    return {name: read(name, value) for name, value in given.items()}
 
 
-def _first_array(value: Any) -> Array:
-    if isinstance(value, list) and value:
-        return _first_array(value[0])
-    if not isinstance(value, np.ndarray):
-        raise UsageError("the first argument holds no array")
-    return value
+def _narrowest(first: Any) -> Format:
+    arrays = first if isinstance(first, list) else [first]
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays):
+        raise UsageError(f"the first argument holds no array: its type is {type(first).__name__}")
+    formats = [FORMATS[one_of("dtype", array.dtype.name, FORMATS)] for array in arrays]
+    return min(formats, key=lambda format: format.precision)
+
+
+def _results(
+    operation: TensorOperation, result: Any, case: Case, setting: Setting
+) -> dict[str, Array | None]:
+    """By their words. What was not handed back is None: statistics may all be left out."""
+    names, (form, intermediates) = operation.results_of(case), operation.result_form(case)
+    parts = [operation.collected(result, case)]
+    has_statistics = any(operation.results[name].role == "statistic" for name in names)
+    if form and (isinstance(result, list) or not has_statistics):
+        if form[-1] is None and isinstance(result, list):  # the last None may be left out too
+            form, result = form[:-1], [part for part in result if part is not None]
+        parts = flattened(result, form, intermediates)
+
+    def checked(name: str, part: Any) -> Array | None:
+        spec = operation.results[name]
+        if part is None and spec.role == "intermediate":
+            return None
+        shape = operation.geometry(case, setting.convention).result_view(name).shape
+        return like(part, shape, operation.result_dtypes(name, case, setting), spec.words)
+
+    found = {name: checked(name, part) for name, part in zip(names, parts, strict=False)}
+    return {operation.results[name].words: found.get(name) for name in names}
 
 
 def _read_all(tree: Any, name: str) -> Any:
@@ -176,8 +198,8 @@ def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
         raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
     with suppress(Exception):  # NumPy can share the memory of most arrays on the CPU
         if (shared := np.asarray(adapter.KIT.frozen(array))).dtype.name == dtype:
-            return shared
-    return adapter.read(array)
+            return np.atleast_1d(shared)
+    return np.atleast_1d(adapter.read(array))
 
 
 def _adapter_of(array: Any) -> Adapter | None:

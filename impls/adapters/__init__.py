@@ -13,7 +13,7 @@ from weightcheck.impls.interface import Array
 
 class Adapter(Protocol):
     ARRAY: type
-    KIT: Any  # what glue may use: see impls/glue
+    KIT: Any  # what call wrappers may use: see impls/wrappers.py
 
     def prepare(self, device: str) -> str:
         """Start up, and return the device's full name. Raises LookupError if it is absent."""

@@ -15,7 +15,7 @@ KIT = SimpleNamespace(
     array=ARRAY,
     frozen=jax.lax.stop_gradient,
     join=jax.numpy.concatenate,
-    permute=jax.numpy.transpose,
+    cast=jax.numpy.astype,
 )
 # What `together` is compiled for: a function and the types of its inputs → the cotangent's type.
 DIFFERENTIATED: dict[Any, Any] = {}

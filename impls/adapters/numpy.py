@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 ARRAY = np.ndarray
-KIT = SimpleNamespace(array=ARRAY, frozen=np.asarray, join=np.concatenate, permute=np.transpose)
+KIT = SimpleNamespace(array=ARRAY, frozen=np.asarray, join=np.concatenate, cast=np.astype)
 
 
 def prepare(device: str) -> str:

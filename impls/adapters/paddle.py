@@ -10,7 +10,7 @@ import paddle
 
 ARRAY = paddle.Tensor
 KIT = SimpleNamespace(
-    array=ARRAY, frozen=lambda x: x.detach(), join=paddle.concat, permute=paddle.transpose
+    array=ARRAY, frozen=lambda x: x.detach(), join=paddle.concat, cast=paddle.cast
 )
 
 

@@ -9,7 +9,12 @@ import numpy as np
 import torch
 
 ARRAY = torch.Tensor
-KIT = SimpleNamespace(array=ARRAY, frozen=torch.detach, join=torch.cat, permute=torch.permute)
+KIT = SimpleNamespace(
+    array=ARRAY,
+    frozen=torch.detach,
+    join=torch.cat,
+    cast=lambda x, dtype: x.to(getattr(torch, dtype)),
+)
 
 
 def prepare(device: str) -> str:

@@ -11,16 +11,18 @@ from weightcheck.impls.references.jax import renorm
 
 def constrain_l2_norm(x: Array, limit: float) -> Array:
     """Limit the 2-norm of each x[i]. A vector, such as a bias, is unchanged."""
-    _check_positive("limit", limit)
+    if not limit > 0:
+        raise ValueError(f"limit must be positive, not {limit}")
     return renorm(x, 2, 0, limit) if x.ndim > 1 else x
 
 
-def clip_global_norm(arrays: Iterable[Array], maxnorm: float) -> list[Array]:
-    """Limit the 2-norm of all the arrays together."""
-    _check_positive("maxnorm", maxnorm)
+def clip_global_norm(arrays: Iterable[Array], maxnorm: float, p: float = 2) -> list[Array]:
+    """Limit the p-norm of all the arrays together."""
+    if not maxnorm >= 0:
+        raise ValueError(f"maxnorm must be 0 or more, not {maxnorm}")
     if not (arrays := list(arrays)):  # an iterator would be empty on the second pass
         return []
-    clipped = renorm(jnp.concatenate([x.ravel() for x in arrays])[None], 2, 0, maxnorm)[0]
+    clipped = renorm(jnp.concatenate([x.ravel() for x in arrays])[None], p, 0, maxnorm)[0]
     parts = jnp.split(clipped, list(accumulate(x.size for x in arrays[:-1])))
     return [part.reshape(x.shape).astype(x.dtype) for x, part in zip(arrays, parts, strict=True)]
 
@@ -44,8 +46,3 @@ def l2_decay(param: Array, grad: Array, factor: float) -> Array:
     return (grad + factor * param.astype(jnp.promote_types(grad.dtype, "float32"))).astype(
         grad.dtype
     )
-
-
-def _check_positive(name: str, limit: float) -> None:
-    if not limit > 0:
-        raise ValueError(f"{name} must be positive, not {limit}")

@@ -9,16 +9,18 @@ from weightcheck.impls.references.numpy import Array, renorm
 
 def constrain_l2_norm(x: Array, limit: float) -> Array:
     """Limit the 2-norm of each x[i]. A vector, such as a bias, is unchanged."""
-    _check_positive("limit", limit)
+    if not limit > 0:
+        raise ValueError(f"limit must be positive, not {limit}")
     return renorm(x, 2, 0, limit) if x.ndim > 1 else x.copy()
 
 
-def clip_global_norm(arrays: Iterable[Array], maxnorm: float) -> list[Array]:
-    """Limit the 2-norm of all the arrays together."""
-    _check_positive("maxnorm", maxnorm)
+def clip_global_norm(arrays: Iterable[Array], maxnorm: float, p: float = 2) -> list[Array]:
+    """Limit the p-norm of all the arrays together."""
+    if not maxnorm >= 0:
+        raise ValueError(f"maxnorm must be 0 or more, not {maxnorm}")
     if not (arrays := list(arrays)):  # an iterator would be empty on the second pass
         return []
-    clipped = renorm(np.concatenate([x.ravel() for x in arrays])[None], 2, 0, maxnorm)[0]
+    clipped = renorm(_joined(arrays)[None], p, 0, maxnorm)[0]
     parts = np.split(clipped, np.cumsum([x.size for x in arrays[:-1]], dtype=int))
     return [part.reshape(x.shape).astype(x.dtype) for x, part in zip(arrays, parts, strict=True)]
 
@@ -47,9 +49,9 @@ def constrain_l2_norm_(x: Array, limit: float) -> None:
     x[...] = constrain_l2_norm(x, limit)
 
 
-def clip_global_norm_(arrays: Iterable[Array], maxnorm: float) -> None:
+def clip_global_norm_(arrays: Iterable[Array], maxnorm: float, p: float = 2) -> None:
     arrays = list(arrays)
-    for x, clipped in zip(arrays, clip_global_norm(arrays, maxnorm), strict=True):
+    for x, clipped in zip(arrays, clip_global_norm(arrays, maxnorm, p), strict=True):
         x[...] = clipped
 
 
@@ -69,6 +71,6 @@ def l2_decay_(param: Array, grad: Array, factor: float) -> None:
     grad[...] = l2_decay(param, grad, factor)
 
 
-def _check_positive(name: str, limit: float) -> None:
-    if not limit > 0:
-        raise ValueError(f"{name} must be positive, not {limit}")
+def _joined(arrays: list[Array]) -> Array:
+    """NumPy knows no common type for float16 and bfloat16."""
+    return np.concatenate([x.ravel().astype(np.float64) for x in arrays])

@@ -11,16 +11,18 @@ from weightcheck.impls.references.paddle import renorm
 
 def constrain_l2_norm(x: Tensor, limit: float) -> Tensor:
     """Limit the 2-norm of each x[i]. A vector, such as a bias, is unchanged."""
-    _check_positive("limit", limit)
+    if not limit > 0:
+        raise ValueError(f"limit must be positive, not {limit}")
     return renorm(x, 2, 0, limit) if x.ndim > 1 else x.clone()
 
 
-def clip_global_norm(arrays: Iterable[Tensor], maxnorm: float) -> list[Tensor]:
-    """Limit the 2-norm of all the arrays together."""
-    _check_positive("maxnorm", maxnorm)
+def clip_global_norm(arrays: Iterable[Tensor], maxnorm: float, p: float = 2) -> list[Tensor]:
+    """Limit the p-norm of all the arrays together."""
+    if not maxnorm >= 0:
+        raise ValueError(f"maxnorm must be 0 or more, not {maxnorm}")
     if not (arrays := list(arrays)):  # an iterator would be empty on the second pass
         return []
-    clipped = renorm(paddle.concat([_widen(x).flatten() for x in arrays])[None], 2, 0, maxnorm)[0]
+    clipped = renorm(paddle.concat([_widen(x).flatten() for x in arrays])[None], p, 0, maxnorm)[0]
     parts = paddle.split(clipped, [prod(x.shape) for x in arrays])
     return [part.reshape(x.shape).astype(x.dtype) for x, part in zip(arrays, parts, strict=True)]
 
@@ -49,9 +51,9 @@ def constrain_l2_norm_(x: Tensor, limit: float) -> None:
     x[...] = constrain_l2_norm(x, limit)
 
 
-def clip_global_norm_(arrays: Iterable[Tensor], maxnorm: float) -> None:
+def clip_global_norm_(arrays: Iterable[Tensor], maxnorm: float, p: float = 2) -> None:
     arrays = list(arrays)
-    for x, clipped in zip(arrays, clip_global_norm(arrays, maxnorm), strict=True):
+    for x, clipped in zip(arrays, clip_global_norm(arrays, maxnorm, p), strict=True):
         x[...] = clipped
 
 
@@ -69,11 +71,6 @@ def l1_decay_(param: Tensor, grad: Tensor, factor: float) -> None:
 
 def l2_decay_(param: Tensor, grad: Tensor, factor: float) -> None:
     grad[...] = l2_decay(param, grad, factor)
-
-
-def _check_positive(name: str, limit: float) -> None:
-    if not limit > 0:
-        raise ValueError(f"{name} must be positive, not {limit}")
 
 
 def _clip(x: Tensor, low: float, high: float) -> Tensor:

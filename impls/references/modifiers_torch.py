@@ -10,16 +10,18 @@ from weightcheck.impls.references.torch import renorm
 
 def constrain_l2_norm(x: Tensor, limit: float) -> Tensor:
     """Limit the 2-norm of each x[i]. A vector, such as a bias, is unchanged."""
-    _check_positive("limit", limit)
+    if not limit > 0:
+        raise ValueError(f"limit must be positive, not {limit}")
     return renorm(x, 2, 0, limit) if x.ndim > 1 else x.clone()
 
 
-def clip_global_norm(arrays: Iterable[Tensor], maxnorm: float) -> list[Tensor]:
-    """Limit the 2-norm of all the arrays together."""
-    _check_positive("maxnorm", maxnorm)
+def clip_global_norm(arrays: Iterable[Tensor], maxnorm: float, p: float = 2) -> list[Tensor]:
+    """Limit the p-norm of all the arrays together."""
+    if not maxnorm >= 0:
+        raise ValueError(f"maxnorm must be 0 or more, not {maxnorm}")
     if not (arrays := list(arrays)):  # an iterator would be empty on the second pass
         return []
-    clipped = renorm(torch.cat([x.flatten() for x in arrays])[None], 2, 0, maxnorm)[0]
+    clipped = renorm(torch.cat([x.flatten() for x in arrays])[None], p, 0, maxnorm)[0]
     parts = torch.split(clipped, [x.numel() for x in arrays])
     return [part.reshape(x.shape).to(x.dtype) for x, part in zip(arrays, parts, strict=True)]
 
@@ -35,7 +37,8 @@ def mask_values(x: Tensor, mask: Tensor) -> Tensor:
 
 
 def l1_decay(param: Tensor, grad: Tensor, factor: float) -> Tensor:
-    return l2_decay(param.sign(), grad, factor)
+    # torch's sign of a NaN is 0.
+    return l2_decay(param.sign().where(~param.isnan(), torch.nan), grad, factor)
 
 
 def l2_decay(param: Tensor, grad: Tensor, factor: float) -> Tensor:
@@ -48,9 +51,9 @@ def constrain_l2_norm_(x: Tensor, limit: float) -> None:
     x[...] = constrain_l2_norm(x, limit)
 
 
-def clip_global_norm_(arrays: Iterable[Tensor], maxnorm: float) -> None:
+def clip_global_norm_(arrays: Iterable[Tensor], maxnorm: float, p: float = 2) -> None:
     arrays = list(arrays)
-    for x, clipped in zip(arrays, clip_global_norm(arrays, maxnorm), strict=True):
+    for x, clipped in zip(arrays, clip_global_norm(arrays, maxnorm, p), strict=True):
         x[...] = clipped
 
 
@@ -68,8 +71,3 @@ def l1_decay_(param: Tensor, grad: Tensor, factor: float) -> None:
 
 def l2_decay_(param: Tensor, grad: Tensor, factor: float) -> None:
     grad[...] = l2_decay(param, grad, factor)
-
-
-def _check_positive(name: str, limit: float) -> None:
-    if not limit > 0:
-        raise ValueError(f"{name} must be positive, not {limit}")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 Statistics = tuple[Array, Array]
-Branch = tuple[Array, ...]  # filter, scale, bias, mean, var
+Branch = tuple[Any, ...]  # filter, scale, bias, mean, var
 
 START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
 TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
@@ -18,8 +18,8 @@ TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
 
 def batch_norm(
     x: Array,
-    scale: Array,
-    bias: Array,
+    scale: Array | None,
+    bias: Array | None,
     mean: Array,
     var: Array,
     *,
@@ -74,8 +74,8 @@ def resnet_unit(
 def fold_batch_norm(
     weight: Array,
     conv_bias: Array | None,
-    scale: Array,
-    bias: Array,
+    scale: Array | None,
+    bias: Array | None,
     mean: Array,
     var: Array,
     *,
@@ -90,12 +90,12 @@ def fold_batch_norm(
     count = weight.shape[1] * groups if transposed else len(weight)
     if any(v.shape != (count,) for v in (conv_bias, scale, bias, mean, var) if v is not None):
         raise ValueError(f"each vector must have shape ({count},)")
-    gain = scale * jax.lax.rsqrt(var + eps)
+    gain = _or(scale, 1) * jax.lax.rsqrt(var + eps)
     gains = gain.reshape((groups, 1, -1, 1) if transposed else (groups, -1, 1, 1))
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
     shift = -mean if conv_bias is None else conv_bias - mean
     folded = (grouped * gains).reshape(weight.shape)
-    return folded.astype(weight.dtype), (shift * gain + bias).astype(weight.dtype)
+    return folded.astype(weight.dtype), (shift * gain + _or(bias, 0)).astype(weight.dtype)
 
 
 class ResNetUnit:
@@ -156,6 +156,10 @@ class ResNetUnit:
         return y
 
 
+def _or(vector: Array | None, default: int) -> Array | int:
+    return default if vector is None else vector
+
+
 def _check_layout(layout: str) -> None:
     if layout not in TO_NHWC:
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
@@ -202,12 +206,12 @@ def _normalize(
 ) -> tuple[Array, Statistics]:
     scale, bias, mean, var = vectors
     n, axes, frozen = x.size // x.shape[3], (0, 1, 2), jax.lax.stop_gradient
-    if any(vector.shape != x.shape[3:] for vector in vectors):
+    if any(vector.shape != x.shape[3:] for vector in vectors if vector is not None):
         raise ValueError(f"scale, bias, mean and var must have shape {x.shape[3:]}")
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, not {eps}")
-    if training and n < 2:
-        raise ValueError("training needs at least two values in each channel")
+    if training and not n:
+        raise ValueError("training needs a value in each channel")
     if training:
         # Shifting by a rough mean first makes a constant channel exact.
         rough = frozen(x).mean(axes)
@@ -216,7 +220,7 @@ def _normalize(
         centred = shifted - rest
         spread = (centred * (centred / n)).sum(axes)  # dividing first, the sum cannot overflow
         mean = momentum * mean + (1 - momentum) * frozen(rough + rest)
-        var = momentum * var + (1 - momentum) * (n / (n - 1)) * frozen(spread)
+        var = momentum * var + (1 - momentum) * (n / max(n - 1, 1)) * frozen(spread)
     else:
         centred, spread = x - mean, var
-    return centred * (scale * jax.lax.rsqrt(spread + eps)) + bias, (mean, var)
+    return centred * (_or(scale, 1) * jax.lax.rsqrt(spread + eps)) + _or(bias, 0), (mean, var)

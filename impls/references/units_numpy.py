@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Statistics = tuple[Array, Array]
-Branch = tuple[Array, ...]  # filter, scale, bias, mean, var
+Branch = tuple[Any, ...]  # filter, scale, bias, mean, var
 
 START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
 TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
@@ -16,8 +16,8 @@ TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
 
 def batch_norm(
     x: Array,
-    scale: Array,
-    bias: Array,
+    scale: Array | None,
+    bias: Array | None,
     mean: Array,
     var: Array,
     *,
@@ -72,8 +72,8 @@ def resnet_unit(
 def fold_batch_norm(
     weight: Array,
     conv_bias: Array | None,
-    scale: Array,
-    bias: Array,
+    scale: Array | None,
+    bias: Array | None,
     mean: Array,
     var: Array,
     *,
@@ -88,12 +88,12 @@ def fold_batch_norm(
     count = weight.shape[1] * groups if transposed else len(weight)
     if any(v.shape != (count,) for v in (conv_bias, scale, bias, mean, var) if v is not None):
         raise ValueError(f"each vector must have shape ({count},)")
-    gain = scale / np.sqrt(var.astype(np.float64) + eps)
+    gain = _or(scale, 1) / np.sqrt(var.astype(np.float64) + eps)
     gains = gain.reshape((groups, 1, -1, 1) if transposed else (groups, -1, 1, 1))
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
     shift = (0 if conv_bias is None else conv_bias.astype(np.float64)) - mean.astype(np.float64)
     folded = (grouped.astype(np.float64) * gains).reshape(weight.shape)
-    return folded.astype(weight.dtype), (shift * gain + bias).astype(weight.dtype)
+    return folded.astype(weight.dtype), (shift * gain + _or(bias, 0)).astype(weight.dtype)
 
 
 class ResNetUnit:
@@ -151,6 +151,10 @@ class ResNetUnit:
         return y
 
 
+def _or(vector: Array | None, default: int) -> Array | int:
+    return default if vector is None else vector
+
+
 def _check_layout(layout: str) -> None:
     if layout not in TO_NHWC:
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
@@ -185,19 +189,21 @@ def _normalize(
 ) -> tuple[Array, Statistics]:
     scale, bias, mean, var = vectors
     n = x[..., 0].size
-    if any(vector.shape != x.shape[3:] for vector in vectors):
+    if any(vector.shape != x.shape[3:] for vector in vectors if vector is not None):
         raise ValueError(f"scale, bias, mean and var must have shape {x.shape[3:]}")
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, not {eps}")
-    if training and n < 2:
-        raise ValueError("training needs at least two values in each channel")
+    if training and not n:
+        raise ValueError("training needs a value in each channel")
     centre, spread = mean.astype(np.float64), var.astype(np.float64)
     if training:
         batch_mean, batch_var = _moments(x)
         mean = (momentum * centre + (1 - momentum) * batch_mean).astype(mean.dtype)
-        var = (momentum * spread + (1 - momentum) * batch_var * (n / (n - 1))).astype(var.dtype)
+        var = (momentum * spread + (1 - momentum) * batch_var * (n / max(n - 1, 1))).astype(
+            var.dtype
+        )
         centre, spread = batch_mean, batch_var
-    return (x - centre) / np.sqrt(spread + eps) * scale + bias, (mean, var)
+    return (x - centre) / np.sqrt(spread + eps) * _or(scale, 1) + _or(bias, 0), (mean, var)
 
 
 def _moments(x: Array) -> Statistics:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 Statistics = tuple[Tensor, Tensor]
-Branch = tuple[Tensor, ...]  # filter, scale, bias, mean, var
+Branch = tuple[Any, ...]  # filter, scale, bias, mean, var
 
 START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
 TO_NCHW = {"NHWC": (0, 3, 1, 2), "NCHW": (0, 1, 2, 3)}
@@ -18,8 +18,8 @@ TO_NCHW = {"NHWC": (0, 3, 1, 2), "NCHW": (0, 1, 2, 3)}
 
 def batch_norm(
     x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
     mean: Tensor,
     var: Tensor,
     *,
@@ -76,8 +76,8 @@ def resnet_unit(
 def fold_batch_norm(
     weight: Tensor,
     conv_bias: Tensor | None,
-    scale: Tensor,
-    bias: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
     mean: Tensor,
     var: Tensor,
     *,
@@ -92,12 +92,12 @@ def fold_batch_norm(
     count = weight.shape[1] * groups if transposed else len(weight)
     if any(v.shape != (count,) for v in (conv_bias, scale, bias, mean, var) if v is not None):
         raise ValueError(f"each vector must have shape ({count},)")
-    gain = scale * (var + eps).rsqrt()
+    gain = _or(scale, 1) * (var + eps).rsqrt()
     gains = gain.reshape((groups, 1, -1, 1) if transposed else (groups, -1, 1, 1))
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
     shift = -mean if conv_bias is None else conv_bias - mean
     folded = (grouped * gains).reshape(weight.shape)
-    return folded.to(weight.dtype), (shift * gain + bias).to(weight.dtype)
+    return folded.to(weight.dtype), (shift * gain + _or(bias, 0)).to(weight.dtype)
 
 
 class ResNetUnit(torch.nn.Module):
@@ -158,6 +158,10 @@ class ResNetUnit(torch.nn.Module):
         return y
 
 
+def _or(vector: Tensor | None, default: int) -> Tensor | int:
+    return default if vector is None else vector
+
+
 def _check_layout(layout: str) -> None:
     if layout not in TO_NCHW:
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
@@ -192,12 +196,12 @@ def _normalize(
 ) -> tuple[Tensor, Statistics]:
     scale, bias, mean, var = vectors
     n, axes = x[:, 0].numel(), (0, 2, 3)
-    if any(vector.shape != x.shape[1:2] for vector in vectors):
+    if any(vector.shape != x.shape[1:2] for vector in vectors if vector is not None):
         raise ValueError(f"scale, bias, mean and var must have shape ({x.shape[1]},)")
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, not {eps}")
-    if training and n < 2:
-        raise ValueError("training needs at least two values in each channel")
+    if training and not n:
+        raise ValueError("training needs a value in each channel")
     if training:
         # Shifting by a rough mean first makes a constant channel exact.
         rough = x.detach().mean(axes)
@@ -206,8 +210,8 @@ def _normalize(
         centred = shifted - rest[:, None, None]
         spread = (centred * (centred / n)).sum(axes)  # dividing first, the sum cannot overflow
         mean = momentum * mean + (1 - momentum) * (rough + rest.detach())
-        var = momentum * var + (1 - momentum) * (n / (n - 1)) * spread.detach()
+        var = momentum * var + (1 - momentum) * (n / max(n - 1, 1)) * spread.detach()
     else:
         centred, spread = x - mean[:, None, None], var
-    gain = scale * (spread + eps).rsqrt()
-    return centred * gain[:, None, None] + bias[:, None, None], (mean, var)
+    y = centred * (_or(scale, 1) * (spread + eps).rsqrt())[:, None, None]
+    return y if bias is None else y + bias[:, None, None], (mean, var)

@@ -7,12 +7,11 @@ import numpy as np
 
 from weightcheck.impls.interface import Reply, draws_per_part
 from weightcheck.oracles.formats import Array
-from weightcheck.properties.accuracy import check_form
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.conduct import survives
-from weightcheck.properties.operation import Property
+from weightcheck.properties.checks.basic import check_form, survives
+from weightcheck.properties.operation import Check, Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation, prefixed
-from weightcheck.properties.trial import Check, Trial
+from weightcheck.properties.trial import Trial
 
 
 def parts(trial: Trial, views: bool = False) -> Iterator[Array]:

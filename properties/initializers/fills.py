@@ -14,7 +14,7 @@ from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.initializers.drawing import basics, can_be_read, courtesies, parts
 from weightcheck.properties.initializers.operation import Initializer, Shape, blank
 from weightcheck.properties.numbers import significant
-from weightcheck.properties.operation import Move, Property
+from weightcheck.properties.operation import Pass, Property
 from weightcheck.properties.outcomes import Judged, Violation, within
 from weightcheck.properties.trial import Trial
 
@@ -58,7 +58,7 @@ class Fill(Initializer):
         if self.name != "vector":
             yield self.case(setting, (1021, 1027))
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
+    def passes(self, setting: Setting) -> Sequence[Pass]:
         def smaller(case: Case, _: Violation) -> Iterator[Case]:
             for shape in ((1,), (2,), (2, 2)):
                 value, layout = float(self.right(case).flat[0]), case.layouts.get("tensor")

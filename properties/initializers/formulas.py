@@ -11,9 +11,8 @@ import numpy as np
 from weightcheck.impls.interface import Call, Mode, Operand, Reply
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.initializers import NONLINEARITIES, fans, gain_of, prior_bias
-from weightcheck.properties.accuracy import runs
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.conduct import refuses
+from weightcheck.properties.checks.basic import refuses, runs
 from weightcheck.properties.initializers.operation import MATRICES, Shape
 from weightcheck.properties.operation import Operation, Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation, within
@@ -44,10 +43,11 @@ class Numbers(Operation):
     def in_range(self, case: Case, setting: Setting) -> bool:
         return True
 
-    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
+    def validated(self, case: Case, setting: Setting, valid: bool) -> Case:
         self.call(case, setting, "value")
         if valid:
             self.right(case, setting)
+        return case
 
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         inputs = () if self.arguments else (Operand("tensor", case.first),)

@@ -18,9 +18,9 @@ from weightcheck.properties.initializers.drawing import has_signature, runs
 from weightcheck.properties.initializers.fills import is_filled
 from weightcheck.properties.initializers.operation import SAMPLING, Shape, blank, seeded
 from weightcheck.properties.initializers.sampler import Keywords, Sampler
-from weightcheck.properties.operation import Move, Property
+from weightcheck.properties.operation import Bench, Pass, Property
 from weightcheck.properties.outcomes import Judged, Violation
-from weightcheck.properties.trial import Bench, Trial
+from weightcheck.properties.trial import Trial
 
 # inputs, outputs, kernel, groups
 LAYERS: dict[str, list[tuple[int, int, list[int], int]]] = {
@@ -96,7 +96,7 @@ class LayerRule(Sampler):
         }
         return replace(call, sampling=replace(call.sampling, layer=layer))
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
+    def passes(self, setting: Setting) -> Sequence[Pass]:
         return []  # the sweep begins with the smallest layers
 
     @cached_property

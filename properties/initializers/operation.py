@@ -67,12 +67,13 @@ class Initializer(Operation):
     def in_range(self, case: Case, setting: Setting) -> bool:
         return self.is_valid(case, setting)
 
-    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
+    def validated(self, case: Case, setting: Setting, valid: bool) -> Case:
         sampling = self.call(case, setting, "value").sampling
         if not (sampling and sampling.seed >= 0 and 0 < sampling.draws <= MAX_DRAWS):
             raise ValueError("a stored case has no usable seed and number of draws")
         if case.first.dtype != setting.format.dtype or (valid and not self.is_valid(case, setting)):
             raise ValueError(f"a stored case is not an input of {self.name}")
+        return case
 
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         layout = case.layouts.get("tensor", "contiguous") if views else "contiguous"

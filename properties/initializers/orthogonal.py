@@ -16,10 +16,10 @@ from weightcheck.properties.initializers import distribution
 from weightcheck.properties.initializers.operation import LAYOUTS
 from weightcheck.properties.initializers.sample import Sample, sample_of
 from weightcheck.properties.initializers.sampler import Keywords, Sampler, octaves, of_the_law
-from weightcheck.properties.operation import Property
+from weightcheck.properties.operation import Bench, Check, Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.strategies import examples, shapes
-from weightcheck.properties.trial import Bench, Check, Trial
+from weightcheck.properties.trial import Trial
 
 
 class Orthogonal(Sampler):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from weightcheck.oracles.initializers import law_of
 from weightcheck.oracles.laws import Law
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.conduct import refuses
+from weightcheck.properties.checks.basic import refuses
 from weightcheck.properties.initializers import causes, dependence, distribution
 from weightcheck.properties.initializers.drawing import basics, courtesies
 from weightcheck.properties.initializers.histogram import histogram
@@ -27,10 +27,10 @@ from weightcheck.properties.initializers.operation import (
     seeded,
 )
 from weightcheck.properties.numbers import significant
-from weightcheck.properties.operation import Move, Property
+from weightcheck.properties.operation import Bench, Check, Pass, Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
 from weightcheck.properties.strategies import examples, shapes
-from weightcheck.properties.trial import Bench, Check, Trial
+from weightcheck.properties.trial import Trial
 
 Keywords = Mapping[str, Any]
 
@@ -174,7 +174,7 @@ class Sampler(Initializer):
         cases = (self.case(setting, *entry, values=2**16) for entry in self.beyond())
         return seeded((case.with_parameters(seconds=BEYOND_SECONDS) for case in cases), setting)
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
+    def passes(self, setting: Setting) -> Sequence[Pass]:
         def smaller(case: Case, _: Violation) -> Iterator[Case]:
             """With more draws, as far as that keeps the number of values."""
             shape = case.first.shape

@@ -10,12 +10,14 @@ import numpy as np
 from weightcheck.impls.interface import Call, Mode, Operand
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.layers import exactly
+from weightcheck.oracles.ops.layers import exactly
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.operation import Property
+from weightcheck.properties.operation import Pass, Property
+from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
-from weightcheck.properties.renorm import Renorm
 from weightcheck.properties.shrinking import complexity
+from weightcheck.properties.spec.arguments import Tensor
+from weightcheck.properties.spec.geometry import PER_SLICE
 from weightcheck.properties.stateful.operation import RUNS, facts_of, is_right, on_views, operand
 from weightcheck.properties.stateful.renormed import Renormed
 from weightcheck.properties.trial import Trial
@@ -29,6 +31,12 @@ def indices_of(case: Case) -> Array:
     counts = case.arrays["lookups"].ravel().astype(int)
     indices = np.concatenate([np.flatnonzero(counts > k)[::-1] for k in range(counts.max())])
     return indices.reshape(2, -1) if len(indices) > 2 and len(indices) % 2 == 0 else indices
+
+
+class Table(Renorm):
+    """What is shrunk."""
+
+    arguments = {**Renorm.arguments, "lookups": Tensor(PER_SLICE)}
 
 
 class EmbeddingMaxNorm(Renormed):
@@ -65,7 +73,7 @@ class EmbeddingMaxNorm(Renormed):
 
     def cases(self, setting: Setting) -> Iterator[Case]:
         for turn, case in enumerate(self.renorm_cases(setting)):
-            table = self.renorm.slicing(case, setting.convention).rows(case.first)
+            table = self.renorm.rows(case, setting, case.first)
             first = 0 if setting.framework.compiles else turn  # their number is part of the shape
             lookups = np.resize(np.roll(LOOKUPS, -first), (len(table), 1))
             lookups[-1] += not lookups.any()
@@ -95,6 +103,9 @@ class EmbeddingMaxNorm(Renormed):
             maxnorm=case.parameters["maxnorm"],
             _layout=x.layout,
         )
+
+    def passes(self, setting: Setting) -> Sequence[Pass]:
+        return Table().passes(setting)
 
     def complexity(self, case: Case, setting: Setting) -> tuple[float, ...]:
         return (*complexity(case, setting.format), indices_of(case).size)

@@ -8,20 +8,20 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, Mode, Operand, same_bits
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.layers import exactly
+from weightcheck.oracles.ops.layers import exactly
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.conduct import MODEST
-from weightcheck.properties.operation import Move, Property
+from weightcheck.properties.checks.basic import MODEST
+from weightcheck.properties.operation import Pass, Property
 from weightcheck.properties.outcomes import Judged, Violation
+from weightcheck.properties.shrinking import without_views
 from weightcheck.properties.stateful.module import Euclidean
 from weightcheck.properties.stateful.operation import (
     RUNS,
-    array_moves,
+    array_passes,
     facts_of,
     is_right,
     on_views,
     operand,
-    without_views,
 )
 from weightcheck.properties.stateful.renormed import Renormed
 from weightcheck.properties.trial import Trial
@@ -97,8 +97,8 @@ class Freeze(Renormed):
         given = [Operand("weights", frozen_at(case))] * case.parameters["given"]
         return self.playing(setting, [x, *given], _in_place=setting.in_place, _layout=x.layout)
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
+    def passes(self, setting: Setting) -> Sequence[Pass]:
         def not_given(case: Case, _: Violation) -> Iterator[Case]:
             yield case.with_parameters(given=False)
 
-        return [without_views, not_given, *array_moves(setting)]
+        return [without_views, not_given, *array_passes(setting)]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Call, same_bits
-from weightcheck.oracles import weight_norm
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.layers import affine, exactly
+from weightcheck.oracles.ops import weight_norm
+from weightcheck.oracles.ops.layers import affine, exactly
 from weightcheck.oracles.slicing import Slicing
+from weightcheck.properties.generation.patterns import HIGHEST, LOWEST
 from weightcheck.properties.outcomes import Judged, Violation
-from weightcheck.properties.slices.recipes import HIGHEST, LOWEST
 from weightcheck.properties.stateful.operation import (
     ask,
     facts_of,
@@ -69,7 +69,13 @@ class Snapshot:
         if not size.max() <= GAINS[1]:
             return None
         convention = weight_norm.for_dim(self.trial.setting.convention, self.stage.dims[name])
-        question = (slicing, [v, g], {"convention": convention}, self.stage.arithmetic, cotangent)
+        question = (
+            slicing,
+            {"v": v, "g": g},
+            {"convention": convention},
+            self.stage.arithmetic,
+            cotangent,
+        )
         return ask(self.trial, weight_norm.ORACLE, *question)
 
     def weight(self, name: str) -> Expected | None:

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from weightcheck.oracles import weight_norm
 from weightcheck.oracles.expected import Expected
-from weightcheck.oracles.layers import WRAPPED, either, exactly
+from weightcheck.oracles.ops import weight_norm
+from weightcheck.oracles.ops.layers import WRAPPED, either, exactly
+from weightcheck.properties.operation import Check
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
 from weightcheck.properties.stateful.history import Moment, Snapshot, history, is_sound
 from weightcheck.properties.stateful.operation import (
@@ -17,7 +18,7 @@ from weightcheck.properties.stateful.operation import (
     missing,
     peaks_in_range,
 )
-from weightcheck.properties.trial import Check, Trial
+from weightcheck.properties.trial import Trial
 
 # None where the step says nothing about it.
 Invariant = Callable[[Moment], Judged | None]
@@ -116,7 +117,7 @@ def wrapping_preserves(moment: Moment, anywhere: bool = False) -> Judged | None:
 
     def with_gain(gain: str) -> Expected:
         parameters = {"convention": convention, "gain": gain}
-        return ask(trial, WRAPPED, slicing, [w], parameters, after.stage.arithmetic)[0]
+        return ask(trial, WRAPPED, slicing, {"w": w}, parameters, after.stage.arithmetic)[0]
 
     gain = "norm" if anywhere else convention.initial_gain
     right = with_gain(gain)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightcheck.oracles.layers import exactly
+from weightcheck.oracles.ops.layers import exactly
 from weightcheck.properties.outcomes import Judged, Violation
 from weightcheck.properties.stateful.history import Moment, history
 from weightcheck.properties.stateful.invariants import (

@@ -10,21 +10,21 @@ from weightcheck.impls.interface import Call, Mode, Operand
 from weightcheck.oracles.formats import FLOAT16
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.operation import Move, Property
+from weightcheck.properties.operation import Pass, Property
+from weightcheck.properties.ops.weight_norm import WeightNorm
 from weightcheck.properties.outcomes import Judged, Violation
 from weightcheck.properties.shrinking import clutter
 from weightcheck.properties.stateful import invariants, keeping, machine
 from weightcheck.properties.stateful.invariants import RUNNING, at
 from weightcheck.properties.stateful.operation import (
     Stateful,
-    array_moves,
+    array_passes,
     has_modules,
     peaks_in_range,
 )
 from weightcheck.properties.stateful.steps import Stage, Step
 from weightcheck.properties.strategies import MAX_RANK
 from weightcheck.properties.trial import Trial
-from weightcheck.properties.weight_norm import WeightNorm
 
 MAX_WEIGHTS = 2**8  # each takes a one-hot input of its own
 EXHAUSTIVE = 6  # steps, up to which shrinking tries every subsequence
@@ -156,8 +156,11 @@ class WeightNormLayer(Stateful):
         each_alone = Slicing(case.first.shape, ())
         return self.is_valid(case, setting) and peaks_in_range(case.first, each_alone, zero=False)
 
-    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
-        super().vet(case, setting, valid=True)  # a step names a method, so none goes unchecked
+    def validated(self, case: Case, setting: Setting, valid: bool) -> Case:
+        super().validated(
+            case, setting, valid=True
+        )  # a step names a method, so none goes unchecked
+        return case
 
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         stage, parameters = Stage.of(case, setting), case.parameters
@@ -177,7 +180,7 @@ class WeightNormLayer(Stateful):
         size = (case.first.size, case.first.ndim)
         return (len(steps), sum(oddities), *size, clutter(case.first, setting.format))
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
+    def passes(self, setting: Setting) -> Sequence[Pass]:
         def with_steps(case: Case, steps: Sequence[Step]) -> Case:
             return case.with_parameters(steps=list(Stage.of(case, setting).allowed(steps)))
 
@@ -200,4 +203,4 @@ class WeightNormLayer(Stateful):
                 for plain in [["forward"]] if step == ["infer"] else others:
                     yield with_steps(case, [*steps[:k], plain, *steps[k + 1 :]])
 
-        return [fewer_steps, plainer_steps, *array_moves(setting)]
+        return [fewer_steps, plainer_steps, *array_passes(setting)]

@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 )
 
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.slices.recipes import HIGHEST, LOWEST
+from weightcheck.properties.generation.patterns import HIGHEST, LOWEST
 from weightcheck.properties.stateful.steps import Stage, Step
 from weightcheck.properties.strategies import fuzzed
 

@@ -7,11 +7,12 @@ import numpy as np
 from hypothesis import strategies as st
 
 from weightcheck.impls.interface import Layout
+from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.renorm import GAP
-from weightcheck.properties.slices.recipes import HIGHEST, LOWEST, Recipe, fill_rows
+from weightcheck.properties.generation.patterns import HIGHEST, LOWEST, fill_rows
+from weightcheck.properties.ops.renorm import GAP
 from weightcheck.properties.strategies import MAX_RANK, examples
 
 Child = tuple[str, tuple[int, ...]]  # a kind, and the shape of any weight
@@ -63,9 +64,9 @@ def weight_for(
 ) -> Array:
     """Slices far from each limit, and just to either side of it."""
     slicing, gap = Slicing.of(shape, 0, setting.convention), GAP[setting.format.name]
-    recipe = Recipe(shape, 0, PATTERNS[seed % len(PATTERNS)])
+    filling = Filling(PATTERNS[seed % len(PATTERNS)])
     rng = np.random.default_rng(seed)
-    rows = fill_rows(rng, recipe, (slicing.count, slicing.length), setting.format)
+    rows = fill_rows(rng, filling, (slicing.count, slicing.length), setting.format)
     near = [limit * (1 + side * gap) for limit in limits for side in (1, -1)]
     wanted = [5 * max(limits), *near, sum(limits) / len(limits), min(limits) / 4, 2.0**20, 2.0**-20]
     wanted = [wanted[0], *rng.permutation(wanted[1:])]

@@ -5,16 +5,17 @@ from functools import cached_property
 
 from weightcheck.impls.interface import Call, Mode, Operand
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.conduct import refuses
+from weightcheck.properties.checks.basic import refuses
 from weightcheck.properties.operation import Property
-from weightcheck.properties.renorm import Renorm
+from weightcheck.properties.ops.renorm import Renorm
+from weightcheck.properties.spec.arguments import Option
 from weightcheck.properties.stateful.children import child_properties, kind_of
 from weightcheck.properties.stateful.operation import operand
 from weightcheck.properties.stateful.renormed import Renormed
 
 
 class Euclidean(Renorm):
-    orders = (2.0,)
+    arguments = {**Renorm.arguments, "p": Option([2.0])}
 
 
 class MaxNormModule(Renormed):

@@ -1,6 +1,6 @@
 """What the operations with state have in common. Each of their calls is a scenario."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,15 +12,15 @@ from weightcheck.oracles.conventions import KEYS, NAMED, Convention, named
 from weightcheck.oracles.exact import Quantity
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array, Format
-from weightcheck.oracles.oracle import Oracle, Question
+from weightcheck.oracles.oracle import OUTPUT, Oracle, Question
 from weightcheck.oracles.slicing import Slicing
-from weightcheck.properties.accuracy import runs
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.operation import Move, Operation, Property
+from weightcheck.properties.checks.basic import runs
+from weightcheck.properties.generation.patterns import HIGHEST, LOWEST
+from weightcheck.properties.operation import Bench, Check, Operation, Pass, Property
+from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation, prefixed, within
-from weightcheck.properties.renorm import Renorm
-from weightcheck.properties.slices.recipes import HIGHEST, LOWEST
-from weightcheck.properties.trial import Bench, Check, Trial
+from weightcheck.properties.trial import Trial
 
 USUAL_EPS = [10.0**-k for k in range(3, 13)]
 
@@ -36,14 +36,15 @@ class Stateful(Operation):
             "value", tuple(inputs), tuple(parameters.items()), scenario=f"{module}:{self.scenario}"
         )
 
-    def vet(self, case: Case, setting: Setting, valid: bool) -> None:
+    def validated(self, case: Case, setting: Setting, valid: bool) -> Case:
         if any(array.dtype != setting.format.dtype for array in case.arrays.values()):
             raise ValueError(f"a stored array is not {setting.format.name}")
         if valid and not self.is_valid(case, setting):
             raise ValueError(f"a stored case is not an input of {self.name}")
         self.call(case, setting, "value")
+        return case
 
-    def rivals(self, bench: Bench) -> Iterator[Convention]:
+    def candidate_conventions(self, bench: Bench) -> Iterator[Convention]:
         """Each library's convention, each change of one key, and each usual eps."""
         declared = bench.setting.convention
         yield from (named(name, self.name, self.keys) for name in NAMED)
@@ -81,25 +82,18 @@ def ask(
     trial: Trial,
     oracle: Oracle,
     slicing: Slicing,
-    inputs: Sequence[Array],
+    inputs: Mapping[str, Array],
     parameters: Mapping[str, Any],
     format: Format,
     cotangent: Array | None = None,
 ) -> list[Expected]:
     """The oracle's result in the first input's shape or, given a cotangent, each gradient."""
-    tensor, *per_slice = inputs
-    question = Question(
-        format,
-        [slicing.rows(tensor), *(slicing.rows(x.reshape(slicing.keepdims)) for x in per_slice)],
-        parameters,
-        None if cotangent is None else slicing.rows(cotangent),
-        on_gpu=trial.setting.on_gpu,
-    )
+    views = {name: slicing.view(array.shape) for name, array in inputs.items()}
+    arrays = dict(inputs) if cotangent is None else {**inputs, "cotangent": cotangent}
+    results = {OUTPUT: slicing.view()}
+    question = Question(oracle, format, arrays, views, results, parameters, trial.setting.on_gpu)
     what: Quantity = "value" if cotangent is None else "reverse"
-    return [
-        rows.rearranged(partial(slicing.restore, shape=like.shape))
-        for rows, like in zip(oracle.fast(question, what), inputs, strict=False)
-    ]
+    return question.answer(what)[what]
 
 
 def missing(call: Call, message: str, key: str, source: str) -> Violation:
@@ -183,18 +177,14 @@ def on_views(*checks: Any) -> Property:
     return Property("views", meaning, check, applies=lambda setting: setting.framework.mutable)
 
 
-def array_moves(setting: Setting) -> list[Move]:
+def array_passes(setting: Setting) -> list[Pass]:
     """Renorm's ways to cut down and simplify a tensor, for each array of a case in turn."""
 
-    def move(inner: Move, case: Case, violation: Violation) -> Iterator[Case]:
+    def on_each_array(inner: Pass, case: Case, violation: Violation) -> Iterator[Case]:
         for name, array in case.arrays.items():
             alone = Case({"x": array}, {"p": 2.0, "dim": 0, "maxnorm": 0.0})
             for simpler in inner(alone, replace(violation, mismatch=None)):
                 if simpler.first is not array:
                     yield case.with_arrays(**{name: simpler.first})
 
-    return [partial(move, inner) for inner in Renorm().moves(setting)]
-
-
-def without_views(case: Case, _: Violation) -> Iterator[Case]:
-    yield replace(case, layouts={})
+    return [partial(on_each_array, inner) for inner in Renorm().passes(setting)]

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 
 from weightcheck.oracles.expected import Expected
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.conduct import refuses
-from weightcheck.properties.operation import Move, Property
-from weightcheck.properties.renorm import Renorm
+from weightcheck.properties.checks.basic import refuses
+from weightcheck.properties.operation import Pass, Property
+from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.stateful.operation import Stateful
+from weightcheck.properties.strategies import examples
 from weightcheck.properties.trial import Trial
 
 # JAX runs these eagerly and compiles each step for each new shape, so it sees one shape in EVERY.
@@ -23,7 +24,8 @@ class Renormed(Stateful):
 
     def renorm_cases(self, setting: Setting) -> Iterator[Case]:
         setting = replace(setting, order=0)
-        cases = self.renorm.cases(setting)
+        drawn = filter(None, examples(self.renorm.search_space(setting), setting.seed))
+        cases = chain(self.renorm.cases(setting), islice(drawn, setting.profile.draws))
         if not setting.framework.compiles:
             return cases
         # Every case of some shapes, and of those on which the sweep tries all patterns and scales.
@@ -35,7 +37,7 @@ class Renormed(Stateful):
 
     def is_valid(self, case: Case, setting: Setting) -> bool:
         valid = self.renorm.is_valid(self.as_renorm(case), setting)
-        return valid and case.parameters["p"] in self.renorm.orders
+        return valid and case.parameters["p"] in self.renorm.options["p"].choices
 
     def in_range(self, case: Case, setting: Setting) -> bool:
         return self.is_valid(case, setting) and self.renorm.in_range(self.as_renorm(case), setting)
@@ -43,15 +45,15 @@ class Renormed(Stateful):
     def slice_length(self, case: Case, setting: Setting) -> int:
         return self.renorm.slice_length(self.as_renorm(case), setting)
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
-        return self.renorm.moves(setting)
+    def passes(self, setting: Setting) -> Sequence[Pass]:
+        return self.renorm.passes(setting)
 
     def right(self, trial: Trial) -> Expected:
         return trial.once(self._right)
 
     def _right(self, trial: Trial) -> Expected:
         case = self.as_renorm(trial.case)
-        return self.renorm.expect(case, trial.setting, "value", "stepwise")[0]
+        return self.renorm.answer(case, trial.setting, "value")["value"][0]
 
     def refuses_negative_limit(self) -> Property:
         def cases(setting: Setting) -> Iterator[Case]:

@@ -1,7 +1,6 @@
 """The declaration of max-norm on a whole model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,22 +8,21 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, Mode
 from weightcheck.oracles.expected import Expected
-from weightcheck.oracles.layers import LIMITED, either
+from weightcheck.oracles.ops.layers import LIMITED, either
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.operation import Move, Property
+from weightcheck.properties.operation import Pass, Property
+from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.outcomes import Violation
-from weightcheck.properties.renorm import Renorm
-from weightcheck.properties.shrinking import clutter
+from weightcheck.properties.shrinking import clutter, without_views
 from weightcheck.properties.stateful.children import child_properties, kind_of
 from weightcheck.properties.stateful.models import DEFAULTS, RANKS, by_position, models
 from weightcheck.properties.stateful.operation import (
     Stateful,
-    array_moves,
+    array_passes,
     ask,
     operand,
     peaks_in_range,
-    without_views,
 )
 from weightcheck.properties.trial import Trial
 
@@ -93,8 +91,8 @@ class MaxNormModel(Stateful):
     def effort(self, case: Case) -> float:
         return 1 + sum(x.size for x in case.arrays.values()) / 2**13
 
-    def moves(self, setting: Setting) -> Sequence[Move]:
-        return [without_views, _fewer_children, _plainer, *array_moves(setting)]
+    def passes(self, setting: Setting) -> Sequence[Pass]:
+        return [without_views, _fewer_children, _plainer, *array_passes(setting)]
 
 
 def _fewer_children(case: Case, _: Violation) -> Iterator[Case]:
@@ -112,8 +110,6 @@ def _plainer(case: Case, _: Violation) -> Iterator[Case]:
     yield case.with_parameters(limits={})
     kinds = case.parameters["children"]
     yield case.with_parameters(children=["layer" if k == "embedding" else k for k in kinds])
-    for name in case.layouts:
-        yield replace(case, layouts={k: v for k, v in case.layouts.items() if k != name})
 
 
 def _rights(trial: Trial) -> Mapping[str, Expected]:
@@ -126,7 +122,7 @@ def _rights(trial: Trial) -> Mapping[str, Expected]:
         x = case.arrays[f"weight_{k}"]
         parameters: dict[str, Any] = {"p": 2.0, "limits": limits, "convention": setting.convention}
         slicing = Slicing.of(x.shape, 0, setting.convention)
-        return ask(trial, LIMITED, slicing, [x], parameters, setting.format)[0]
+        return ask(trial, LIMITED, slicing, {"x": x}, parameters, setting.format)[0]
 
     # The last weight may be held to both limits in turn, or to its own alone.
     return {

@@ -12,13 +12,13 @@ from weightcheck.impls.execution import MAX_RESULT
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array, Format
-from weightcheck.properties.accuracy import has_signature
 from weightcheck.properties.case import Case
+from weightcheck.properties.checks.accuracy import has_signature
 from weightcheck.properties.confirmation import OWN_DATA, confirmed
+from weightcheck.properties.generation.patterns import FACTOR, HIGHEST, LOWEST, MAX_LENGTH
+from weightcheck.properties.operation import Bench
 from weightcheck.properties.outcomes import OutOfPatience, Unsupported, Violation, within
-from weightcheck.properties.slices.recipes import FACTOR, HIGHEST, LOWEST, MAX_LENGTH
-from weightcheck.properties.trial import Bench, Trial
-from weightcheck.properties.weight_norm import WeightNorm
+from weightcheck.properties.trial import Trial
 from weightcheck.report.records import Status
 
 
@@ -31,7 +31,7 @@ def accuracies(parts: Sequence[Case], format: Format, benches: dict[str, Bench])
         for name in sorted(benches, key=lambda name: benches[name].setting.convention.eps):
             try:
                 if name not in obstacles:
-                    judged[name].append(_judge(Trial(benches[name], case), oracle))
+                    judged[name].append(_judge(Trial(benches[name], case, lenient=False), oracle))
             except Unsupported as reason:
                 obstacles[name] = "unsupported", str(reason)
             except OutOfPatience as reason:
@@ -52,7 +52,7 @@ def _oracle(case: Case, bench: Bench) -> Callable[[Convention], Expected]:
     @lru_cache(maxsize=1)
     def expect(convention: Convention) -> Expected:
         setting = replace(bench.setting, convention=convention)
-        return WeightNorm().expect(case, setting, "value", "stepwise")[0]
+        return bench.operation.answer(case, setting, "value")["value"][0]
 
     return lambda c: expect(replace(c, whole_tensor="none", gain_shape="keepdims"))
 

@@ -23,8 +23,8 @@ from weightcheck.planning import tasks
 from weightcheck.planning.options import Options
 from weightcheck.processes.worker_pool import Pool
 from weightcheck.properties.case import Case
-from weightcheck.properties.trial import Bench
-from weightcheck.properties.weight_norm import WeightNorm
+from weightcheck.properties.operation import Bench
+from weightcheck.properties.ops.weight_norm import WeightNorm
 from weightcheck.report.terminal import make_console
 from weightcheck.running.runner import environment
 

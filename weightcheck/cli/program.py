@@ -89,6 +89,10 @@ def audit(
     assignments: Annotated[
         list[str] | None, option("--set", "KEY=VALUE", "Set a convention key. Repeatable.")
     ] = None,
+    domain: Annotated[
+        list[str] | None,
+        option("--domain", "rank=N[,N...]", "The ranks that its first array may have."),
+    ] = None,
     in_place: Annotated[
         bool, option("--in-place", None, "The result is written into the first array.")
     ] = False,
@@ -131,7 +135,8 @@ def audit(
         device=device,
         order=order,
         convention=convention,
-        set=parse_assignments(assignments) if assignments else None,
+        set=parse_assignments("--set", assignments) if assignments else None,
+        domain=parse_assignments("--domain", domain) if domain else None,
         in_place=in_place or None,
         profile=profile,
         seed=seed,

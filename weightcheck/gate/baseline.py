@@ -16,16 +16,15 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.gate.ratchet import MARKS, Accuracy
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.planning.options import Options
-from weightcheck.properties.case import PROFILES, Setting
-from weightcheck.properties.operation import Property
-from weightcheck.properties.trial import Bench
+from weightcheck.properties.case import PROFILES, Case, Setting
+from weightcheck.properties.operation import Bench, Property
 from weightcheck.report import files, schema
 from weightcheck.report.records import Severity
 from weightcheck.report.storage import case_from_data, refusing_damage, strict_data
 
 FORMAT = 1
 # Raise it when budgets, sweeps or shrinking change, so that a witness says less than it did.
-RULES = 1
+RULES = 2
 # So that a reason is easy to write, and to review.
 OWN_LINE = ("message", "reason", "witness", "extents")
 LEVELS = digits + ascii_letters  # of an error, each twice the one before
@@ -55,16 +54,15 @@ class Witness:
     case: dict[str, Any] | None
     rules: int = 0  # under which it was found
 
-    def fits(self, bench: Bench, prop: Property) -> bool:
-        """Whether there is a case, and it is an input under today's declaration."""
+    def restored(self, bench: Bench, prop: Property) -> Case | None:
+        """Its case, if it has one that is an input under today's declaration."""
         if self.case is None:
-            return False
+            return None
         setting = replace(bench.setting, order=min(self.order, bench.setting.order))
         try:
-            bench.operation.vet(case_from_data(self.case), setting, valid=prop.shrinks)
+            return bench.operation.validated(case_from_data(self.case), setting, valid=prop.shrinks)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-            return False
-        return True
+            return None
 
 
 @dataclass(frozen=True)
@@ -94,9 +92,10 @@ class Measured(Keyed):
     checked: list[str]  # properties
     accuracy: dict[str, Accuracy]  # of the value and of the gradient
     by_test: bool = False  # a test file asks for it, so the configuration need not
+    rules: int = 0  # under which it was audited
 
     def as_data(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not False}
+        return {key: value for key, value in asdict(self).items() if value not in (False, 0)}
 
 
 @dataclass(frozen=True)

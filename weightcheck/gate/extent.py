@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
-from weightcheck.gate.baseline import LEVELS, RULES, Accepted, Extent, Witness, as_found
+from weightcheck.gate.baseline import LEVELS, RULES, Accepted, Extent, as_found
 from weightcheck.gate.ratchet import RIGHT, UNTRIED, frozen
 from weightcheck.properties.case import Case
-from weightcheck.properties.operation import Property
+from weightcheck.properties.operation import Bench, Property
 from weightcheck.properties.outcomes import (
     Mismatch,
     NotJudged,
@@ -19,8 +19,7 @@ from weightcheck.properties.outcomes import (
     Unsupported,
     Violation,
 )
-from weightcheck.properties.trial import Bench, Trial
-from weightcheck.report.storage import case_from_data
+from weightcheck.properties.trial import Trial
 
 LOWEST = -50  # log₂ of the relative error that the first level stands for
 MUCH_WORSE = 3  # levels, each a doubling: always from 8 times, and never up to 4
@@ -43,16 +42,19 @@ class Source:
     owner: str = ""  # the property whose own cases these are
     run: tuple[int, str] | None = None  # a seed and a profile
     entry: str = ""  # the id of the entry that stores the case
-    witness: Witness | None = field(default=None, compare=False)
+    case: Case | None = field(default=None, compare=False)
 
     def cases(self, bench: Bench) -> Iterable[Case]:
-        if self.witness and self.witness.case:
-            return [case_from_data(self.witness.case)]
+        if self.case:
+            return [self.case]
         setting = frozen(bench.setting)
         if self.run:
             setting = as_found(replace(setting, profile=bench.setting.profile), *self.run)
         own = (prop.cases for prop in bench.operation.properties if prop.name == self.owner)
-        return (next(own, None) or bench.operation.cases)(setting)
+        if cases := next(own, None):
+            return cases(setting)
+        further = bench.operation.further_cases(setting) if self.run else ()
+        return chain(bench.operation.cases(setting), further)
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ class Extents:
         yield Source(owner)
         if witness.case is None:
             yield Source(owner, (witness.seed, witness.profile))
-        elif witness.order >= prop.order and witness.fits(self.bench, prop):
-            yield Source(entry=entry.id, witness=witness)
+        elif witness.order >= prop.order and (case := witness.restored(self.bench, prop)):
+            yield Source(entry=entry.id, case=case)
 
     def _score(self, source: Source, names: set[str]) -> tuple[str, Mapping[str, list[Score]]]:
         """A hash of the cases and the rules, and each property's score on each."""

@@ -4,16 +4,17 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from weightcheck.gate.baseline import RULES, Accepted, Key, Witness, as_found
+from weightcheck.gate.baseline import RULES, Accepted, Key, Measured, Witness, as_found
 from weightcheck.processes.worker import Loaded
-from weightcheck.properties.operation import Formula
-from weightcheck.properties.trial import Bench
+from weightcheck.properties.engine import TensorOperation
+from weightcheck.properties.operation import Bench
 from weightcheck.report.records import JUDGED, Finding, Status
-from weightcheck.report.storage import case_from_data, strict_data
+from weightcheck.report.storage import strict_data
 from weightcheck.running.examination import Examination
 from weightcheck.running.outcome import Outcome, outcome_of
 
 LARGEST_WITNESS = 2048  # characters; for a larger case, the seed that finds it is kept instead
+NEWER = "found by a check that is newer than the baseline"
 FACTS = ("id", "property", "corner", "severity", "message", "reason")  # that an entry keeps
 
 
@@ -24,14 +25,13 @@ class Comparison:
         self.kept: list[Accepted] = []  # the entries that still hold, or went untried
         self.present: list[Accepted] = []  # those that were seen to hold
         self.declined: list[Accepted] = []  # those whose witness the target no longer takes
+        self.newer: list[Finding] = []  # those that the baseline's release could not have made
         setting = bench.setting
         self._runs = {(setting.seed, setting.profile.name): replace(outcome)}  # as it is now
 
-    def sort_out(self, entries: Sequence[Accepted], checked: Collection[str]) -> None:
-        """Mark the outcome's known findings, and add those that only their witness shows.
-
-        `checked` has the properties that the baseline's run could judge.
-        """
+    def sort_out(self, entries: Sequence[Accepted], measured: Measured | None) -> None:
+        """Mark the outcome's known findings, and add those that only their witness shows."""
+        checked = measured.checked if measured else ()
         for entry in entries:
             status, witnessed = self._retry(entry)
             found = _counterpart(entry, self.outcome.findings)
@@ -54,6 +54,9 @@ class Comparison:
                 older = self._under_older_rules(finding, entries, checked)
                 if entry_of_fault := older or self._another_face_of(finding):
                     self._accept(finding, entry_of_fault.reason)
+                elif measured and measured.rules != RULES and self._is_news(finding, checked):
+                    self.newer.append(finding)
+                    self._accept(finding, NEWER)
 
     def accept_all(self, key: Key) -> list[Accepted]:
         """The entries of an updated baseline. Those that still hold stay as they are."""
@@ -65,6 +68,7 @@ class Comparison:
                 stored = case if small and self._fails_alone(f) else None
                 witness = Witness(setting.seed, setting.profile.name, setting.order, stored, RULES)
                 facts = {name: getattr(f, name) for name in FACTS}
+                facts["reason"] = f.reason.removeprefix(NEWER)
                 entries.append(Accepted(*key, **facts, witness=witness))
             self._accept(f, f.reason)
         return entries
@@ -83,6 +87,13 @@ class Comparison:
             if entry.property == finding.property or (hid and order <= entry.witness.order):
                 return entry
         return None
+
+    def _is_news(self, finding: Finding, checked: Collection[str]) -> bool:
+        """Whether the baseline's release lacked the case or the property that shows this."""
+        is_new_property = (
+            finding.property not in checked and not self.properties[finding.property].order
+        )
+        return bool(checked) and (finding.found_by != "sweep" or is_new_property)
 
     def _retry(self, entry: Accepted) -> tuple[Status, Finding | None]:
         """How the entry's witness fares today, and the finding if it still fails."""
@@ -103,10 +114,8 @@ class Comparison:
 
     def _replay(self, name: str, witness: Witness) -> Outcome | None:
         """None if there is no case, or if it is no input under today's declaration."""
-        if not witness.fits(self.bench, prop := self.properties[name]):
+        if not (case := witness.restored(self.bench, prop := self.properties[name])):
             return None
-        assert witness.case
-        case = case_from_data(witness.case)
         setting = replace(self.bench.setting, order=min(witness.order, self.bench.setting.order))
         examination = Examination(replace(self.bench, setting=setting))
         examination.replay([(prop, case)])
@@ -130,7 +139,9 @@ class Comparison:
 
     def _may_be_the_same(self, finding: Finding) -> bool:
         """Although the old witness passes. A sample can do so by chance, and so can flaky code."""
-        return not (isinstance(self.bench.operation, Formula) and self._fails_alone(finding))
+        return not (
+            isinstance(self.bench.operation, TensorOperation) and self._fails_alone(finding)
+        )
 
     def _another_face_of(self, finding: Finding) -> Accepted | None:
         """An accepted fault that this seed shows in one more way than its own seed does today."""

@@ -18,10 +18,11 @@ from weightcheck.impls.interface import Mode, Reply
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import PROFILES, QUANTITY, Case, Setting
+from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.numbers import significant
-from weightcheck.properties.operation import Formula, Operation
+from weightcheck.properties.operation import Bench, Operation
 from weightcheck.properties.outcomes import OutOfPatience, Unsupported
-from weightcheck.properties.trial import Bench, Trial
+from weightcheck.properties.trial import Trial
 
 QUANTITIES: dict[str, Mode] = {"value": "value", "gradient": "reverse"}
 SIZES = {"small": 2**10, "medium": 2**14, "large": inf}  # elements, up to which
@@ -75,13 +76,13 @@ def frozen_cases(operation: Operation, setting: Setting) -> Iterator[tuple[str, 
 def measure(bench: Bench) -> tuple[str, dict[str, list[Score]]]:
     """The hash of the cases, and each quantity's score on each case."""
     operation, setting = bench.operation, bench.setting
-    assert isinstance(operation, Formula)
+    assert isinstance(operation, TensorOperation)
     judged = {prop.against for prop in operation.properties if prop.applies(setting)} | {"value"}
     modes = {name: m for name, m in QUANTITIES.items() if setting.uses(m) and QUANTITY[m] in judged}
     shapes, scores = sha256(), defaultdict(list)
     for size, case in frozen_cases(operation, setting):
-        shapes.update(repr([array.shape for array in case.arrays.values()]).encode())
-        trial = Trial(bench, case)
+        shapes.update(repr(operation.frozen_shapes(case)).encode())
+        trial = Trial(bench, case, lenient=False)
         for name, mode in modes.items():
             scores[name].append(_score(trial, mode, size))
     return shapes.hexdigest()[:8], scores

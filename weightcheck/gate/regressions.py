@@ -13,8 +13,7 @@ from weightcheck.oracles.exact import ORDER
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.case import QUANTITY, Case
 from weightcheck.properties.numbers import significant
-from weightcheck.properties.operation import Property
-from weightcheck.properties.trial import Bench
+from weightcheck.properties.operation import Bench, Property
 from weightcheck.report.records import Finding, Result, Status
 from weightcheck.running.examination import Examination
 from weightcheck.running.findings import identity

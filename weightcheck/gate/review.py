@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from weightcheck.gate import ratchet
-from weightcheck.gate.baseline import Accepted, Key, Measured
+from weightcheck.gate.baseline import RULES, Accepted, Key, Measured
 from weightcheck.gate.extent import Extents
 from weightcheck.gate.known import Comparison
 from weightcheck.gate.ratchet import Accuracy
 from weightcheck.gate.regressions import Regressions
 from weightcheck.processes.worker import Loaded
-from weightcheck.properties.operation import Formula
-from weightcheck.properties.trial import Bench
+from weightcheck.properties.engine import TensorOperation
+from weightcheck.properties.operation import Bench
 from weightcheck.render.digest import count
 from weightcheck.report.records import JUDGED
 from weightcheck.running.outcome import Outcome
@@ -22,6 +22,10 @@ from weightcheck.running.runner import environment
 NO_EXTENTS = (
     "The baseline {} does not say how large some of its faults were on today's cases, so they "
     "could grow unseen. Update it."
+)
+NEWER_CHECKS = (
+    "Some findings come from checks that are newer than the baseline {}, so they do not fail the "
+    "run. Read them with `weightcheck report --ignore-baseline`, and update it."
 )
 
 
@@ -40,9 +44,9 @@ class Review:
 
     def __call__(self, outcome: Outcome, bench: Bench, loaded: Loaded) -> None:
         comparison = Comparison(outcome, bench, loaded)
-        comparison.sort_out(self.accepted, self.measured.checked if self.measured else ())
+        comparison.sort_out(self.accepted, self.measured)
         ran = any(result.cases for result in outcome.results)
-        measurable = isinstance(bench.operation, Formula) and ran and not outcome.stopped
+        measurable = isinstance(bench.operation, TensorOperation) and ran and not outcome.stopped
         cases, scores = ratchet.measure(bench) if measurable else ("", {})
         accuracy = {name: ratchet.accuracy(cases, each) for name, each in scores.items()}
         if figures := {name: each.rms for name, each in accuracy.items() if each.rms}:
@@ -52,6 +56,8 @@ class Review:
             outcome.entries = self._accept(comparison), self._measured(outcome, accuracy, ran)
             return
 
+        if comparison.newer:
+            outcome.notes = (*outcome.notes, NEWER_CHECKS.format(self.path))
         upgrades = list(self._upgrades(outcome))
         regressions = Regressions(outcome, bench, loaded, str(self.path), upgrades)
         regressions.compare(self.measured, cases, scores)
@@ -89,7 +95,7 @@ class Review:
         if old := self.measured:
             checked |= set(old.checked) - tried
             accuracy = (old.accuracy if ran else {}) | accuracy
-        return Measured(*self.key, sorted(checked), accuracy, self.by_test)
+        return Measured(*self.key, sorted(checked), accuracy, self.by_test, RULES)
 
     def _upgrades(self, outcome: Outcome) -> Iterator[str]:
         for name, version in (environment([outcome.task.target]) | outcome.environment).items():

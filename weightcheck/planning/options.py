@@ -17,6 +17,7 @@ from weightcheck.oracles.formats import FORMATS
 from weightcheck.planning.plugins import operation_for
 from weightcheck.properties.case import PROFILES
 from weightcheck.properties.operation import Operation
+from weightcheck.properties.strategies import MAX_RANK
 
 MAX_DEFAULT_JOBS = 4  # each worker holds a framework
 
@@ -30,6 +31,7 @@ class Options:
     order: int | None = None
     convention: str | None = None
     keys: Mapping[str, Any] = field(default_factory=dict)
+    domain: Mapping[str, Any] = field(default_factory=dict)
     in_place: bool = False
     profile: str = "standard"
     seed: int = 0
@@ -75,6 +77,7 @@ class Options:
                 raise UsageError(f"{flag} must be true or false, not {value!r}")
         for key, value in self.keys.items():
             _key_value(key, value)
+        ranks_in(self.domain)
 
     @property
     def op_name(self) -> str | None:
@@ -115,6 +118,20 @@ def _parse_keys(keys: object) -> Mapping[str, Any]:
     return keys
 
 
+def ranks_in(domain: object) -> tuple[int, ...]:
+    """Those that it names, as a number, a list, or text with commas."""
+    if not isinstance(domain, Mapping):
+        raise UsageError(f"domain must be a dict or a table, not {domain!r}")
+    for key in domain:
+        one_of("domain key", key, ["rank"])
+    if "rank" not in domain:
+        return ()
+    ranks = domain["rank"]
+    words = map(str, ranks) if isinstance(ranks, list | tuple | range) else str(ranks).split(",")
+    choices = [str(rank) for rank in range(1, MAX_RANK + 1)]
+    return tuple(sorted({int(one_of("rank", word.strip(), choices)) for word in [*words] or [""]}))
+
+
 def _parse_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not str(path).isprintable() or not str(path):
         raise UsageError(f"the baseline must be the path of a file, not {path!r}")
@@ -130,10 +147,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
+def parse_assignments(flag: str, assignments: Sequence[str]) -> dict[str, str]:
     for assignment in assignments:
         if "=" not in assignment:
-            raise UsageError(f"--set takes KEY=VALUE, not {assignment!r}")
+            raise UsageError(f"{flag} takes KEY=VALUE, not {assignment!r}")
     pairs = (assignment.partition("=") for assignment in assignments)
     return {key.strip(): value.strip() for key, _, value in pairs}
 

@@ -14,11 +14,12 @@ from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
-from weightcheck.planning.options import Options, declare
+from weightcheck.planning.options import Options, declare, ranks_in
 from weightcheck.planning.plugins import operation_for, source_of
 from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.diagnosis import changes
-from weightcheck.properties.operation import Formula, Operation
+from weightcheck.properties.engine import TensorOperation
+from weightcheck.properties.operation import Operation
 from weightcheck.properties.registry import OPERATIONS
 from weightcheck.report.records import Status, Summary
 
@@ -80,6 +81,8 @@ class Task:
             words += [option, str(value)] * (value != default)
         for key, value in changes(self.named(target.convention), setting.convention).items():
             words += ["--set", f"{key}={value}"]
+        if setting.ranks:
+            words += ["--domain", f"rank={','.join(map(str, setting.ranks))}"]
         return shlex.join(words)
 
     def declaration(self) -> dict[str, Any]:
@@ -96,6 +99,8 @@ class Task:
             "convention": target.convention,
             "keys": {key: keys[key] for key in self.operation.keys},
         }
+        if self.setting.ranks:
+            declared["domain"] = {"rank": list(self.setting.ranks)}
         if not self.is_of_a_built_in_operation:
             op = source_of(self.operation)
             declared |= {"op_source": op, "absolute_op_source": op and absolute(op)}
@@ -126,7 +131,7 @@ def absolute(source: str) -> str:
 
 def default_order(target: Target, operation: Operation) -> int:
     """In-place code is mostly written for no_grad, so its derivatives are checked on request."""
-    if not isinstance(operation, Formula):
+    if not isinstance(operation, TensorOperation):
         return 0
     return int("reverse" in FRAMEWORKS[target.framework].modes and not target.in_place)
 
@@ -153,7 +158,7 @@ def task_for(target: Target, dtype: str, options: Options) -> Task:
 
 def setting_for(target: Target, dtype: str, options: Options) -> Setting:
     operation = operation_for(options.op or target.op)
-    return Setting(
+    setting = Setting(
         FRAMEWORKS[target.framework],
         FORMATS[dtype],
         declare(target.convention, operation, options.keys),
@@ -164,7 +169,13 @@ def setting_for(target: Target, dtype: str, options: Options) -> Setting:
         PROFILES[options.profile],
         options.seed,
         charts=options.charts,
+        ranks=ranks_in(options.domain),
     )
+    if setting.ranks:
+        possible = operation.ranks(setting) if isinstance(operation, TensorOperation) else []
+        for rank in sorted(set(setting.ranks).difference(possible)):
+            raise UsageError(f"the domain has rank {rank}, which {operation.name} cannot be given")
+    return setting
 
 
 def own_target(name: str, source: str | None, options: Options) -> Target:

@@ -7,6 +7,7 @@ FORMAT = 1
 
 Severity = Literal["error", "warning"]
 Status = Literal["pass", "fail", "warn", "unsupported", "inconclusive"]
+Stage = Literal["sweep", "further", "search"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 JUDGED = ("pass", "warn", "fail")
@@ -55,6 +56,7 @@ class Finding:
     known: bool = False  # a baseline accepts it
     reason: str = ""  # why, in the baseline's words
     confirmed: bool | None = None  # its right value is mpmath's, or exact; None if it has none
+    found_by: Stage = "sweep"  # the part of the audit whose case failed first
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """The standalone script of a finding. It needs no weightcheck, and fails while the fault lasts.
 
 A violation's assertion may use each operand by its name as a NumPy array, `placed` (the same in
-the framework), `memory`, `gaps_<name>` and `filler` for views, `inputs`, `parameters`, `f`,
-`twin`, `results`, `device`, `wide`, and whatever the adapter and script_helpers.py define.
+the framework), `memory`, `gaps_<name>` and `filler` for views, `inputs`, `f`,
+`twin`, `results`, `device`, `wide`, and whatever the adapter and helpers.py define.
 For an initializer it has `x` (the draws), `sample(seed)`, and the last `result`.
-For a scenario it has `facts`.
+For a scenario it has `facts` and `parameters`.
 """
 
 import re
@@ -104,12 +104,12 @@ def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violatio
             "reproduce.helpers",
         )
     ]
+    modules += ["weightcheck.impls.wrappers"] * bool(call.expression)
     modules += [loaded.language.watcher] if loaded.language else []
     modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)
-    ours = [s for s in (call.glue, call.scenario, target.source, target.twin) if s]
+    ours = [s for s in (call.scenario, target.source, target.twin) if s]
     modules += [source.rpartition(":")[0] for source in ours if source.startswith("weightcheck.")]
     imports, definitions = quote(modules, "\n".join([*helpers, program]))
-    imports += ["from functools import partial"] * bool(call.glue)
     imports += ["import signal"] * (violation.kind == "hung")
     imports += ['import ml_dtypes  # teaches NumPy the name "bfloat16"'] * (dtype == "bfloat16")
     # As a comment, so that nothing a target says can become code.
@@ -142,13 +142,9 @@ def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[s
     assert target.source
     if loaded.script_path:
         yield f"sys.path[:0] = {list(loaded.script_path)!r}"
-    glue = violation.call.glue
-    twin = target.twin if "twin(" in violation.assertion else None
-    for name, source in (("function", target.source), ("twin", twin)):
-        if source and glue:
-            yield f"{name} = partial({_found(glue)}, {_found(source)}, KIT)"
-        elif source:
-            yield f"{name} = {_found(source)}"
+    yield f"function = {_found(target.source)}"
+    if target.twin and "twin(" in violation.assertion:
+        yield f"out_of_place = {_found(target.twin)}"
     is_selected = target.framework == "torch" and loaded.device != "cpu"
     yield (
         f"device = select_device({loaded.device!r})"
@@ -160,7 +156,7 @@ def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[s
 
 
 def _found(source: str) -> str:
-    """Our own bindings, glue and scenarios are quoted. All else is loaded."""
+    """Our own bindings and scenarios are quoted. All else is loaded."""
     ours = source.startswith("weightcheck.")
     return source.rpartition(":")[2] if ours else f"load({absolute(source)!r})"
 
@@ -173,14 +169,21 @@ def _positional(call: Call) -> str:
 def _arrays(task: Task, violation: Violation, on_gpu: bool) -> Steps:
     call = violation.call
     arrays, first = ", ".join(x.name for x in call.inputs), call.inputs[0].name
-    body = [f"return function({arrays}, *parameters)"]
+    body = [f"return {call.expression}"]
     if task.target.in_place and call.several:
-        body = [f"return [{first}, *function({arrays}, *parameters)]"]
+        body = [f"return [{first}, *{call.expression}]"]
     elif task.target.in_place:
         body = [f"{first} = copy({first})"] * (call.mode != "value")
-        body += [f"function({arrays}, *parameters)", f"return {first}"]
+        body += [call.expression, f"return {first}"]
     setup = [f"{x.name} = {literal(x.values)}" for x in call.operands]
-    setup += [_positional(call), f"\n\ndef f({arrays}):", _indented(body), ""]
+    head = arrays + "".join(f", {name}={literal(value)}" for name, value in call.parameters)
+    setup += [f"\n\ndef f({head}):", _indented(body), ""]
+    if "twin(" in violation.assertion:
+        setup += [
+            f"\ndef twin({head}, function=out_of_place):",
+            f"    return {call.expression}",
+            "",
+        ]
     framework = task.setting.framework
     plain = [x.name for x in call.operands if x.layout == "contiguous"]
     by_name = f"{{{', '.join(f'{name!r}: {name}' for name in plain)}}}"

@@ -13,11 +13,12 @@ from weightcheck.impls.interface import Mode, Reply
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.planning.tasks import Task
-from weightcheck.properties.accuracy import derivative_names
 from weightcheck.properties.case import QUANTITY, Case
-from weightcheck.properties.operation import Formula
-from weightcheck.properties.outcomes import OutOfPatience, Unsupported
-from weightcheck.properties.trial import Bench, Trial
+from weightcheck.properties.checks.accuracy import derivative_names
+from weightcheck.properties.engine import TensorOperation
+from weightcheck.properties.operation import Bench
+from weightcheck.properties.outcomes import NotJudged, OutOfPatience, Unsupported
+from weightcheck.properties.trial import Trial
 from weightcheck.report.wording import SHOWN, as_list, call_text
 from weightcheck.running.examination import Examination
 
@@ -48,7 +49,11 @@ Answers = dict[tuple[int, str], Answer]
 def witnesses(examination: Examination) -> list[Question] | None:
     """The small witness of each distinct fault. None for a target that cannot be compared."""
     ran = any(tally.cases for tally in examination.tallies.values() if not tally.prop.cases)
-    if not isinstance(examination.bench.operation, Formula) or examination.stopped or not ran:
+    if (
+        not isinstance(examination.bench.operation, TensorOperation)
+        or examination.stopped
+        or not ran
+    ):
         return None
     failures = (t.failure for t in examination.failures if t.failure and not t.follows)
     return [
@@ -60,7 +65,7 @@ def witnesses(examination: Examination) -> list[Question] | None:
 
 def questions(first: Task, each: Sequence[Sequence[Question]]) -> list[Question]:
     """The operation's shared cases, then the distinct witnesses, of which targets take turns."""
-    assert isinstance(first.operation, Formula)
+    assert isinstance(first.operation, TensorOperation)
     shared = first.operation.shared_cases(first.setting)
     asked: list[Question] = [(case, mode) for case in shared for mode in ("value", "reverse")]
     distinct: dict[object, Question] = {}
@@ -75,7 +80,7 @@ def answers(task: Task, bench: Bench, asked: Sequence[Question]) -> Answers:
     for number, (case, mode) in enumerate(asked):
         if not bench.operation.is_valid(case, bench.setting):
             continue
-        with suppress(Unsupported, OutOfPatience):
+        with suppress(NotJudged, Unsupported, OutOfPatience):
             trial = Trial(bench, case)
             if not isinstance(reply := trial.answer(mode), Reply):
                 continue

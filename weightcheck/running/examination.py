@@ -9,10 +9,12 @@ from typing import Any
 from weightcheck.properties.case import Case
 from weightcheck.properties.confirmation import confirmed
 from weightcheck.properties.diagnosis import diagnose
-from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import OutOfPatience, Unsupported, Violation
+from weightcheck.properties.operation import Bench, Property
+from weightcheck.properties.outcomes import NotJudged, OutOfPatience, Unsupported, Violation
+from weightcheck.properties.search import search
 from weightcheck.properties.shrinking import shrink
-from weightcheck.properties.trial import Bench, Trial
+from weightcheck.properties.trial import Trial
+from weightcheck.report.records import Stage
 from weightcheck.running.tally import Tally
 
 ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
@@ -24,6 +26,7 @@ class Examination:
         self.tallies: dict[str, Tally] = {}
         self.measured: dict[str, Any] = {}
         self.stopped = False
+        self.stage: Stage = "sweep"
         self.failures: list[Tally] = []  # in the order of failing
 
     def audit(self, only: str | None = None) -> None:
@@ -31,13 +34,17 @@ class Examination:
         operation, setting = self.bench.operation, self.bench.setting
         for prop in operation.properties:
             if prop.order <= setting.order and prop.applies(setting) and only in (None, prop.name):
-                self.tallies[prop.name] = Tally(prop, needed=1 if prop.cases else ENOUGH)
+                self.tallies[prop.name] = Tally(
+                    prop, needed=1 if prop.cases or prop.optional else ENOUGH
+                )
         tallies = list(self.tallies.values())
         try:
+            if only and tallies[0].prop.cases:
+                self._walk(tallies, tallies[0].prop.cases(setting))
+            else:
+                self._cover([tally for tally in tallies if not tally.prop.cases])
             if only:
-                self._walk(tallies, (tallies[0].prop.cases or operation.cases)(setting))
                 return
-            self._walk([t for t in tallies if not t.prop.cases], operation.cases(setting))
             self._own_cases("error")
             self._diagnose()
             self._link()
@@ -55,7 +62,8 @@ class Examination:
             for prop, case in stored:
                 tally = self.tallies[prop.name]
                 tally = Tally(prop, needed=0) if tally.failure else tally
-                if violation := tally.check(Trial(self.bench, case)):
+                # An older release took a refusal of some optional forms for an error.
+                if violation := tally.check(Trial(self.bench, case, lenient=prop.name != "runs")):
                     self._fail(tally, case, confirmed(violation, self.bench.setting.format))
                 elif not tally.cases and not tally.unsupported:
                     tally.obstacle = "the stored case now fails in another way"
@@ -67,6 +75,7 @@ class Examination:
 
     def _fail(self, tally: Tally, case: Case, violation: Violation) -> None:
         tally.failure, tally.corners = (case, violation), self._corners(tally.prop, case)
+        tally.found_by = self.stage
         self.failures.append(tally)
 
     def _stop(self, stop: OutOfPatience) -> None:
@@ -93,27 +102,56 @@ class Examination:
     def _failed(self, names: Iterable[str]) -> list[Tally]:
         return [tally for name in names for tally in self.failures if tally.prop.name == name]
 
-    def _walk(self, tallies: list[Tally], cases: Iterable[Case]) -> None:
-        for number, trial in enumerate(self._one_ahead(tallies, iter(cases))):
-            if self._shares_compilation(tallies):
-                with suppress(Unsupported):
-                    trial.answer("reverse")
-            for tally in tallies[:]:
-                due = not tally.failure and number % tally.prop.every == 0
-                if due and self._admits(tally, trial.case) and (violation := tally.check(trial)):
-                    self._fail(tally, trial.case, violation)
-                    try:
-                        self._reduce(tally, trial.case, violation)
-                    finally:  # also if the target's patience runs out meanwhile
-                        self._confirm(tally)
-                    if tally.corners and violation.mismatch:  # it must not hide a fault elsewhere
-                        rest = Tally(tally.prop, 0, avoided=tally.avoided | tally.corners)
-                        tallies.insert(tallies.index(tally) + 1, rest)
-            self.on_case()
-            if all(tally.failure for tally in tallies):
-                break
+    def _cover(self, tallies: list[Tally]) -> None:
+        """The working range: the sweep, the further cases, and then the search."""
+        operation, setting = self.bench.operation, self.bench.setting
+        self._walk(tallies, operation.cases(setting), finishes=False)
+        self.stage = "further"
+        self._walk(tallies, operation.further_cases(setting), finishes=False)
+        self.stage = "search"
+        strategy = operation.search_space(setting)
+        if setting.profile.draws and strategy is not None:
+            search(strategy, partial(self._score, tallies), setting.seed, setting.profile.draws)
+        self.stage = "sweep"
         for tally in tallies:
             tally.finished = True
+
+    def _score(self, tallies: list[Tally], case: Case | None) -> float | None:
+        """The largest error ÷ budget. None once nothing is left to find."""
+        if _are_settled(tallies):
+            return None
+        if case is None:
+            return 0.0
+        self._visit(tallies, self._prepared(tallies, case))
+        return max((t.latest for t in tallies if t.prop.against and not t.failure), default=0.0)
+
+    def _walk(self, tallies: list[Tally], cases: Iterable[Case], finishes: bool = True) -> None:
+        for trial in () if _are_settled(tallies) else self._one_ahead(tallies, iter(cases)):
+            self._visit(tallies, trial)
+            if _are_settled(tallies):
+                break
+        for tally in tallies:
+            tally.finished = finishes
+
+    def _visit(self, tallies: list[Tally], trial: Trial) -> None:
+        if self._shares_compilation(tallies):
+            with suppress(Unsupported, NotJudged):
+                trial.answer("reverse")
+        for tally in tallies[:]:
+            if (
+                tally.is_due()
+                and self._admits(tally, trial.case)
+                and (violation := tally.check(trial))
+            ):
+                self._fail(tally, trial.case, violation)
+                try:
+                    self._reduce(tally, trial.case, violation)
+                finally:  # also if the target's patience runs out meanwhile
+                    self._confirm(tally)
+                if tally.corners and violation.mismatch:  # it must not hide a fault elsewhere
+                    rest = Tally(tally.prop, 0, avoided=tally.avoided | tally.corners)
+                    tallies.insert(tallies.index(tally) + 1, rest)
+        self.on_case()
 
     def _shares_compilation(self, tallies: Sequence[Tally]) -> bool:
         """What is compiled for the gradient also gives the value, so the gradient goes first."""
@@ -125,18 +163,20 @@ class Examination:
         """The oracle works on the next case while the target works on this one."""
 
         def prepare() -> Trial | None:
-            if (case := next(cases, None)) is None:
-                return None
-            trial = Trial(self.bench, case)
-            live = (tally.prop for tally in tallies if tally.cases and not tally.failure)
-            trial.foresee({prop.against for prop in live if prop.against})
-            return trial
+            case = next(cases, None)
+            return self._prepared(tallies, case) if case else None
 
         with ThreadPoolExecutor(1) as thread:
             upcoming = thread.submit(prepare)
             while trial := upcoming.result():
                 upcoming = thread.submit(prepare)
                 yield trial
+
+    def _prepared(self, tallies: Sequence[Tally], case: Case) -> Trial:
+        trial = Trial(self.bench, case)
+        live = (tally.prop for tally in tallies if tally.cases and not tally.failure)
+        trial.foresee({prop.against for prop in live if prop.against})
+        return trial
 
     def _reduce(self, tally: Tally, case: Case, violation: Violation) -> None:
         prop = tally.prop
@@ -214,3 +254,7 @@ class Examination:
             for tally in self.failures
             if not (tally.avoided and self.tallies[tally.prop.name].explained_by)
         ]
+
+
+def _are_settled(tallies: Iterable[Tally]) -> bool:
+    return all(tally.failure for tally in tallies)

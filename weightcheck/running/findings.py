@@ -79,6 +79,7 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
             case=case_to_data(case),
             corner=_corner(tally),
             confirmed=True if mismatch else None,
+            found_by=tally.found_by,
         )
 
 

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
-from weightcheck.impls.interface import Call, Trouble
+from weightcheck.impls.interface import Call, Mode, Trouble
 from weightcheck.impls.kernels.languages import Language
 from weightcheck.processes.worker import Loaded
 from weightcheck.processes.worker_pool import Session
 from weightcheck.properties.case import PROFILES, Setting
-from weightcheck.properties.conduct import plain_modes
-from weightcheck.properties.operation import Operation
+from weightcheck.properties.operation import Bench, Operation
 from weightcheck.properties.outcomes import OutOfPatience
-from weightcheck.properties.trial import Bench
 
 COMPILED = (
     "Compiled targets got a few shapes of rank 2 and 3 and no random cases, "
@@ -26,6 +24,7 @@ INTERPRETED = {
     "the GPU's own rounding, and whether they compile for one.",
 }
 REDUCED = "cases beyond the quick profile, "
+PLAIN: tuple[Mode, ...] = ("value", "reverse")
 NO_LAUNCH = "{} imports {} but launched no kernel, so whatever ran in its place was checked."
 
 
@@ -65,7 +64,7 @@ def _first_launch(
 ) -> tuple[str | None, Trouble | None]:
     """Where it ran, and what came of its call. A wrapper may keep its kernel for large arrays."""
     for case in operation.cases(setting):
-        for mode in plain_modes(setting):
+        for mode in filter(setting.uses, PLAIN):
             trouble = None
             try:
                 session.run(operation.call(case, setting, mode))

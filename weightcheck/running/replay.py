@@ -89,6 +89,7 @@ def _task(declaration: dict[str, Any], dtype: str, options: Options) -> Task:
         dtypes=[dtype],
         order=declaration["order"],
         keys=declaration["keys"],
+        domain=declaration.get("domain", {}),
     )
     if name in BUILT_IN:
         target = replace(BUILT_IN[name], convention=convention)
@@ -114,5 +115,4 @@ def _failure(task: Task, finding: Finding) -> tuple[Property, Case]:
     prop = properties[one_of("property", finding.property, properties)]
     case = case_from_data(finding.case)
     with np.errstate(all="ignore"):
-        task.operation.vet(case, task.setting, valid=prop.shrinks)
-    return prop, case
+        return prop, task.operation.validated(case, task.setting, valid=prop.shrinks)

@@ -20,7 +20,7 @@ from weightcheck.planning.tasks import Task
 from weightcheck.processes.auditor_pool import AuditorPool
 from weightcheck.processes.worker import Loaded, NoDevice
 from weightcheck.processes.worker_pool import Interrupted, Pool, Session
-from weightcheck.properties.trial import Bench
+from weightcheck.properties.operation import Bench
 from weightcheck.report.report import Report
 from weightcheck.running import crosscheck
 from weightcheck.running.examination import Examination

@@ -9,9 +9,10 @@ from weightcheck.properties.confirmation import confirm
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
 from weightcheck.properties.trial import Trial
-from weightcheck.report.records import Status
+from weightcheck.report.records import Stage, Status
 
 TINY = 256  # elements of a slice; a target that takes no longer one has earned no pass
+FIRST = 12  # cases, which every property sees
 CONFIRMED_EVERY = 32  # cases, of which mpmath judges one
 AFFORDABLE = 2**10  # what that may cost
 
@@ -28,12 +29,15 @@ class Tally:
     confirmed: int = 0  # passing cases that mpmath judged too
     longest: int = 0  # slice that was judged
     declined: int = 0  # the longest slice that was
+    offered: int = 0  # cases, whether or not they were due
     budget_used: float = 0.0
+    latest: float = 0.0  # the share of its budget that the latest case used
     samples: int = 0
     scale_error: float = inf
     finished: bool = False
     obstacle: str = ""
     failure: tuple[Case, Violation] | None = None
+    found_by: Stage = "sweep"
     corners: frozenset[str] = frozenset()  # of the failure
     avoided: frozenset[str] = frozenset()  # the corners of this property's earlier failures
     follows: "Tally | None" = None  # the failure that this one comes down to
@@ -62,6 +66,11 @@ class Tally:
             return f"some cases are unsupported: {self.obstacle}"
         return "" if self.failure else self.obstacle
 
+    def is_due(self) -> bool:
+        """Whether it sees the next case. The first are small, so even a costly check sees those."""
+        number, self.offered, self.latest = self.offered, self.offered + 1, 0.0
+        return not self.failure and (number < FIRST or number % self.prop.every == 0)
+
     def check(self, trial: Trial) -> Violation | None:
         try:
             judged = self.prop.check(trial)
@@ -77,6 +86,7 @@ class Tally:
         else:
             self.cases += 1
             self.informative += judged.informative
+            self.latest = judged.budget_used
             self.budget_used = max(self.budget_used, judged.budget_used)
             self.samples += judged.samples
             self.scale_error = min(self.scale_error, judged.scale_error)

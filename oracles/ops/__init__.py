@@ -1,0 +1,1 @@
+"""Each built-in operation twice: as a short mpmath definition, and as a formula of primitives."""

@@ -1,0 +1,166 @@
+"""A slice's mean and variance, and what is made of them. docs/batch-norm.md derives the bounds."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+from mpmath import fsum
+
+from weightcheck.oracles.bounded import LONGEST_SUM, Bounded
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.fillings import Filling
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.primitives.elementary import (
+    NARROW,
+    Node,
+    Primitive,
+    as_given,
+    blurred,
+    constant,
+    exactly,
+    length,
+    like,
+    power,
+    scalar,
+    to_mpf,
+)
+from weightcheck.oracles.primitives.norms import LINK
+
+FEW = 3  # roundings of one term of the affine map, however it is folded
+
+# A mean far from zero costs a one-pass variance the square of what it costs a two-pass one.
+SHIFTED = Filling(("random", "ramp"), (4, 9, 0), ("random", "one_hot"), (12, -40, 100), ("centre",))
+FAR = replace(SHIFTED, scales=(10, 3, 6), ratios=(1024, -1024, 400))
+
+
+def exact_moments(x: Array) -> tuple[Array, Array]:
+    mean = scalar(fsum(x) / len(x))
+    return mean, scalar(fsum((x - mean) ** 2) / len(x))
+
+
+def exact_invstd(var: Array, eps: float, convention: Convention) -> Array:
+    inside = convention.eps_position == "inside"
+    std = mpmath.sqrt(var[0] + eps) if inside else mpmath.sqrt(var[0]) + eps
+    return scalar(1 / std if std else mpmath.nan)
+
+
+def _mean(x: Bounded) -> Bounded:
+    size = (x.size + x.error).mean(-1, keepdims=True)
+    error = x.error.mean(-1, keepdims=True) + _drift(x)
+    error += FEW * x.arithmetic.step * size + x.arithmetic.underflow
+    return Bounded(x.value.mean(-1, keepdims=True), error, x.arithmetic)
+
+
+def _variance(deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
+    """The biased one, by two passes, by Welford's updates or by a chain of `hypot`.
+
+    Deviations from a running mean each have their own drift. A shift δ that all of them share, as
+    from rounding the final mean, adds only δ².
+    """
+    n, running = x.length, x
+    if x.arithmetic.model == "capped" and n > LONGEST_SUM:  # so long a running mean needs blocks
+        running = replace(x, arithmetic=replace(x.arithmetic, model="blocked"))
+    drifted = Bounded(deviations.value, x.error + _drift(running), x.arithmetic).blurred(1)
+    var = drifted.power(Fraction(2)).sum(chain=2 * LINK * (n - 1))
+    var *= x.arithmetic.constant(Fraction(1, n))
+    shift = mean.error + x.error.mean(-1, keepdims=True)
+    return replace(var, error=var.error + shift**2)
+
+
+def _drift(x: Bounded) -> Array:
+    """What summing costs a mean. A running mean is rounded at each value, also at a zero."""
+    size = (x.size + x.error).mean(-1, keepdims=True)
+    return np.asarray((x.arithmetic.additions(x.length + 1) + 2) * x.arithmetic.addition * size)
+
+
+MEAN = Primitive(
+    "mean",
+    exact=lambda x: scalar(fsum(x) / len(x)),
+    bound=_mean,
+    pullbacks=[lambda c, _, x: c * length(x, power=-1)],
+)
+VARIANCE = Primitive(
+    "variance",
+    exact=lambda deviations, *_: MEAN.exact(deviations**2),
+    bound=_variance,
+    pullbacks=[lambda c, _, deviations, x, mean: c * length(x, 2, -1) * deviations],
+    tight=[SHIFTED, FAR],
+)
+
+
+def moments(x: Node) -> tuple[Node, Node]:
+    """The mean and the biased variance."""
+    mean = MEAN(x)
+    return mean, VARIANCE(x - mean, x, mean)
+
+
+def invstd(var: Node, eps: float, convention: Convention | None = None) -> Node:
+    """1/√(var + eps), or 1/(√var + eps) by another convention."""
+    guard = NARROW(constant(eps))  # in the data's format it may be subnormal
+    if convention and convention.eps_position == "outside":
+        return exactly(1) / (power(var, 0.5) + guard)
+    return power(var + guard, -0.5)
+
+
+def _scaled(deviations: Bounded, gain: Bounded, x: Bounded, mean: Bounded) -> Bounded:
+    """Folding rounds x and the mean before they cancel. An error of the gain cancels with them."""
+    folding = FEW * x.arithmetic.step * (x.size + mean.size + deviations.error)
+    return replace(deviations, error=deviations.error + folding) * gain
+
+
+SCALED = Primitive(
+    "affine map",
+    exact=lambda deviations, gain, *_: deviations * gain,
+    bound=_scaled,
+    pullbacks=(
+        lambda c, _, deviations, gain, x, mean: c * gain,
+        # As the difference of two sums, which covers the centred form.
+        lambda c, _, deviations, gain, x, mean: (
+            like(c * blurred(x, FEW), gain) - like(c * mean, gain)
+        ),
+    ),
+)
+
+
+def affine(x: Node, mean: Node, gain: Node, bias: Node | None = None) -> Node:
+    """(x − mean)·gain + bias, or x·gain + (bias − mean·gain)."""
+    scaled = SCALED(x - mean, gain, x, mean)
+    return scaled if bias is None else scaled + blurred(bias, FEW)
+
+
+def bessel(n: int) -> Fraction:
+    return Fraction(n, max(n - 1, 1))
+
+
+def _exact_running(old: Array, batch: Array, x: Array, weight: Fraction, unbiased: bool) -> Array:
+    return np.asarray(
+        old * to_mpf(weight) + batch * to_mpf((1 - weight) * bessel(len(x)) ** unbiased)
+    )
+
+
+def _running(old: Bounded, batch: Bounded, x: Bounded, weight: Fraction, unbiased: bool) -> Bounded:
+    """It is kept in the accumulator's format, and only the batch's term may be narrowed.
+
+    Either weight may be found as 1 minus the other, or as in old + w·(batch − old), so the error
+    of each is absolute.
+    """
+    narrow, wide = batch.arithmetic, batch.arithmetic.wide
+
+    def weighted(term: Bounded, w: Fraction) -> Bounded:
+        factor = Bounded(np.asarray(wide.number(w)), np.asarray(FEW * wide.step), wide)
+        return replace(term, arithmetic=wide) * factor
+
+    news = weighted((batch * narrow.constant(bessel(x.length) ** unbiased)).blurred(2), 1 - weight)
+    slack = narrow.underflow * (weight != 1)
+    if unbiased and x.length == 1:  # it is undefined, so any finite number will do
+        slack = wide.storage.largest / 2
+    return weighted(old, weight) + replace(news, error=news.error + slack)
+
+
+RUNNING = Primitive("running average", _exact_running, _running)
+
+
+def running(old: Node, batch: Node, x: Node, weight: Fraction, unbiased: bool = False) -> Node:
+    """weight·old + (1 − weight)·batch, where batch is a statistic of x."""
+    return RUNNING(as_given(old), batch, x, weight=weight, unbiased=unbiased)

@@ -1,0 +1,1 @@
+"""The properties that operations on tensors share."""

@@ -1,0 +1,1 @@
+"""The cases of an operation on tensors: recipes for them, and the values that fill them."""

@@ -1,0 +1,1 @@
+"""What is reported about a target without being judged."""

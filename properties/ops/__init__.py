@@ -1,0 +1,1 @@
+"""The built-in operations on tensors, and those that users write."""

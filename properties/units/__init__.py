@@ -1,1 +1,0 @@
-"""Batch norm, the ResNet unit and folding."""
