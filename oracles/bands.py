@@ -18,6 +18,8 @@ from weightcheck.oracles.laws import Law, Normal, Rounded, Uniform
 # One run's false-alarm rate, split over 2¹⁰ targets and dtypes with 2¹⁶ tests each.
 FALSE_ALARM_RATE = 1e-9
 ALPHA = FALSE_ALARM_RATE / 2**26
+# Values that share the chance of one test. An audit draws under 2²⁸, so outliers take 2¹² tests.
+VALUES_PER_TEST = 2**16
 
 EDGE_ULPS = 2.5  # an edge may move by two, and the value is then rounded
 STEPS = 8  # roundings before the last: of the variate, the scale's few steps, and the affine map
@@ -86,6 +88,20 @@ class Bands:
             low, high = min(low, 0), max(high, 0)
         return max(float(low), -largest), min(float(high), largest)
 
+    @cached_property
+    def attainable(self) -> Interval:
+        """The part of the support that holds every value of a whole run: 10σ of a normal law."""
+        law, (low, high) = self.law, self.support
+        if not isinstance(law, Normal):
+            return low, high
+        # P(|Z| > r) ≤ exp(−r²/2), and truncation divides that by the share that it keeps.
+        radius = sqrt(2 * (self.surprise(VALUES_PER_TEST) - log(law.kept)))
+        sides = np.array([-1, 1])
+        ends = law.mean + sides * radius * law.std
+        ends += sides * self.drift(ends)
+        first, last = (ends + sides * self.format.ulp(ends)).tolist()
+        return max(low, first), min(high, last)
+
     def standardize(self, x: Array) -> Array:
         """In standard deviations from the mean. An outlier is for the tails to answer for."""
         mean, std = self.law.moments
@@ -150,6 +166,17 @@ class Bands:
         """The fewest distinct values among n, by McDiarmid's inequality."""
         expected = (1 - (1 - self.atom) ** n) / self.atom
         return expected - sqrt(n * self.surprise(tests) / 2)
+
+    def variety(self, n: int) -> tuple[float, float]:
+        """How many of a 16-bit format's normal numbers n values hit: on average, and at least."""
+        rounded = Rounded(self.law, self.format)
+        numbers = rounded.numbers()
+        cuts = rounded.cut(numbers)
+        chances = self.law.mass(np.r_[-inf, cuts[:-1]], cuts)
+        chances = chances[np.abs(numbers) >= self.format.smallest_normal]
+        expected = float((1 - (1 - chances) ** n).sum())
+        # Hits of different numbers are negatively associated, so Chernoff's bound holds.
+        return expected, expected - sqrt(2 * expected * self.surprise())
 
     def surprise(self, tests: int = 1) -> float:
         """−ln of the chance that each of so many tests may take."""

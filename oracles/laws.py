@@ -224,6 +224,13 @@ class Rounded:
         low, high = self.format.round(self.law.support).astype(float)
         return low, high
 
+    def numbers(self) -> Array:
+        """Those of a 16-bit format that the law reaches, in order."""
+        with np.errstate(invalid="ignore"):  # some of the bit patterns are signalling NaNs
+            every = np.arange(2**16, dtype=np.uint16).view(self.format.dtype).astype(float)
+        low, high = self.format.round(self.law.reach).astype(float)
+        return np.unique(every[(every >= low) & (every <= high)])
+
     def cut(self, stored: Array) -> Array:
         """What a value must lie below in order to round to at most this number of the format."""
         with np.errstate(invalid="ignore", over="ignore"):
@@ -242,11 +249,7 @@ class Rounded:
         with precisely():
             if self.format.dtype.itemsize > 2:
                 return self.law.exact_moments()
-            numbers = np.unique(
-                np.arange(2**16, dtype=np.uint16).view(self.format.dtype).astype(float)
-            )
-            low, high = self.format.round(self.law.reach).astype(float)
-            numbers = numbers[(numbers >= low) & (numbers <= high)].tolist()
+            numbers = self.numbers().tolist()
             weights = [b - a for a, b in pairwise([mpf(0), *map(self.exact_cdf, numbers)])]
             mean = mpmath.fdot(weights, numbers)
             return mean, mpmath.fdot(weights, [(x - mean) ** 2 for x in numbers])

@@ -1,11 +1,36 @@
 """Initializers through the whole product: diagnosis, real libraries, scripts and replay."""
 
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
 import pytest
-from support import TARGETS, audit, bench_for, examine, marked, run_script, task_for, weightcheck
+from faulty_initializers import WARNED
+from support import (
+    TARGETS,
+    audit,
+    bench_for,
+    bench_of,
+    examine,
+    marked,
+    run_script,
+    statuses,
+    sweep,
+    task_for,
+    weightcheck,
+)
 
 from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.interface import PART, Trouble
+from weightcheck.oracles.bands import ALPHA, VALUES_PER_TEST, Bands
+from weightcheck.oracles.formats import BFLOAT16, FLOAT16, FLOAT32
+from weightcheck.oracles.laws import Normal, Uniform
 from weightcheck.processes.loading import load
 from weightcheck.processes.worker import Loaded
+from weightcheck.properties.initializers import outliers
+from weightcheck.properties.initializers.sampler import LARGE
+from weightcheck.properties.initializers.samplers import SAMPLERS
+from weightcheck.properties.trial import Trial
 from weightcheck.reproduce.scripts import standalone_script
 from weightcheck.running import findings
 from weightcheck.running.examination import Examination
@@ -50,6 +75,7 @@ def failure(function, op, framework, dtype, prop, **options):
     ("name", "dtype", "prop"),
     [
         ("jax/normal", "bfloat16", "shape"),
+        ("jax/uniform", "bfloat16", "coarse"),
         ("jax/trunc_normal", "float32", "extreme_parameters"),
         ("jax/xavier_normal", "float16", "extreme_parameters"),
         ("keras/normal", "bfloat16", "shape"),
@@ -124,8 +150,10 @@ def test_a_script_fails_until_the_fault_is_fixed(name, tmp_path):
     violation = failure(function, mark.op, framework, "float32", mark.breaks)
     task = task_for(mark.op, framework, "float32", "target.py:f")
     script = standalone_script(task, Loaded("cpu", ()), mark.breaks, violation)
-    fixed = load(BUILT_IN[f"ref-{framework}/{mark.op}"].source)
+    assert_fails_until_fixed(script, function, f"ref-{framework}/{mark.op}")
 
+
+def assert_fails_until_fixed(script, function, reference):
     def run(f):
         """In this process, with the function in place of the one that the script would load."""
         start, rest = script.split("\nfunction = load(")
@@ -133,7 +161,7 @@ def test_a_script_fails_until_the_fault_is_fixed(name, tmp_path):
 
     with pytest.raises(AssertionError):
         run(function)
-    run(fixed)
+    run(load(BUILT_IN[reference].source))
 
 
 def test_replay(tmp_path):
@@ -146,3 +174,127 @@ def test_replay(tmp_path):
     assert weightcheck("replay", "report.json", cwd=tmp_path).returncode == 1
     kernel.write_text("from weightcheck.impls.references.init_numpy import kaiming_normal as f")
     assert weightcheck("replay", "report.json", "--strict", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "law", [Normal(0, 1), Normal(3, 0.02, -2, 5), Normal(0, 1, 3.5, 2000)], ids=str
+)
+def test_an_outlier_is_as_unlikely_as_promised_and_begins_near_ten_sigma(law):
+    low, high = Bands(law, FLOAT32).attainable
+    assert law.mass(-np.inf, low) + law.mass(high, np.inf) < ALPHA / VALUES_PER_TEST
+    assert 9.9 < (high - law.mean) / law.std < (11 if law.gap else 10)
+
+
+@pytest.mark.parametrize("operation", SAMPLERS, ids=lambda operation: operation.name)
+def test_an_audit_draws_enough_for_rare_outliers_and_few_enough_for_its_false_alarms(operation):
+    def values(profile):
+        setting = task_for(operation.name, profile=profile).setting
+        cases = [*operation.cases(setting)]
+        cases += filter(None, [operation.search(case, setting) for case in cases])
+        return sum(case.first.size * case.parameters["draws"] for case in cases)
+
+    assert 2**27 < values("standard") < values("deep") < 2**28
+
+
+def test_a_rare_outlier_is_the_only_error_and_is_shown_by_a_small_script(tmp_path):
+    source = f"{TARGETS}/faulty_initializers.py:clamps_an_infinite_quantile"
+    options = ["--op", "trunc_normal", "--framework", "torch", "--dtype", "float32"]
+    run, report = audit(source, *options, "--seed", 3, cwd=tmp_path)
+    (finding,) = (f for f in report["findings"] if f["severity"] == "error")
+    assert (run.returncode, finding["property"]) == (1, "outliers")
+    assert "100σ from the mean" in finding["message"] and "(16 draws" in finding["input"]
+    assert "AssertionError: -2.0" in run_script(finding["script"], tmp_path).stderr
+    assert weightcheck("replay", "report.json", cwd=tmp_path).returncode == 1
+
+
+def large_trial(bench):
+    cases = bench.operation.cases(bench.setting)
+    return Trial(bench, next(case for case in cases if case.first.shape == LARGE))
+
+
+@pytest.mark.parametrize("prop", ["support", "outliers"])
+@pytest.mark.parametrize("value", [np.inf, np.nan, 2, -1])
+def test_the_script_of_a_single_value_draws_only_the_part_that_holds_it(prop, value):
+    def seldom(rng, shape, dtype, a, b):
+        x = rng.random(shape, np.float32)
+        x.flat[0] = value if rng.bit_generator.seed_seq.entropy == seed else x.flat[0]
+        return x
+
+    trial = large_trial(bench_for(seldom, "uniform", profile="quick"))
+    seed = trial.case.parameters["seed"] + 2
+    (check,) = (p.check for p in trial.operation.properties if p.name == prop)
+    violation = trial.violation(check)
+    assert (violation.call.sampling.seed, violation.call.sampling.draws) == (seed, 1)
+    script = standalone_script(
+        task_for("uniform", source="target.py:f"), Loaded("cpu", ()), prop, violation
+    )
+    assert_fails_until_fixed(script, seldom, "ref-numpy/uniform")
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_the_search_for_outliers_gives_up_on_a_slow_sampler_and_blames_nothing(hangs, monkeypatch):
+    def run(call):
+        if hangs and call.inputs[0].values.shape != LARGE:
+            raise Trouble("hung", "gave no answer")
+        return bench.run(call)
+
+    bench = bench_of("ref-numpy/uniform", "float32", profile="standard")
+    monkeypatch.setattr(outliers, "monotonic", count(step=10).__next__)
+    judged = outliers.has_no_outliers(large_trial(replace(bench, run=run)))
+    assert 16 * PART < judged.samples < 20 * PART
+
+
+@pytest.mark.parametrize("format", [FLOAT16, BFLOAT16], ids=lambda format: format.name)
+@pytest.mark.parametrize("law", [Uniform(0, 1), Normal(0, 1e-3), Normal(1, 2, -3, 5)], ids=str)
+def test_the_expected_variety_is_that_of_rounded_values(law, format):
+    rng = np.random.default_rng(0)
+    x = rng.random(2**18) if isinstance(law, Uniform) else rng.normal(law.mean, law.std, 2**18)
+    x = format.round(x[(law.a < x) & (x < law.b)]).astype(float)
+    found = (abs(np.unique(x)) >= format.smallest_normal).sum()
+    expected, least = Bands(law, format).variety(len(x))
+    assert least < found == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("function", "op", "prop", "dtype"), WARNED, ids=[entry[0].__name__ for entry in WARNED]
+)
+def test_a_warning_has_a_script_that_fails_until_its_fault_is_fixed(function, op, prop, dtype):
+    examination = sweep(bench_for(function, op, dtype=dtype), prop)
+    assert statuses(examination) == {prop: "warn"}
+    task, (_, violation) = task_for(op, "numpy", dtype, "t.py:f"), examination.tallies[prop].failure
+    script = standalone_script(task, Loaded("cpu", ()), prop, violation)
+    assert_fails_until_fixed(script, function, f"ref-numpy/{op}")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_no_sampler_that_draws_in_float32_is_coarse(dtype):
+    # These shift a variate that is already rounded, which cancels the small numbers away.
+    shifted = ("affine_map_in_the_dtype", "scaled_in_place")
+    for framework, name, function in marked("correct", "initializers"):
+        mark = function.mark
+        if mark.op != "orthogonal" and name not in shifted:
+            bench = bench_for(function, mark.op, framework, dtype, **mark.options)
+            assert statuses(sweep(bench, "coarse")) == {"coarse": "pass"}, name
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch", "jax"])
+def test_every_reference_keeps_a_nan(framework):
+    ops = ["constant", "vector", "orthogonal", "gain", "prior_bias", *(op.name for op in SAMPLERS)]
+    for op in ops:
+        bench = bench_of(f"ref-{framework}/{op}", "float32")
+        assert statuses(sweep(bench, "nan_kept")) == {"nan_kept": "pass"}, op
+
+
+def test_a_loop_that_never_accepts_a_nan_costs_one_short_timeout(tmp_path):
+    (tmp_path / "loop.py").write_text(
+        "from weightcheck.impls.references.init_numpy import trunc_normal\n"
+        "def f(*arguments, **keywords):\n"
+        "    while any(x != x for x in keywords.values()): pass\n"
+        "    return trunc_normal(*arguments, **keywords)"
+    )
+    options = ["--op", "trunc_normal", "--framework", "numpy", "--dtype", "float32"]
+    run, report = audit("loop.py:f", *options, "--profile", "quick", cwd=tmp_path)
+    (finding,) = report["findings"]
+    assert (run.returncode, finding["property"], finding["severity"]) == (0, "nan_kept", "warning")
+    assert finding["message"] == "given a NaN in mean, the call gave no answer in 5 s"
+    assert {result["status"] for result in report["results"]} == {"pass", "warn"}

@@ -1,6 +1,6 @@
 """Uniform and normal initialization as a Triton kernel, seeded by torch's generator."""
 
-from math import inf
+from math import inf, isnan
 
 import torch
 import triton
@@ -31,6 +31,8 @@ def uniform(tensor: Tensor, a: float = 0, b: float = 1) -> Tensor:
 def normal(tensor: Tensor, mean: float = 0, std: float = 1) -> Tensor:
     if not std >= 0:
         raise ValueError(f"std must not be negative, not {std}")
+    if isnan(mean):  # a GPU's minimum and maximum would make a number of it
+        raise ValueError("mean must not be NaN")
     return _fill(tensor, [mean, std, -inf, inf], normal=True)
 
 

@@ -1,7 +1,7 @@
 """Whether the values are fresh: independent, seldom repeated, and governed by the seed."""
 
 from dataclasses import replace
-from math import inf, log, sqrt
+from math import ceil, inf, log, sqrt
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.trial import Trial
 
 CLOSE = 0.02  # of its own deviation: a draw's sum that is as good as zero
+# Rounding a variate before it is scaled keeps over half of the numbers. A variate that has only
+# the format's own bits keeps under a fifth.
+FAR_FEWER = 4
 
 
 def obeys_seed(trial: Trial) -> Judged:
@@ -101,3 +104,21 @@ def has_resolution(trial: Trial) -> Judged:
             assertion = f"assert len(np.unique(x.ravel()[:{n}])) >= {least:.0f}"
             raise Violation("repeated", message, sample.call, assertion)
     return Judged(least > 1, samples=n)
+
+
+def uses_the_format(trial: Trial) -> Judged:
+    """Subnormals are left out, since they may be flushed."""
+    sample, format = sample_of(trial), trial.setting.format
+    x = sample.head.ravel()
+    expected, least = sample.bands.variety(len(x))
+    least = min(least, expected / FAR_FEWER)
+    found = int((np.abs(np.unique(x)) >= format.smallest_normal).sum())
+    if found < least:
+        message = (
+            f"{len(x)} values hold only {found} distinct numbers, "
+            f"where drawing in float32 and rounding gives about {expected:.0f}"
+        )
+        distinct = f"(abs(np.unique(x.ravel()[:{len(x)}])) >= {format.smallest_normal!r}).sum()"
+        assertion = f"assert (n := {distinct}) >= {ceil(least)}, f'{{n}} distinct numbers'"
+        raise Violation("coarse", message, sample.call, assertion)
+    return Judged(least > 1, samples=len(x))

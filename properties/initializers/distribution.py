@@ -7,6 +7,7 @@ from operator import or_
 
 import numpy as np
 
+from weightcheck.impls.interface import Call
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.laws import Normal
 from weightcheck.properties.initializers.sample import Sample, band_used, sample_of
@@ -36,16 +37,24 @@ def _first(marks: Array) -> list[int]:
 
 def stays_in_support(trial: Trial, views: bool = False) -> Judged:
     sample = sample_of(trial, views)
-    if not np.isfinite([sample.lowest, sample.highest]).all():
-        raise Violation(
-            "infinite", "a value is not finite", sample.call, "assert np.isfinite(x).all()"
+    lowest, highest = sample.lowest, sample.highest
+    must_be_finite(highest, sample.part_with_highest)
+    must_be_finite(lowest, sample.part_with_lowest)
+    band, (first, last) = sample.bands.support, sample.bands.law.support
+    if highest > band[1]:
+        sample.between(
+            "the largest value", highest, last, band, "x.max()", sample.part_with_highest
         )
-    (low, high), (first, last) = sample.bands.support, sample.bands.law.support
-    if sample.highest > high:
-        sample.between("the largest value", sample.highest, last, (low, high), "x.max()")
-    if sample.lowest < low:
-        sample.between("the smallest value", sample.lowest, first, (low, high), "x.min()")
+    if lowest < band[0]:
+        sample.between(
+            "the smallest value", lowest, first, band, "x.min()", sample.part_with_lowest
+        )
     return sample.judged()
+
+
+def must_be_finite(value: float, call: Call) -> None:
+    if not isfinite(value):
+        raise Violation("infinite", "a value is not finite", call, "assert np.isfinite(x).all()")
 
 
 def _finite_sample(trial: Trial, views: bool = False) -> Sample:

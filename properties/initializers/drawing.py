@@ -14,13 +14,21 @@ from weightcheck.properties.outcomes import Judged, NotJudged, Violation, prefix
 from weightcheck.properties.trial import Trial
 
 
+def split(case: Case) -> list[Case]:
+    """Into parts that one call brings back. Each has its own seed."""
+    draws, seed = case.parameters["draws"], case.parameters["seed"]
+    step = draws_per_part(case.first)
+    return [
+        case.with_parameters(seed=seed + start, draws=min(step, draws - start))
+        for start in range(0, draws, step)
+    ]
+
+
 def parts(trial: Trial, views: bool = False) -> Iterator[Array]:
-    """Stacks of draws, in the accumulator's dtype. Each part has its own seed."""
-    draws, seed = trial.case.parameters["draws"], trial.case.parameters["seed"]
-    step = draws_per_part(trial.case.first)
-    for start in range(0, draws, step):
-        part = trial.case.with_parameters(seed=seed + start, draws=min(step, draws - start))
-        reply = _reply(trial if step >= draws else trial.on(part), views)
+    """Stacks of draws, in the accumulator's dtype."""
+    cases = split(trial.case)
+    for case in cases:
+        reply = _reply(trial if len(cases) == 1 else trial.on(case), views)
         yield np.asarray(reply.results[0].values, trial.setting.format.accumulator.dtype)
 
 

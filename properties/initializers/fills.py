@@ -13,6 +13,7 @@ from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.initializers.drawing import basics, can_be_read, courtesies, parts
 from weightcheck.properties.initializers.operation import Initializer, Shape, blank
+from weightcheck.properties.initializers.undefined import nan_kept
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.operation import Pass, Property
 from weightcheck.properties.outcomes import Judged, Violation, within
@@ -72,7 +73,10 @@ class Fill(Initializer):
         accuracy = Property(
             "accuracy", "each element is within its error budget", is_filled, decisive=True
         )
-        return [runs, signature, accuracy, views, *courtesies(self.case)]
+        warnings = courtesies(self.case)
+        if self.keywords:
+            warnings.append(nan_kept(lambda setting: self.case(setting, (2, 3)), self.keywords))
+        return [runs, signature, accuracy, views, *warnings]
 
 
 FILLS = (

@@ -14,6 +14,7 @@ from weightcheck.oracles.initializers import NONLINEARITIES, fans, gain_of, prio
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.checks.basic import refuses, runs
 from weightcheck.properties.initializers.operation import MATRICES, Shape
+from weightcheck.properties.initializers.undefined import nan_kept
 from weightcheck.properties.operation import Operation, Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation, within
 from weightcheck.properties.trial import Trial
@@ -124,6 +125,7 @@ class Gain(Numbers):
         yield refuses(
             "invalid_slope", "a boolean slope", lambda s: [self.case(s, "leaky_relu", True)]
         )
+        yield nan_kept(lambda s: self.case(s, "leaky_relu", 0.2), ["slope"])
 
 
 class PriorBias(Numbers):
@@ -140,6 +142,7 @@ class PriorBias(Numbers):
 
     def refusals(self) -> Iterator[Property]:
         yield refuses("invalid_probability", "a p above 1", lambda s: [self.case(s, 1.5)])
+        yield nan_kept(lambda s: self.case(s, 0.5), ["p"])
 
 
 FORMULAS = (Fans(), Gain(), PriorBias())

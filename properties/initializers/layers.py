@@ -60,6 +60,9 @@ class LayerRule(Sampler):
             return Normal(0, 1)
         return layer_law(layer["inputs"] // layer["groups"] * prod(layer["kernel"]))
 
+    def search(self, case: Case, setting: Setting) -> Case | None:
+        return None
+
     def right(self, case: Case) -> Array:
         return np.array(float(case.parameters["part"] == "weight"))
 
@@ -81,9 +84,9 @@ class LayerRule(Sampler):
                 16,
             )
 
-    def charted(self, setting: Setting) -> Case:
+    def typical(self, setting: Setting, values: int) -> Case:
         kind = self.kinds[0]
-        return _case(setting, kind, LARGE[kind], "weight", True, 2**17, 2)
+        return _case(setting, kind, LARGE[kind], "weight", True, values, 2)
 
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         call, layer = super().call(case, setting, mode), dict(case.parameters)
@@ -101,7 +104,13 @@ class LayerRule(Sampler):
 
     @cached_property
     def properties(self) -> Sequence[Property]:
-        common = [p for p in super().properties if p.severity == "error" and p.name != "views"]
+        # Only an embedding's law has a support that leaves room for outliers.
+        left_out = ("views",) if self.nested else ("views", "outliers")
+        common = [
+            p
+            for p in super().properties
+            if (p.severity == "error" or p.name == "coarse") and p.name not in left_out
+        ]
         meaning = "batch and layer norm get weight 1 and bias 0"
         return common + [Property("norms", meaning, _resets_norm, cases=_norms)] * self.nested
 

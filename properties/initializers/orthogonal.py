@@ -26,6 +26,7 @@ class Orthogonal(Sampler):
     name, keywords, keys = "orthogonal", ("gain",), ("matrix_rows",)
     meaning = "gain times a Haar matrix with shape[0] rows"
     min_rank = 2
+    independent = False
     usual: Keywords = {"gain": 1.0}
     strategy = st.fixed_dictionaries({"gain": octaves(-2, 2)})
 

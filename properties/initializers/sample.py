@@ -1,6 +1,6 @@
 """What is kept of a case's draws. It is gathered a part at a time, so memory stays small."""
 
-from math import inf
+from math import inf, isnan
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from weightcheck.oracles.formats import Array
 from weightcheck.oracles.laws import Coordinate, Law
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.initializers.counting import Thresholds
-from weightcheck.properties.initializers.drawing import can_be_read, parts
+from weightcheck.properties.initializers.drawing import can_be_read, parts, split
 from weightcheck.properties.outcomes import Judged, Mismatch, Violation
 from weightcheck.properties.trial import Trial
 
@@ -34,13 +34,15 @@ class Sample:
         self.draws = self.counted = 0
         self.below = np.zeros(len(self.grid), int)  # counted values up to each threshold
         self.lowest, self.highest = inf, -inf
+        # A script that shows one value need not draw more than the part that holds it.
+        self.part_with_lowest = self.part_with_highest = call
         self.sums, self.squares = np.zeros(self.shape), np.zeros(self.shape)  # standardized
         self.totals: list[float] = []  # of each draw, standardized
         self.blank = np.zeros(self.shape, bool)
         self.steady = np.ones(self.shape, bool)
         self._head: list[Array] = []
 
-    def add(self, part: Array) -> None:
+    def add(self, part: Array, call: Call) -> None:
         if self.draws * self.sums.size <= PART:
             self._head.append(part)
         flat = part.reshape(len(part), -1)
@@ -49,8 +51,11 @@ class Sample:
         self.below += self._thresholds.count(counted)
         self.counted += counted.size
         self.draws += len(part)
-        self.lowest = np.minimum(self.lowest, float(part.min()))
-        self.highest = np.maximum(self.highest, float(part.max()))
+        lowest, highest = float(part.min()), float(part.max())
+        if lowest < self.lowest or isnan(lowest):
+            self.lowest, self.part_with_lowest = lowest, call
+        if highest > self.highest or isnan(highest):
+            self.highest, self.part_with_highest = highest, call
         if not self.highest < FILLER:
             self.blank |= (part == FILLER).any(0)
         if self.steady.any():
@@ -73,7 +78,13 @@ class Sample:
         return f"((np.clip(x, {low!r}, {high!r}) - {mean!r}) / {std!r})"
 
     def between(
-        self, name: str, observed: float, right: float, band: ArrayLike, source: str
+        self,
+        name: str,
+        observed: float,
+        right: float,
+        band: ArrayLike,
+        source: str,
+        part: Call | None = None,
     ) -> Judged:
         """Hold a statistic to its band. `source` computes it from the draws, x, in the script."""
         low, high = np.asarray(band, float).tolist()
@@ -83,7 +94,7 @@ class Sample:
         raise Violation(
             "unlikely",
             f"{name} is off by more than chance and rounding allow",
-            self.call,
+            part or self.call,
             f"within(np.array([{source}]), low, high)",
             {"low": np.array([low]), "high": np.array([high])},
             Mismatch(name, np.array(observed), Expected(np.array(right), np.array(allowed)), ()),
@@ -119,6 +130,6 @@ def sample_of(trial: Trial, views: bool = False) -> Sample:
 def _gather(trial: Trial, views: bool) -> Sample:
     law = cast(HasLaw, trial.operation).law(trial.case, trial.setting)
     sample = Sample(Bands(law, trial.setting.format, trial.setting.alpha), trial.call(views=views))
-    for part in parts(trial, views):
-        sample.add(part)
+    for case, part in zip(split(trial.case), parts(trial, views), strict=True):
+        sample.add(part, trial.on(case).call(views=views))
     return sample

@@ -11,6 +11,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from weightcheck.oracles.formats import FLOAT32
 from weightcheck.oracles.initializers import law_of
 from weightcheck.oracles.laws import Law
 from weightcheck.properties.case import Case, Setting
@@ -26,6 +27,8 @@ from weightcheck.properties.initializers.operation import (
     blank,
     seeded,
 )
+from weightcheck.properties.initializers.outliers import has_no_outliers
+from weightcheck.properties.initializers.undefined import nan_kept
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.operation import Bench, Check, Pass, Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
@@ -37,7 +40,11 @@ Keywords = Mapping[str, Any]
 MEDIUM: tuple[Shape, ...] = ((96, 41), (24, 13, 3, 5), (11, 67, 7))  # for trying each parameter
 LARGE: Shape = (1021, 1027)  # odd, and just within the working range
 PROBE: Shape = (13, 47, 7, 11, 13)  # its fans differ by no ratio that a gain could mimic
+SEARCHED: Shape = (255, 257)  # it fits in a cache, where a value costs least
+# With the sweep's large case. Then one outlier in 10⁷ escapes one audit in a million.
+SEARCH_VALUES = 2**27 + 2**23
 BEYOND_SECONDS = 15.0
+NAN_SECONDS = 5.0  # for six values, where nothing has to be compiled
 
 of_the_law = partial(Property, conventional=True)  # a convention may change the law
 
@@ -52,6 +59,8 @@ class Sampler(Initializer):
     usual: Keywords  # what every library can express
     strategy: st.SearchStrategy[Keywords]
     large_values = 2**24  # enough to see a scale that is 0.3% off
+    searched: Keywords = {}  # where rare outliers would show, if not with the usual parameters
+    independent = True  # the values of one draw
 
     @abstractmethod
     def variants(self) -> Iterable[Keywords]:
@@ -104,6 +113,20 @@ class Sampler(Initializer):
         for shape, keywords, layout in islice(examples(strategy, setting.seed), count):
             yield case(shape, keywords, values=2**16, layout=layout, most_draws=128)
 
+    def search(self, case: Case, setting: Setting) -> Case | None:
+        """The further draws that follow the large case, to look for rare outliers."""
+        thorough = setting.profile.full_sweep and setting.format is FLOAT32
+        if not thorough or case.first.shape != LARGE:
+            return None
+        keywords = self.passed({**self.usual, **self.searched}, setting)
+        values = SEARCH_VALUES - self.telling_values()
+        further = blank(setting, SEARCHED, keywords, values, None, MAX_DRAWS)
+        return further.with_parameters(seed=case.parameters["seed"] + case.parameters["draws"])
+
+    def telling_values(self) -> int:
+        """Those of the sweep's large case among which an outlier would show."""
+        return self.large_values
+
     def is_valid(self, case: Case, setting: Setting) -> bool:
         try:
             return super().is_valid(case, setting) and self.law(case, setting).moments[1] > 0
@@ -155,11 +178,30 @@ class Sampler(Initializer):
             for prop in checks
         ]
         runs, signature, views = basics(*self.on_views())
-        return [runs, signature, *errors, views, *self._warnings(names), *courtesies(self.case)]
+        # A rare outlier is a fault of its own, and hides no other.
+        meaning = "no value is one that the law would never give"
+        outliers = Property("outliers", meaning, has_no_outliers, follows=names)
+        errors += [outliers] * self.independent
+        warnings = [*self._warnings(names), *courtesies(self.case)]
+        # Last, since an audit ends at its second hang, and NaN may bring one.
+        if numbers := [k for k in self.keywords if isinstance(self.usual[k], float)]:
+            warnings.append(nan_kept(self._tiny, numbers))
+        return [runs, signature, *errors, views, *warnings]
 
     def _warnings(self, errors: tuple[str, ...]) -> Iterator[Property]:
         warning = partial(Property, severity="warning", needs=("runs", "signature", *errors))
         yield from (replace(prop, needs=prop.needs or errors) for prop in self.own_warnings())
+        if self.independent:
+            yield Property(
+                "coarse",
+                "a half-precision sampler uses the numbers that its dtype holds",
+                dependence.uses_the_format,
+                "warning",
+                applies=lambda setting: not _is_wide(setting),
+                cases=lambda setting: seeded([self.typical(setting, 2**20)], setting),
+                needs=("runs", "signature", "written"),
+                shrinks=False,
+            )
         if self.min_rank > 1:
             yield refuses("invalid_rank", "a shape of rank 1", lambda s: [self.case(s, (5,))])
         if list(self.beyond()):
@@ -169,6 +211,12 @@ class Sampler(Initializer):
     def refusal(self, name: str, what: str, **invalid: Any) -> Property:
         invalid["seconds"] = BEYOND_SECONDS  # rejection sampling may never end
         return refuses(name, what, lambda s: [self.case(s, (2, 3)).with_parameters(**invalid)])
+
+    def _tiny(self, setting: Setting) -> Case:
+        """With a short timeout, since rejection sampling may never accept a NaN."""
+        compiles = setting.framework.compiles or setting.compiled or setting.on_gpu
+        seconds = BEYOND_SECONDS if compiles else NAN_SECONDS
+        return self.case(setting, (2, 3)).with_parameters(seconds=seconds)
 
     def _beyond(self, setting: Setting) -> Iterator[Case]:
         cases = (self.case(setting, *entry, values=2**16) for entry in self.beyond())
@@ -208,13 +256,13 @@ class Sampler(Initializer):
             filter(None, (causes.explain(t, self.law(t.case, t.setting)) for t in trials)), ""
         )
 
-    def charted(self, setting: Setting) -> Case:
-        """The case whose histogram a report draws."""
-        return self.case(setting, MEDIUM[1], values=2**17)
+    def typical(self, setting: Setting, values: int) -> Case:
+        """The case that stands for all, as in the histogram that a report draws."""
+        return self.case(setting, MEDIUM[1], values=values)
 
     def measure(self, bench: Bench) -> dict[str, Any]:
         if bench.setting.charts:
-            (case,) = seeded([self.charted(bench.setting)], bench.setting)
+            (case,) = seeded([self.typical(bench.setting, 2**17)], bench.setting)
             with suppress(Violation, NotJudged, Unsupported):
                 law = self.law(case, bench.setting)
                 return {"charts": {"histogram": histogram(Trial(bench, case), law)}}

@@ -19,13 +19,14 @@ SMALLEST, LARGEST = 2.0**-10, 16.0  # of std and half-widths in the working rang
 SCALES = octaves(-10, 4)
 OFFSETS = st.sampled_from([0, 0, 0.5, -1, 3, -8])  # in units of the scale
 TAILED = 2**26  # values, enough to miss the tail of a normal law from 4.9σ on
+WIDE = 2**25  # values of a normal law that is truncated at 10σ
 
 FAR_TAILS = Property(
     "far_tails",
     "the tails past 5σ are not too heavy",
     partial(distribution.has_shape, far=True),
     "warning",
-    follows=("mean", "scale", "shape"),
+    follows=("mean", "scale", "shape", "outliers"),
     corollary=True,
     shrinks=False,
 )
@@ -77,6 +78,7 @@ class TruncNormalOp(Sampler):
     name, keywords, keys = "trunc_normal", ("mean", "std", "a", "b"), ("bounds",)
     meaning = "N(mean, std²) restricted to [a, b]"
     usual: Keywords = {"mean": 0.0, "std": 1.0, "a": -2.0, "b": 2.0}
+    searched: Keywords = {"std": 0.02, "a": -100.0, "b": 100.0}  # the bounds are left at ±2
     strategy = st.builds(
         lambda std, k, start, width, side: (
             {"mean": k * std, "std": std}
@@ -115,7 +117,10 @@ class TruncNormalOp(Sampler):
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         yield from super().unseeded(setting)
         if setting.profile.full_sweep:  # tails to 5σ, when the bounds lie beyond them
-            yield self.case(setting, (1023, 1025), {"a": -10.0, "b": 10.0}, values=2**25)
+            yield self.case(setting, (1023, 1025), {"a": -10.0, "b": 10.0}, values=WIDE)
+
+    def telling_values(self) -> int:
+        return WIDE  # a value that is clamped to a bound at 10σ is just an outlier
 
     def own_warnings(self) -> Iterable[Property]:
         return [self.refusal("invalid_bounds", "an a above b", a=2.0, b=-2.0)]

@@ -52,11 +52,15 @@ def polar_factor(rng, shape, dtype, gain):
 def inverse_error_function_in_float32(tensor, mean, std, a, b):
     low, high = (erf((edge - mean) / std / sqrt(2)) for edge in (a, b))
     wide = torch.empty(tensor.shape, dtype=torch.promote_types(tensor.dtype, torch.float32))
-    tensor.copy_(wide.uniform_(low, high).erfinv_().mul_(std * sqrt(2)).add_(mean).clamp_(a, b))
+    inside = 1 - torch.finfo(wide.dtype).eps / 2  # erfinv is infinite at ±1
+    wide.uniform_(low, high).clamp_(-inside, inside).erfinv_()
+    tensor.copy_(wide.mul_(std * sqrt(2)).add_(mean).clamp_(a, b))
 
 
 @correct("trunc_normal")
 def flat_proposal_in_float32(rng, shape, dtype, mean, std, a, b):
+    if np.isnan([mean, std, a, b]).any():
+        raise ValueError("no proposal would ever be accepted")
     if b - a > 1e4 * std:
         raise NotImplementedError("it would take too long")
     kept, nearest = np.empty(0), (np.clip(mean, a, b) - mean) / std
@@ -82,3 +86,17 @@ def each_layers_own_reset(model):
 def drawn_wide_and_then_cast(key, shape, dtype, gain):
     initializer = jax.nn.initializers.variance_scaling(gain**2, "fan_avg", "truncated_normal")
     return initializer(key, shape, jax.numpy.promote_types(dtype, "float32")).astype(dtype)
+
+
+@correct("normal")
+def box_muller_reaches_nine_sigma(rng, shape, dtype, mean, std):
+    """A variate of 0 is raised to 2⁻⁶⁰, which gives values that are rare but not impossible."""
+    u = np.maximum(rng.random(shape, np.float32), 2.0**-60)
+    z = np.sqrt(-2 * np.log(u)) * np.cos(np.float32(2 * np.pi) * rng.random(shape, np.float32))
+    return (mean + std * z.astype(float)).astype(dtype)
+
+
+@correct("xavier_uniform")
+def rounded_and_then_scaled(rng, shape, dtype, gain):
+    bound = dtype.type(gain * sqrt(6 / sum(fans(shape))))
+    return ((2 * rng.random(shape, np.float32) - 1).astype(dtype) * bound).astype(dtype)

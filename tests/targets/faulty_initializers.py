@@ -1,10 +1,11 @@
 """Faulty initializers. Those with `rng` are NumPy's, and those with `tensor` torch's."""
 
-from math import prod, sqrt
+from math import erf, prod, sqrt
 
 import numpy as np
 import torch
 from marks import faulty
+from scipy import special
 
 GAINS = {"relu": sqrt(2), "tanh": 5 / 3, "selu": 3 / 4}
 LARGE = 2**20
@@ -64,6 +65,40 @@ def has_no_far_tails(rng, shape, dtype, mean, std):
 def takes_the_logarithm_of_zero(rng, shape, dtype, mean, std):
     radius = np.sqrt(-2 * np.log(rng.integers(0, 2**16, shape) / 2**16))
     return (mean + std * radius * np.cos(2 * np.pi * rng.random(shape))).astype(dtype)
+
+
+# Rare outliers
+
+
+@on_torch("trunc_normal", "outliers", elements=LARGE)
+def clamps_an_infinite_quantile(tensor, mean, std, a, b):
+    """Between far bounds, one variate in 2²⁴ is −1, whose quantile is infinite."""
+    low, high = (erf((edge - mean) / std / sqrt(2)) for edge in (a, b))
+    tensor.uniform_(low, high).erfinv_().mul_(std * sqrt(2)).add_(mean).clamp_(a, b)
+
+
+def _seldom(rng, z, value):
+    """With this value in one place in 10⁷."""
+    z.flat[rng.integers(z.size, size=rng.binomial(z.size, 1e-7))] = value
+    return z
+
+
+@faulty("normal", "outliers", elements=LARGE)
+def seldom_gives_eleven_sigma(rng, shape, dtype, mean, std):
+    return (mean + std * _seldom(rng, rng.standard_normal(shape, np.float32), 11)).astype(dtype)
+
+
+@faulty("kaiming_normal", "outliers", elements=LARGE)
+def guards_the_logarithm_with_a_tiny_number(rng, shape, dtype, **keywords):
+    u, angle = rng.random((2, *shape), np.float32)
+    z = np.sqrt(-2 * np.log(_seldom(rng, u, 0) + 1e-37)) * np.sin(np.float32(2 * np.pi) * angle)
+    return (z * he_std(shape, **keywords)).astype(dtype)
+
+
+@faulty("xavier_uniform", "outliers", elements=LARGE)
+def seldom_leaves_its_interval(rng, shape, dtype, gain):
+    x = _seldom(rng, 2 * rng.random(shape, np.float32) - 1, -1.5)
+    return (x * gain * sqrt(6 / sum(fans(shape)))).astype(dtype)
 
 
 # Scale
@@ -294,3 +329,68 @@ def default_slope_is_zero(nonlinearity, slope):
 @faulty("prior_bias")
 def sign_is_wrong(p):
     return np.log((1 - p) / p)
+
+
+# Faults that draw a warning. They carry no mark, since a marked fault must be an error.
+
+WARNED = []
+
+
+def warned(op, prop, dtype="float32"):
+    def enter(function):
+        WARNED.append((function, op, prop, dtype))
+        return function
+
+    return enter
+
+
+@warned("uniform", "coarse", "bfloat16")
+def has_7_random_bits(rng, shape, dtype, a, b):
+    return (a + (b - a) * rng.integers(0, 2**7, shape) / 2**7).astype(dtype)
+
+
+@warned("uniform", "coarse", "float16")
+def has_11_random_bits(rng, shape, dtype, a, b):
+    return (a + (b - a) * rng.integers(0, 2**11, shape) / 2**11).astype(dtype)
+
+
+@warned("normal", "coarse", "bfloat16")
+def takes_quantiles_of_7_bits(rng, shape, dtype, mean, std):
+    return (mean + std * special.ndtri((rng.integers(0, 2**7, shape) + 0.5) / 2**7)).astype(dtype)
+
+
+@warned("linear_init", "coarse", "bfloat16")
+def draws_a_layer_from_8_bits(rng, layer):
+    bound = layer["kernel"].shape[1] ** -0.5
+    return {
+        name: (bound * (rng.integers(0, 2**8, x.shape) / 2**7 - 1)).astype(x.dtype)
+        for name, x in layer.items()
+    }
+
+
+@warned("uniform", "nan_kept")
+def clamps_a_nan_to_a_bound(rng, shape, dtype, a, b):
+    return np.fmin(np.fmax(a + (b - a) * rng.random(shape), a), b).astype(dtype)
+
+
+@warned("trunc_normal", "nan_kept")
+def never_rejects_for_a_nan_bound(rng, shape, dtype, mean, std, a, b):
+    x = rng.normal(mean, std, shape)
+    while (outside := (x < a) | (x > b)).any():
+        x[outside] = rng.normal(mean, std, outside.sum())
+    return x.astype(dtype)
+
+
+@warned("kaiming_normal", "nan_kept")
+def takes_a_nan_slope_for_zero(rng, shape, dtype, a, mode, nonlinearity):
+    return rng.normal(0, he_std(shape, max(0, a), mode, nonlinearity), shape).astype(dtype)
+
+
+@warned("vector", "nan_kept")
+def cleans_its_vector(rng, shape, dtype, vector):
+    return np.nan_to_num(vector).astype(dtype)
+
+
+@warned("gain", "nan_kept")
+def takes_a_nan_slope_for_none(nonlinearity, slope):
+    return he_std((1, 1), slope if slope and slope > 0 else 0.01, "fan_in", nonlinearity)

@@ -15,7 +15,7 @@ from weightcheck.gate.config import Config, Entry
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
 from weightcheck.planning import plugins
-from weightcheck.planning.options import Options
+from weightcheck.planning.options import Options, ranks_in
 from weightcheck.planning.tasks import (
     Roster,
     Task,
@@ -212,6 +212,8 @@ def _command(names: Sequence[str], chosen: Chosen) -> str:
             words += [word for dtype in value for word in ("--dtype", dtype)]
         elif key == "set":
             words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
+        elif key == "domain":
+            words += [flag, f"rank={','.join(map(str, ranks_in(value)))}"] * bool(value)
         elif key == "op":
             words += [flag, plugins.source_of(plugins.operation_for(value)) or value.name]
         elif key not in UNSPOKEN and value is not False:
