@@ -11,7 +11,7 @@ import numpy as np
 from mpmath import fsum, mpf
 
 from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
-from weightcheck.oracles.evaluation import Program, in_mpmath, pull_back
+from weightcheck.oracles.evaluation import Program, in_mpmath, pull_back, steps
 from weightcheck.oracles.exact import ORDER, Arrays, Point, Quantity
 from weightcheck.oracles.expected import Expected, stored
 from weightcheck.oracles.formats import FLOAT64, FORMATS, Array, Format
@@ -85,6 +85,15 @@ class Question:
         return replace(
             self, arrays=arrays, inputs=inputs, results={OUTPUT: next(iter(inputs.values()))}
         )
+
+    def trace(self) -> tuple[dict[str, Node], dict[str, Node]]:
+        """The formula's inputs and results."""
+        inputs = {name: Node() for name in self.inputs}
+        return inputs, self.oracle.trace(inputs, self.parameters)
+
+    def results_that_use(self, name: str) -> list[str]:
+        inputs, results = self.trace()
+        return [k for k in self.results if k in results and inputs[name] in steps([results[k]])]
 
     def answer(self, what: Quantity, model: Model = "stepwise") -> dict[Quantity, list[Expected]]:
         """What was asked for, and the value, which comes for free."""

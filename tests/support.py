@@ -16,11 +16,16 @@ import pytest
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.execution import Executor
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.formats import FLOAT64
 from weightcheck.oracles.precision import precisely
 from weightcheck.planning import tasks
 from weightcheck.planning.options import Options
 from weightcheck.processes.loading import load
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
+from weightcheck.properties.registry import OPERATIONS
 from weightcheck.running.examination import Examination
 
 ROOT = Path(__file__).parents[1]
@@ -29,6 +34,7 @@ HAS_TRITON, NO_TRITON = bool(find_spec("triton")), "Triton is not installed. It 
 needs_triton = pytest.mark.skipif(not HAS_TRITON, reason=NO_TRITON)
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).eps < np.finfo(float).eps  # Apple silicon has none
 FRAMEWORKS = ("numpy", "torch", "jax")
+FORMULAS = [name for name, op in OPERATIONS.items() if isinstance(op, TensorOperation)]
 QUICK_RENORM = [
     "--op",
     "renorm",
@@ -63,6 +69,15 @@ def bench_for(function, op, framework="numpy", dtype="float32", twin=None, **opt
     executor = Executor(framework, adapter.prepare("cpu"), function, task.target.in_place, twin)
     setting = replace(task.setting, has_twin=bool(twin), keywords=executor.keywords)
     return Bench(task.operation, setting, executor.run)
+
+
+def answer(op, what, arrays, format=FLOAT64, convention=None, model="stepwise", **parameters):
+    """The oracle's, for arrays by name. Parameters that are not given are the usual ones."""
+    operation = OPERATIONS.get(op, op)
+    setting = replace(Setting.plain(format.name), convention=convention or Convention())
+    rounded = {k: operation.formats(k, format)[0].round(x) for k, x in arrays.items()}
+    case = Case(rounded, operation.usual | parameters)
+    return operation.answer(case, setting, what, model)[what]
 
 
 def examine(bench):

@@ -6,20 +6,19 @@ fast tier's reverse mode.
 
 from itertools import product
 from math import inf
+from types import SimpleNamespace
 
 import mpmath
 import numpy as np
 import pytest
 from flint import acb, arb, arb_series, ctx
-from support import in_mpmath, own_share
+from support import answer, in_mpmath, own_share
 
-from weightcheck.oracles import elementwise, renorm, resnet_unit, weight_norm
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FLOAT32, FLOAT64, FORMATS
 from weightcheck.oracles.initializers import law_of
-from weightcheck.oracles.oracle import Question
 from weightcheck.oracles.precision import precisely
-from weightcheck.oracles.unit import Unit
+from weightcheck.properties.registry import OPERATIONS
 
 
 @pytest.fixture(autouse=True)
@@ -143,37 +142,35 @@ LIMITS = [
     for p, maxnorm in product((1.0, 1.5, 2.0, 3.0, inf), (0.1, 30.0))
     for convention in (*GUARDS[:3], Convention(1e-3, rescale="always"))
 ]
-# The oracle, its second definition, the lengths of its inputs, and its parameters.
+# The second definition, the lengths of its inputs, and its parameters.
 SLICES = {
-    "weight_norm": (weight_norm.ORACLE, normed, (4, 1), [{"convention": c} for c in GUARDS]),
-    "renorm": (renorm.ORACLE, limited, (3,), LIMITS),
-    "clip_values": (elementwise.CLIP, clipped, (1,), [{"low": -0.7, "high": 0.9}] * 6),
-    "mask_values": (elementwise.MASK, np.multiply, (1, 1), [{}]),
-    "l1_decay": (elementwise.L1_DECAY, l1_decayed, (1, 1), [{"factor": 0.1}] * 4),
-    "l2_decay": (
-        elementwise.L2_DECAY,
-        lambda g, p, factor: g + p * factor,
-        (1, 1),
-        [{"factor": 0.1}],
-    ),
+    "weight_norm": (normed, (4, 1), [{"convention": c} for c in GUARDS]),
+    "renorm": (limited, (3,), LIMITS),
+    "clip_values": (clipped, (1,), [{"low": -0.7, "high": 0.9}] * 6),
+    "mask_values": (np.multiply, (1, 1), [{}]),
+    "l1_decay": (l1_decayed, (1, 1), [{"factor": 0.1}] * 4),
+    "l2_decay": (lambda g, p, factor: g + p * factor, (1, 1), [{"factor": 0.1}]),
 }
+
+
+def assert_both_tiers(fast, right):
+    assert_fast_tier(fast, right)
+    assert within([number for part in fast for number in in_mpmath(part)], right, arb(2) ** -150)
 
 
 @pytest.mark.parametrize("op", SLICES)
 def test_both_tiers_of_an_operation_on_slices(op):
-    oracle, f, lengths, all_parameters = SLICES[op]
+    (f, lengths, all_parameters), names = SLICES[op], list(OPERATIONS[op].tensors)
+    names += ["cotangent", *(f"d{name}" for name in names)]
     rng, formats = np.random.default_rng(0), list(FORMATS.values())
     for turn, parameters in enumerate(all_parameters * 2):
         format = formats[(turn + turn // 4) % 4]
         inputs = [format.round(rng.uniform(0.25, 2, n) * rng.choice([-1, 1], n)) for n in lengths]
         cotangent, *tangents = (format.round(dyadic(rng, n)) for n in (lengths[0], *lengths))
-        rows = [[x[None] for x in arrays] for arrays in (inputs, tangents)]
-        question = Question(format, rows[0], parameters, cotangent[None], rows[1])
+        arrays = {k: x[None] for k, x in zip(names, [*inputs, cotangent, *tangents], strict=True)}
         found = derivatives(lambda *x, k=parameters: f(*x, **k), inputs, cotangent, tangents)
         for what, right in found.items():
-            exact = [number for part in oracle.fast(question, what) for number in in_mpmath(part)]
-            assert within(exact, right, arb(2) ** -150), (what, parameters)
-            assert_fast_tier(oracle.fast(question, what), right)
+            assert_both_tiers(answer(op, what, arrays, format, **parameters), right)
 
 
 def convolved(x, w, stride, padding, dilation, groups):
@@ -190,7 +187,7 @@ def convolved(x, w, stride, padding, dilation, groups):
 
 def unit_results(unit, given):
     convention, y, statistics = unit.convention, 0, []
-    for end in unit.branches:
+    for end in ["", "_z"][: 1 + ("filter_z" in given)]:
         x = given["z" if end else "x"]
         if (w := given.get(f"filter{end}")) is not None:
             padding = (w.shape[1] - 1) // 2 if unit.padding is None else unit.padding
@@ -211,13 +208,13 @@ def unit_results(unit, given):
         y = (x - mean) / std * given[f"scale{end}"] + given[f"bias{end}"] + y
         statistics += kept
     y = y + given["z"] if "z" in given and "filter_z" not in given else y
-    return np.frompyfunc(larger, 2, 1)(y, 0) if unit.has_relu else y, *statistics
+    return np.frompyfunc(larger, 2, 1)(y, 0) if unit.act else y, *statistics
 
 
 OTHER = Convention(running_variance="biased", momentum_weights="new", eps_position="outside")
 UNITS = {
-    "batch norm": ({"x": (2, 1, 2, 2)}, {}),
-    "other convention": ({"x": (3, 1, 1, 2)}, {"convention": OTHER}),
+    "batch norm": ({"x": (2, 1, 2, 2)}, {"act": None}),
+    "other convention": ({"x": (3, 1, 1, 2)}, {"convention": OTHER, "act": None}),
     "even filter": ({"x": (1, 3, 3, 1), "filter": (2, 2, 2, 1), "z": (1, 2, 2, 2)}, {}),
     "shortcut": (
         {"x": (1, 2, 5, 1), "filter": (2, 3, 3, 1), "z": (1, 1, 7, 1), "filter_z": (2, 1, 1, 1)},
@@ -240,22 +237,26 @@ def test_both_tiers_of_batch_norm_and_the_unit(form, format, training):
         arrays[f"var{end}"] = rng.uniform(0.5, 2, 2)
     arrays |= {f"d{name}": dyadic(rng, *x.shape) for name, x in arrays.items()}
     arrays = {name: format.round(x) for name, x in arrays.items()}
-    unit = Unit(format, arrays, 0.7, 1e-3, training, **keywords)
-    arrays["cotangent"] = format.round(dyadic(rng, *unit.shape))
+    op = "resnet_unit" if "filter" in shapes else "batch_norm"
+    tensors = OPERATIONS[op].tensors
+    arrays = {d + k: arrays[d + k] for d in ("", "d") for k in tensors if k in arrays}
+    learned = [name for name in tensors if name in arrays and tensors[name].learned]
+    usual = {"convention": Convention(), **OPERATIONS[op].usual}
+    parameters = usual | {"momentum": 0.7, "eps": 1e-3, "training": training} | keywords
+    unit = SimpleNamespace(arrays=arrays, **parameters)
 
-    def results(*learned):
-        return unit_results(unit, dict(zip(unit.learned, learned, strict=True)))
+    def results(*inputs):
+        return unit_results(unit, dict(zip(learned, inputs, strict=True)))
 
-    inputs, tangents = ([arrays[d + name] for name in unit.learned] for d in ("", "d"))
+    inputs, tangents = ([arrays[d + name] for name in learned] for d in ("", "d"))
+    values = results(*map(along, inputs))
+    arrays["cotangent"] = format.round(dyadic(rng, *values[0].shape))
+    fast = answer(op, "value", arrays, format, **parameters)[: len(values)]
+    assert_both_tiers(fast, [coefficient(x) for part in values for x in part.flat])
     found = derivatives(lambda *x: results(*x)[0].flat, inputs, arrays["cotangent"], tangents)
-    found["value"] = [coefficient(x) for part in results(*map(along, inputs)) for x in part.flat]
-    evaluation = resnet_unit.Evaluation(unit)
-    for what, right in found.items():
-        count = 1 + len(unit.statistics) if what == "value" else None
-        fast = evaluation.results() if what == "value" else evaluation.derivatives(what)
-        assert_fast_tier(fast[:count], right)
-        exact = [number for part in fast[:count] for number in in_mpmath(part)]
-        assert within(exact, right, arb(2) ** -150), what
+    for what in ("reverse", "forward", "second"):
+        fast = answer(op, what, arrays, format, **parameters)
+        assert_both_tiers([x for x in fast if x.exact], found[what])  # statistics have no gradient
 
 
 def integral(density, low, high, power=0):

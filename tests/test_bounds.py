@@ -1,19 +1,20 @@
 """Each bound holds real low-precision arithmetic, by every route, over the dtype's whole range."""
 
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from weightcheck.oracles import batch_norm as bn
 from weightcheck.oracles.bounded import Arithmetic, Bounded
+from weightcheck.oracles.evaluation import Program
 from weightcheck.oracles.formats import FLOAT16, FORMATS
-from weightcheck.oracles.primitives.convolution import Convolution
+from weightcheck.oracles.primitives import moments as statistics
+from weightcheck.oracles.primitives.convolution import Convolution, convolve
+from weightcheck.oracles.primitives.elementary import Node
 from weightcheck.oracles.primitives.norms import norm
-from weightcheck.oracles.traced import Traced
 
 pytestmark = [
     pytest.mark.parametrize("format", FORMATS.values(), ids=list(FORMATS)),
@@ -54,6 +55,12 @@ def row(format, drawn):
 
 def arithmetic(format):
     return Arithmetic(format, "stepwise", np.longdouble)
+
+
+def bound_of(formula, format, *arrays):
+    inputs = {Node(): arithmetic(format).given(x) for x in arrays}
+    (bound,), _ = Program([formula(*inputs)], []).run(arithmetic(format), inputs)
+    return bound
 
 
 def flushed(x, format):
@@ -159,6 +166,17 @@ def test_a_sum_in_any_order(format, drawn):
         assert holds(bound, total.astype(x.dtype), format)
 
 
+@pytest.mark.parametrize("share", [0.26, 0.51, 0.99, 1.01, 1.51])
+@pytest.mark.parametrize("length", [65, 4096, 2**17])
+def test_tiny_terms_count_for_what_they_can_lose(format, share, length):
+    """Each is near half an ulp of the first, where adding it loses the most."""
+    summing = format.accumulator
+    x = format.round([np.r_[2.0**12, np.full(length - 1, 2**12 * share * summing.roundoff)]])
+    bound = arithmetic(format).exact(x).sum()
+    for terms in (x[0], x[0, ::-1]):
+        assert holds(bound, np.cumsum(terms.astype(summing.dtype))[-1].astype(x.dtype), format)
+
+
 def norms(x, p, format):
     """Each with the terms that it adds, which must be normal numbers."""
     size = np.abs(x[0]).astype(format.accumulator.dtype)
@@ -177,7 +195,7 @@ def norms(x, p, format):
 def test_a_norm_by_any_route(format, drawn, p):
     x = row(format, drawn)
     assume(is_normal(np.abs(x).max(), format))
-    bound = norm(Traced(arithmetic(format).given(x)), p).bounded
+    bound = bound_of(partial(norm, p=p), format, x)
     for n, terms in norms(x, p, format):
         if is_normal([*terms[x[0] != 0], 2 * terms.sum()], format.accumulator):
             assert holds(bound, n.astype(x.dtype), format)
@@ -202,12 +220,11 @@ def test_mean_and_variance(format, drawn):
     x = row(format, drawn)
     summing = x[0].astype(format.accumulator.dtype)
     assume(is_normal([np.abs(summing).max() ** 2 * k for k in (1e-12, 1e4)], format.accumulator))
-    data = Traced(arithmetic(format).given(x))
-    mean = bn.average(data)
-    var = bn.variance(data.bounded, mean.bounded, data + -mean)
+    mean = bound_of(lambda x: statistics.moments(x)[0], format, x)
+    var = bound_of(lambda x: statistics.moments(x)[1], format, x)
     for observed in moments(summing):
         for bound, value in zip((mean, var), observed, strict=True):
-            assert holds(bound.bounded, value.astype(x.dtype), format)
+            assert holds(bound, value.astype(x.dtype), format)
 
 
 @settings(max_examples=150)
@@ -216,8 +233,7 @@ def test_an_affine_map_folded_or_not(format, x, ratio, gain, bias):
     x, gain, bias = (number(format, drawn) for drawn in (x, gain, bias))
     mean = format.round(x.astype(float) * ratio)
     assume(np.isfinite(wide([mean, x - mean])).all())
-    a, m, g, b = (Traced(arithmetic(format).given(v)) for v in (x, mean, gain, bias))
-    bound = bn.affine(a, m, a + -m, g, b).bounded
+    bound = bound_of(statistics.affine, format, x, mean, gain, bias)
     if is_normal([x - mean, (x - mean) * gain], format):
         assert holds(bound, (x - mean) * gain + bias, format)
     if is_normal([x * gain, mean * gain, bias - mean * gain], format):
@@ -229,8 +245,7 @@ def test_an_affine_map_folded_or_not(format, x, ratio, gain, bias):
 def test_a_sum_of_products(format, drawn, place):
     x, w = row(format, drawn), row(format, (place, drawn[1], drawn[2] + 1))
     convolution = Convolution((1, 1, 1, x.size), (1, 1, 1, x.size), 1, 0)
-    image, filter = (Traced(arithmetic(format).given(v)) for v in (x.T, w))
-    bound = convolution.formula(image=image, filter=filter).bounded
+    bound = bound_of(partial(convolve, convolution), format, x, w)
     summing = format.accumulator.dtype
     for products in (x.astype(summing) * w.astype(summing), (x * w).astype(summing)):
         if np.isfinite(np.abs(products).sum()):

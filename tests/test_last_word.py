@@ -10,21 +10,18 @@ import numpy as np
 import pytest
 import rows
 from own_operations import layer_norm
-from support import QUICK_RENORM, bench_for, bench_of, examine, sweep
+from support import FORMULAS, QUICK_RENORM, bench_for, bench_of, examine, sweep
 
 import weightcheck
 from weightcheck.impls.references import numpy as reference
-from weightcheck.oracles import folding, laws, oracle, resnet_unit
+from weightcheck.oracles import laws, oracle
+from weightcheck.oracles.evaluation import pull_back
 from weightcheck.oracles.expected import Disagreement, stored
-from weightcheck.oracles.traced import pull_back
 from weightcheck.properties.checks.accuracy import is_accurate
 from weightcheck.properties.confirmation import confirmed
-from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.measurement.measurements import arithmetic_model
-from weightcheck.properties.registry import OPERATIONS
 from weightcheck.properties.trial import Trial
 
-FORMULAS = [op.name for op in OPERATIONS.values() if isinstance(op, TensorOperation)]
 WITH_STATE = ["weight_norm_layer", "max_norm_model", "max_norm_module", "embedding_max_norm"]
 
 
@@ -38,8 +35,7 @@ def spoil(monkeypatch):
             factor = 1.001 if right.value.shape[-1] >= shortest else 1
             return replace(right, value=right.value * factor)
 
-        for module in (oracle, resnet_unit, folding):
-            monkeypatch.setattr(module, "stored", scaled)
+        monkeypatch.setattr(oracle, "stored", scaled)
 
     return spoiled
 
@@ -61,10 +57,9 @@ def test_nor_does_it_on_long_slices_alone(op, spoil):
 @pytest.mark.parametrize("op", ["renorm", "resnet_unit"])
 def test_nor_does_it_in_a_derivative(op, monkeypatch):
     def scaled(*arguments):
-        return [gradient.signed(np.array(1.001)) for gradient in pull_back(*arguments)]
+        return [gradient * 1.001 for gradient in pull_back(*arguments)]
 
-    for module in (oracle, resnet_unit):
-        monkeypatch.setattr(module, "pull_back", scaled)
+    monkeypatch.setattr(oracle, "pull_back", scaled)
     with pytest.raises(Disagreement, match="gradient"):
         sweep(bench_of(f"ref-torch/{op}", "float32"), "gradient")
 

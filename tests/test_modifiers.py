@@ -1,7 +1,7 @@
 """Constraints and value modifiers. Their faulty and correct sets run in test_detection.py."""
 
 import json
-from itertools import cycle, islice
+from itertools import cycle
 
 import faulty_modifiers
 import numpy as np
@@ -12,8 +12,6 @@ from support import (
     bench_for,
     bench_of,
     examine,
-    own_share,
-    precise,
     run_script,
     statuses,
     sweep,
@@ -26,12 +24,12 @@ from weightcheck.impls.references import modifiers_numpy as reference
 from weightcheck.impls.references import modifiers_torch
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.processes.worker import Loaded
-from weightcheck.properties.modifiers.declared import OPERATIONS
+from weightcheck.properties.registry import MODIFIERS
 from weightcheck.report.storage import case_from_data, case_to_data, strict_data
 from weightcheck.reproduce.scripts import standalone_script
 from weightcheck.running.examination import Examination
 
-NAMES = [op.name for op in OPERATIONS]
+NAMES = [op.name for op in MODIFIERS]
 A = np.float32
 
 
@@ -50,20 +48,6 @@ def test_a_reference_passes_every_property(name, dtype):
     assert set(statuses(examine(bench_of(name, dtype, **order))).values()) == {"pass"}
 
 
-@pytest.mark.parametrize("op", NAMES)
-def test_the_fast_tier_agrees_with_mpmath(op):
-    bench = bench_for(None, op, "torch", "float64", order=2, profile="quick")
-    small = (case for case in bench.operation.cases(bench.setting) if case.first.size <= 4)
-    compared = 0
-    for case in islice(small, 4):
-        for what in ("value", "reverse", "second"):
-            for fast in bench.operation.expect(case, bench.setting, what, "stepwise"):
-                exact = precise(fast)
-                assert (np.abs(fast.value - exact) <= fast.budget * own_share(0.01) + 1e-30).all()
-                compared += np.count_nonzero(exact)
-    assert compared >= 12
-
-
 @pytest.mark.parametrize(
     ("op", "arguments", "right"),
     [
@@ -72,6 +56,7 @@ def test_the_fast_tier_agrees_with_mpmath(op):
         ("constrain_l2_norm", (A([[3e-8, 4e-8]]), 1), A([[3e-8, 4e-8]])),
         ("clip_global_norm", ([A([3]), A([[4]])], 1), [A([0.6]), A([[0.8]])]),
         ("clip_global_norm", ([A([3e19, 4e19])], 1), [A([0.6, 0.8])]),
+        ("clip_global_norm", ([A([3]), np.float64([4])], 1), [A([0.6]), np.float64([0.8])]),
         ("clip_values", (A([-3, 0.5, 4]), -1, 2), A([-1, 0.5, 2])),
         ("mask_values", (A([3, 4]), np.array([True, False])), A([3, 0])),
         ("l1_decay", (A([-3, 0, 4]), A([1, 1, 1]), 0.5), A([0.5, 1, 1.5])),
@@ -95,11 +80,10 @@ def test_a_one_shot_iterator_is_clipped():
 @pytest.mark.parametrize(
     ("op", "arguments", "cause"),
     [
-        ("clip_global_norm", ([A([3, 4])], -1), "must be positive"),
+        ("clip_global_norm", ([A([3, 4])], -1), "maxnorm must be 0 or more"),
         ("clip_global_norm", (A([3, 4]), 1), "list of arrays"),
-        ("clip_global_norm", ([A([3]), np.float64([4])], 1), "one dtype"),
         ("clip_values", (A([3, 4]), 1, -1), "holds no number"),
-        ("l2_decay", (A([3]), A([3, 4]), 0.1), "param is float32 of shape"),
+        ("l2_decay", (A([3]), A([3, 4]), 0.1), "param must have shape"),
     ],
 )
 def test_invalid_arguments_are_named(op, arguments, cause):
@@ -155,7 +139,7 @@ def test_a_script_fails_until_the_function_is_mended(name, tmp_path):
     assert (
         run(f"{TARGETS}/faulty_modifiers.py:{name}")
         .stderr.splitlines()[-1]
-        .startswith(("AssertionError", "TypeError: result"))
+        .startswith(("AssertionError", "WrongResult: result"))
     )
     fixed = run(f"{tmp_path}/mended.py:{mark.op}{'_' * mark.options.get('in_place', 0)}")
     assert fixed.returncode == 0, fixed.stderr

@@ -13,6 +13,7 @@ from support import weightcheck as command
 
 import weightcheck
 from weightcheck import UsageError
+from weightcheck.formulas import Tensor
 from weightcheck.processes.loading import load
 from weightcheck.properties.trial import Trial
 
@@ -176,7 +177,15 @@ def test_a_package_adds_operations_and_targets(tmp_path):
         ({"wieght": "column"}, lambda x, weight: x, "Did you mean 'weight'"),
         ({"w": "columns"}, lambda x, w: x, "Did you mean 'column'"),
         ({"eps": []}, lambda x, eps: x, "finite numbers"),
-        ({"eps": 1, "w": "row"}, lambda x, eps, w: x, "before its numbers"),
+        ({"x": Tensor("n (g c)")}, lambda x: x, "how long g and c each are"),
+        ({"x": Tensor("n *a *b")}, lambda x: x, "the shape of x: .* two runs"),
+        ({"x": Tensor("n n")}, lambda x: x, "the shape of x: .* an axis twice"),
+        ({"x": Tensor("n c", ranks=[3])}, lambda x: x, "x cannot have the ranks"),
+        ({"x": Tensor("n c"), "w": Tensor("d")}, lambda x, w: x, "w has the axis d, which x lacks"),
+        ({"w": Tensor("column", dtype="half")}, lambda x, w: x, "dtype of w"),
+        ({"w": Tensor("column", "small")}, lambda x, w: x, "the values of w"),
+        ({"w": Tensor("column", optional=True)}, lambda x, w: x * w, "with w=None in line"),
+        ({"x": Tensor("n (g c)"), "g": [0]}, lambda x, g: x, "g is the length of one axis"),
         ({"dim": [0]}, lambda x, dim: x, "dim is taken"),
         ({}, lambda x: np.exp(x), "It may use"),
         ({}, lambda x: x if x else -x, "cannot branch"),

@@ -21,12 +21,13 @@ def test_a_cleared_row_is_within_budget(op, dtype, keys):
     for case in islice(operation.cases(setting), 70):
         if not (scaling := operation.factor(case, setting)):
             continue
-        question = operation.question(case, setting, "value")
-        (right,) = operation.oracle.fast(question, "value")
+        x = operation.rows(case, setting, case.first)
+        question = operation.question(case, setting).of_slices(np.arange(len(x)))
+        (right,) = question.answer("value")["value"]
         for share in (0, 0.5, 0.9, 1.05, 2):  # of the budget, in one direction for each row
             off = share * rng.choice([-1, 1], (len(right.value), 1))
             y = setting.format.round(right.value + off * np.nan_to_num(right.budget, posinf=0))
-            sure = cleared(question.inputs[0], y, scaling[0], setting.format, scaling[1])
+            sure = cleared(x, y, scaling[0], setting.format, scaling[1])
             admitted = right.admits(y).all(1)
             assert admitted[sure].all()
             counts += sure.sum(), (~admitted).sum()

@@ -5,31 +5,31 @@ from math import prod
 
 import numpy as np
 import pytest
-from support import own_share, precise, task_for
+from support import answer, own_share, precise, task_for
 
 from weightcheck import UsageError, assert_accurate
 from weightcheck.impls.references import units_numpy as reference
-from weightcheck.oracles.resnet_unit import Evaluation
+from weightcheck.oracles.formats import FLOAT32
+from weightcheck.oracles.primitives.moments import FAR
+from weightcheck.properties.generation.recipes import Recipe
+from weightcheck.properties.ops.resnet_sweep import form
 from weightcheck.properties.registry import OPERATIONS
-from weightcheck.properties.units import folding_cases
-from weightcheck.properties.units.arguments import unit_of
-from weightcheck.properties.units.forms import Branch, Form
-from weightcheck.properties.units.recipes import build
-from weightcheck.properties.units.sweep import FAR, PLAIN, sweep
 
+UNIT, FOLD = OPERATIONS["resnet_unit"], OPERATIONS["fold_batch_norm"]
 OPTIONAL = {"padding": 1, "dilation": 2, "groups": 2, "act": None}
+MODE = ("layout", "training", "stride")
 FORMS = {
-    "norm": Form((1, 1, 3), 2),
-    "inference": Form((2, 1, 1), 1, training=False),
-    "added": Form((1, 2, 3), 1, Branch(1, 2), adds=True),
-    "shortcut": Form((1, 1, 3), 1, Branch(1, 1, 2), shortcut=Branch(2, 1, 3)),
-    "wider": Form((1, 1, 2), 4, Branch(4, 1), adds=True, optional={"groups": 2}),
-    "optional": Form((1, 2, 2), 2, Branch(2, 2), optional=OPTIONAL),
+    "far from zero": form((1, 1, 3), 2, (2, 1, 1)).but(filling=FAR),
+    "inference": form((2, 1, 1), 1, (1, 1, 1), training=False),
+    "added": form((1, 2, 3), 1, (1, 2, 1), True),
+    "shortcut": form((1, 1, 3), 1, (1, 1, 2), (2, 1, 3)),
+    "wider": form((1, 1, 2), 4, (4, 1, 1), True, groups=2),
+    "optional": form((1, 2, 2), 2, (2, 2, 1), **OPTIONAL),
 }
 
 
 def setting(op="resnet_unit", dtype="float64", framework="torch", **options):
-    return task_for(op, framework, dtype, **options).setting
+    return replace(task_for(op, framework, dtype, **options).setting, keywords=frozenset(OPTIONAL))
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -37,9 +37,7 @@ def setting(op="resnet_unit", dtype="float64", framework="torch", **options):
 def test_the_fast_tier_agrees_with_mpmath(name, what):
     keys = {"eps_position": "outside", "momentum_weights": "new"} if name == "added" else {}
     chosen = setting(order=2, set=keys)
-    unit = unit_of(build(FORMS[name], FAR if name == "norm" else PLAIN, chosen), chosen)
-    evaluation = Evaluation(unit)
-    fast = evaluation.results() if what == "value" else evaluation.derivatives(what)
+    fast = UNIT.answer(UNIT.build(FORMS[name], chosen), chosen, what)[what]
     assert any((np.abs(right.value) > right.budget).any() for right in fast)
     for right in fast:
         assert (np.abs(right.value - precise(right)) <= right.budget * own_share(0.02)).all()
@@ -47,11 +45,10 @@ def test_the_fast_tier_agrees_with_mpmath(name, what):
 
 @pytest.mark.parametrize("op", ["batch_norm", "resnet_unit"])
 def test_the_sweep_reaches_each_end_of_the_working_range(op):
-    chosen = replace(setting(op, "float32", "numpy"), keywords=frozenset(OPTIONAL))
-    cases = [build(*recipe, chosen) for recipe in sweep(chosen, op == "resnet_unit")]
+    operation, chosen = OPERATIONS[op], setting(op, "float32", "numpy")
+    cases = [operation.build(recipe, chosen) for recipe in operation.recipes(chosen)]
     assert None not in cases
-    units = [unit_of(case, chosen) for case in cases]
-    channels = [unit.channels() for unit in units if unit.training]
+    channels = [operation.reduced_rows(x, chosen) for x in cases if x.parameters["training"]]
     ratios = [(np.abs(rows.mean(1)) / rows.std(1)).max() for rows in channels]
     assert 990 < max(ratios) <= 2**10
     assert max(r * rows.shape[1] for r, rows in zip(ratios, channels, strict=True)) > 0.9 * 2**17
@@ -59,14 +56,13 @@ def test_the_sweep_reaches_each_end_of_the_working_range(op):
     assert max(len(rows) for rows in channels) == 2**12
     peaks = np.concatenate([np.abs(rows).max(1) for rows in channels])
     assert peaks.min() < 1.1 * 2**-12 and peaks.max() > 0.9 * 2**10
-    assert {0, 1} < {unit.momentum for unit in units} and {1e-5, 1e-3} < {u.eps for u in units}
+    assert {0, 1} < {case.parameters["momentum"] for case in cases}
+    assert {1e-5, 1e-3} < {case.parameters["eps"] for case in cases}
     if op == "resnet_unit":
         modes = {
-            (*case.arrays, case.parameters["layout"], unit.training, main.filter[1], main.stride)
-            for case, unit in zip(cases, units, strict=True)
-            for main in [unit.convolutions[""]]
+            (*x.arrays, x.arrays["filter"].shape[2], *map(x.parameters.get, MODE)) for x in cases
         }
-        assert len(modes) == prod([3, 2, 2, 7, 3])
+        assert len(modes) == prod([3, 7, 2, 2, 3])
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -75,8 +71,11 @@ def test_a_folded_convolution_equals_the_convolution_and_its_batch_norm(transpos
     from torch.nn import functional
 
     chosen = setting("fold_batch_norm")
-    case = folding_cases.build(chosen, (2, 3, 2, (2, 3)), transposed, True, 1)
-    fast = OPERATIONS["fold_batch_norm"].expect(case, chosen, "value", "stepwise")
+    recipe = Recipe(
+        {"groups": (2,), "i": (3,), "o": (2,), "k": (2, 3)}, extra={"conv_bias"}, seed=1
+    )
+    case = FOLD.build(recipe.but(parameters={"transposed": transposed}), chosen)
+    fast = FOLD.answer(case, chosen, "value")["value"]
     for right in fast:
         assert (np.abs(right.value - precise(right)) <= right.budget * own_share(0.02)).all()
     weight, conv_bias, scale, bias, mean, var = map(torch.tensor, case.arrays.values())
@@ -96,9 +95,10 @@ def test_the_right_values_of_known_faults():
     x = np.resize(np.float32([100, 101]), (256, 64, 64, 1))
     _, (mean, var) = reference.batch_norm(x, *fresh(1), momentum=0)
     assert (mean[0], var[0]) == (100.5, pytest.approx(0.25, rel=2e-6))
-    chosen = setting("batch_norm", "float32")
-    case = OPERATIONS["batch_norm"].plain(chosen, x.reshape(-1, 1), momentum=0.0)
-    _, right_mean, right_var, *_ = Evaluation(unit_of(case, chosen), "blocked").results()
+    arrays = {"x": x, "mean": [0], "var": [1]}
+    _, right_mean, right_var, *_ = answer(
+        "batch_norm", "value", arrays, FLOAT32, model="blocked", momentum=0.0
+    )
     assert right_mean.admits(mean).all() and not right_mean.admits(np.array([101.52])).any()
     assert right_var.admits(var).all() and not right_var.admits(np.array([1.29])).any()
 
@@ -128,7 +128,7 @@ def test_one_result_is_judged_with_its_statistics_and_intermediates(block):
         ((y, (mean, var * 1.05), None), "the new running variance is outside"),
         ((*result, {"mask": y <= 0}), "the relu mask is outside"),
         ((*result, {"maks": y > 0}), "not 'maks'"),
-        ((y, mean, var), r"a \(mean, var\) for each branch"),
+        ((y, mean, var), r"must be y, \(new_mean, new_var\), None"),
         ((y, (mean.astype("float16"), var), None), "the new running mean is float16"),
     ]:
         with pytest.raises(AssertionError, match=words):
@@ -140,14 +140,13 @@ def test_invalid_arguments_are_named(block):
     for arguments, keywords, words in [
         (block, {"layout": "nhwc"}, "layout must be one of"),
         (block, {"stride": 0}, "stride must be a whole number"),
-        (block, {"stride": 2}, "the residual has shape"),
+        (block, {"stride": 2}, "z must have shape"),
         (block, {"momentum": 2}, "momentum must be from 0 to 1"),
-        (block, {"groups": 2}, "does not fit the 3 channels"),
+        (block, {"groups": 2}, "groups=2 does not divide the 3"),
         (block, {"epsilon": 1e-5}, "keyword"),
         ((x, main[:4], z, None), {}, r"main must be \(filter"),
         ((x, main, None, main), {}, "a shortcut needs z"),
         ((x, (main[0], *fresh(3, "float16")), z, None), {}, "scale must be float32"),
-        ((x[:1, :1, :1], main, None, None), {}, "at least two values"),
     ]:
         with pytest.raises(UsageError, match=words):
             assert_accurate(x, "resnet_unit", *arguments, **keywords)
@@ -155,9 +154,9 @@ def test_invalid_arguments_are_named(block):
 
 def test_either_side_of_relu_is_right_only_within_the_error():
     chosen = setting(dtype="float32")
-    case = OPERATIONS["resnet_unit"].plain(chosen, [[1], [2], [3]])
-    case = case.with_arrays(z=np.zeros_like(case.first), cotangent=np.ones_like(case.first))
-    by_z = Evaluation(unit_of(case, chosen)).derivatives("reverse")[-1]
+    case = OPERATIONS["resnet_unit"].example(chosen, [[1, 2, 3]], z=0.0)
+    case = case.with_arrays(cotangent=np.ones_like(case.first))
+    by_z = UNIT.answer(case, chosen, "reverse")["reverse"][-1]
     admitted = [by_z.admits(np.full(case.first.shape, g)).ravel().tolist() for g in (0.0, 1.0)]
     assert admitted == [[True, True, False], [False, True, True]]
 
@@ -165,8 +164,8 @@ def test_either_side_of_relu_is_right_only_within_the_error():
 def test_a_gpu_and_tf32_widen_only_their_own_budgets():
     def budget(dtype, **changes):
         chosen = replace(setting(dtype=dtype, set=changes.pop("set", {})), **changes)
-        case = build(FORMS["added"], PLAIN, chosen)
-        return Evaluation(unit_of(case, chosen)).results()[0].budget.max()
+        case = UNIT.build(FORMS["added"], chosen)
+        return UNIT.answer(case, chosen, "value")["value"][0].budget.max()
 
     tf32 = {"matmul": "tf32"}
     assert budget("float32") < budget("float32", executed="gpu") < 2 * budget("float32")

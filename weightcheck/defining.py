@@ -156,9 +156,7 @@ def _try_out(declared: Written) -> None:
     for case in cases:
         question = declared.question(case, setting)
         try:
-            results = declared.oracle.trace(
-                {name: Node() for name in question.inputs}, question.parameters
-            )
+            _, results = question.trace()
             if [*results] != [OUTPUT] or not isinstance(results[OUTPUT], Node):
                 raise UsageError("it must return one array")
             (right,) = Evaluation(question, "value", "stepwise").rows()

@@ -86,30 +86,22 @@ def warnings(operation: Builder) -> Iterator[Property]:
 
 
 def keeps_nan(trial: Trial) -> Judged:
+    """The first result that depends on it must show it."""
     if not (reply := survives(trial, "a NaN")):
         return Judged()
-    case, names = trial.case, formula_of(trial).results_of(trial.case)
-    spoiled = [k for k, x in {**case.arrays, **case.parameters}.items() if np.any(x != x)]
-    # The output answers for what it depends on. A running statistic may only reach another result.
-    count = 1 if spoiled[0] in case.parameters else len(names) + trial.setting.in_place
-    for place, result in enumerate(reply.results[:count]):
-        if result.values is not None and _should_hold_nan(trial, spoiled[0], place):
-            if np.isnan(result.values).any():
-                return Judged()
-            assertion = f"assert np.isnan(read(results[{place}])).any()"
-            message = f"a NaN in {spoiled[0]} becomes a number"
-            raise Violation("swallowed", message, trial.call(), assertion, may_raise=True)
-    raise NotJudged
-
-
-def _should_hold_nan(trial: Trial, name: str, place: int) -> bool:
-    if name in trial.case.parameters:
-        return True
-    if place and trial.setting.in_place:
-        return False
-    with suppress(IndexError):
-        return bool(np.isinf(trial.expected()[place].budget).any())
-    return False
+    operation, case, place = formula_of(trial), trial.case, 0
+    (name,) = (k for k, x in {**case.arrays, **case.parameters}.items() if np.any(x != x))
+    if name in case.arrays:
+        reached = operation.question(case, trial.setting).results_that_use(name)
+        place = operation.results_of(case).index(reached[0]) if reached else len(reply.results)
+        place += bool(place and trial.setting.in_place)  # the tensor comes first
+    if place >= len(reply.results) or (values := reply.results[place].values) is None:
+        raise NotJudged
+    if not np.isnan(values).any():
+        assertion = f"assert np.isnan(read(results[{place}])).any()"
+        message = f"a NaN in {name} becomes a number"
+        raise Violation("swallowed", message, trial.call(), assertion, may_raise=True)
+    return Judged()
 
 
 def with_nan(operation: Builder, setting: Setting) -> Iterator[Case]:

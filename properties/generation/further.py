@@ -10,7 +10,7 @@ from itertools import chain, combinations, cycle, islice
 
 from weightcheck.oracles.evaluation import steps
 from weightcheck.oracles.fillings import Filling
-from weightcheck.oracles.primitives.elementary import Node, Primitive
+from weightcheck.oracles.primitives.elementary import Primitive
 from weightcheck.properties.case import Setting
 from weightcheck.properties.generation import shapes
 from weightcheck.properties.generation.building import Builder
@@ -27,6 +27,7 @@ REVEALING = Filling(("sparse", "ramp", "exact"), (HIGHEST, 0, 4), ("sparse", "co
 
 TIGHT_LENGTHS = (3, 49, 3 * 2**10, 20011, MAX_LENGTH - 1)
 RAGGED = MAX_COUNT + 3  # a prime
+PAST_16_BITS = 2**16 + 1  # where a launch's grid ends
 # Of an axis that counts slices and one inside them. Each is ragged, and just within 2²⁰.
 CROSSED = ((1021, 1027), (251, 4177), (4177, 251), (33797, 31), (67, 15649))
 ALIKE = ((521, 257), (37, 3541), (3541, 37))  # of two axes that both count slices, or neither
@@ -37,16 +38,9 @@ COSTLY = ((261, 131), (33, 1031), (1031, 33))  # where slices cannot repeat
 def primitives(operation: Builder) -> list[Primitive]:
     """Those of its formula, under the usual parameters."""
     case = operation.example(setting := Setting.plain(), [[3, 4, 12], [1, 2, 5]])
-    question = operation.question(case, setting)
-    results = operation.oracle.trace(
-        {name: Node() for name in question.inputs}, question.parameters
-    )
+    _, results = operation.question(case, setting).trace()
     found = (node.primitive for node in steps(results.values(), routes=False))
     return [primitive for primitive in dict.fromkeys(found) if primitive]
-
-
-def convolves(operation: Builder) -> bool:
-    return any(tensor.order for tensor in operation.tensors.values())
 
 
 class Further:
@@ -80,7 +74,7 @@ class Further:
     def keywords(self) -> Iterator[Recipe]:
         """The choices of what only some targets take."""
         for name, option in self.operation.options.items():
-            if option.if_named and name in self.setting.keywords and not convolves(self.operation):
+            if option.if_named and name in self.setting.keywords and not self.operation.convolves:
                 for value in option.choices[1:]:
                     recipes = [Recipe(self.small(2), PLAIN), self.matrix(3, 5).but(near=True)]
                     recipes += [self.matrix(3, 2**11 + 1, Filling(("sparse",), (6,)))] * self.full
@@ -91,13 +85,11 @@ class Further:
         fillings = dict.fromkeys(
             x for primitive in primitives(self.operation) for x in primitive.tight
         )
-        for length in TIGHT_LENGTHS if self.full and not convolves(self.operation) else ():
+        for length in TIGHT_LENGTHS if self.full and not self.operation.convolves else ():
             for filling in fillings:
-                is_worth_it = length <= MAX_COUNT or filling.ratios == (
-                    0,
-                )  # a long slice is centred
-                count = 3 if length <= MAX_COUNT else 1
-                yield from [self.matrix(count, length, filling).but(limit=-4)] * is_worth_it
+                is_long, is_shifted = length > MAX_COUNT, any(filling.ratios)
+                if not (is_long and is_shifted):  # in the working range, a long slice is centred
+                    yield self.matrix(1 if is_long else 3, length, filling).but(limit=-4)
 
     def sizes(self) -> Iterator[Recipe]:
         """Each axis long, alone and among ragged ones, and any two large at once."""
@@ -119,8 +111,9 @@ class Further:
         ones = shapes.ones(self.operation, rank, min(1, rank - 1))
         dimensions = self._dimensions(ones)
         for turn, dimension in enumerate(dimensions):
-            yield self._large(self._widened(ones, {dimension: MAX_LENGTH - turn % 2}))
-        is_costly = convolves(self.operation) or bool(self.operation.stripes)
+            length = PAST_16_BITS if self.operation.convolves else MAX_LENGTH - turn % 2
+            yield self._large(self._widened(ones, {dimension: length}))
+        is_costly = self.operation.convolves or bool(self.operation.stripes)
         crossed, alike = (
             cycle(COSTLY if is_costly else CROSSED),
             cycle(COSTLY if is_costly else ALIKE),
@@ -184,7 +177,7 @@ class Further:
         return sizes
 
     def _large(self, sizes: Sizes) -> Recipe:
-        recipe = Recipe(sizes, REVEALING, limit=-4, periodic=not convolves(self.operation))
+        recipe = Recipe(sizes, REVEALING, limit=-4, periodic=not self.operation.convolves)
         if not (planned := self.operation.plan(recipe, self.setting)):
             return recipe
         geometry = planned[0]

@@ -154,7 +154,7 @@ def filled(draw: st.DrawFn, form: st.SearchStrategy[Recipe]) -> Recipe:
 
 def recipes(operation: Builder, setting: Setting) -> st.SearchStrategy[Recipe]:
     """Those of an audit. A compiler pays for each form, so it gets a few that the seed picks."""
-    form = forms(operation, setting)
+    form = forms(operation, setting, most=DRAWN_SIZE // (8 if operation.convolves else 1))
     if setting.framework.compiles:
         possible = (x for x in examples(form, setting.seed) if operation.plan(x, setting))
         few = list(islice(possible, max(setting.profile.draws // FILLINGS_PER_COMPILATION, 1)))

@@ -76,6 +76,11 @@ class Specification(Operation):
     def is_elementwise(self) -> bool:
         return isinstance(self.slices, str) and set(self.slices.split()) >= set(self.pattern.axes)
 
+    @cached_property
+    def convolves(self) -> bool:
+        """Its slices then share their inputs, and cannot be evaluated in blocks."""
+        return any(tensor.order for tensor in self.tensors.values())
+
     def ranks(self, setting: Setting) -> list[int]:
         """Of the first array. A domain's ranks count as far as its pattern can have them."""
         declared, lowest = self.tensors[self.first].ranks, self.pattern.lowest_rank
