@@ -8,6 +8,7 @@ from zlib import crc32
 import usual_practice
 from detection_audit import UpToFirstFinding, bench_for, members
 
+STAGES = ("sweep", "further", "search")
 KINDS = {"faulty": "faults caught", "correct": "false alarms"}
 
 
@@ -15,11 +16,17 @@ def dtypes_of(name, mark, every):
     return mark.dtypes if every else [mark.dtypes[crc32(name.encode()) % len(mark.dtypes)]]
 
 
-def verdict_on(bench, mark):
-    """A fault outside the working range must draw the very warning that its mark names."""
-    if any(p.name == mark.breaks and p.severity == "warning" for p in bench.operation.properties):
-        return UpToFirstFinding(bench, ("warning",)).verdict(only=mark.breaks)
-    return UpToFirstFinding(bench).verdict()
+def audited(bench, mark):
+    """The verdict, and the stage of the audit that brought it.
+
+    A fault outside the working range must draw the very warning that its mark names.
+    """
+    warns = any(
+        p.name == mark.breaks and p.severity == "warning" for p in bench.operation.properties
+    )
+    audit = UpToFirstFinding(bench, ("warning" if warns else "error",))
+    verdict = audit.verdict(only=mark.breaks if warns else None)
+    return verdict, audit.finding.found_by if audit.finding else ""
 
 
 def count(kind, options):
@@ -30,23 +37,27 @@ def count(kind, options):
         for dtype in dtypes_of(name, mark, options.every_dtype):
             target = function, mark.op, framework, dtype
             bench = bench_for(*target, seed=options.seed, **mark.options)
-            verdict = verdict_on(bench, mark)
+            verdict, stage = audited(bench, mark)
             caught = verdict in ("error", "warning")
-            found = Counter(audits=1, ours=int(caught))
+            found = Counter({stage: 1}, audits=1, ours=int(caught))
             if usual_practice.covers(mark.op, mark.options):
                 found.update(compared=1, usual=int(usual_practice.rejects(*target, **mark.options)))
             counts[part].update(found)
             if options.verbose or not (caught if kind == "faulty" else verdict == "pass"):
                 usual = ("pass", "fail")[found["usual"]] if found["compared"] else "no test"
-                print(f"{kind}_{part}.{name}, {dtype}: {verdict}; usually {usual}", flush=True)
+                print(
+                    f"{kind}_{part}.{name}, {dtype}: {verdict} {stage}; usually {usual}", flush=True
+                )
     return counts
 
 
 def print_table(kind, counts):
-    print(f"\n| {KINDS[kind]} | weightcheck | usual practice |\n|---|---|---|")
+    print(f"\n| {KINDS[kind]} | weightcheck | {', '.join(STAGES)} | usual practice |")
+    print("|---|---|---|---|")
     for part, c in {**counts, "all": sum(counts.values(), Counter())}.items():
         usual = f"{c['usual']} of {c['compared']}" if c["compared"] else "no test"
-        print(f"| {part} | {c['ours']} of {c['audits']} | {usual} |", flush=True)
+        stages = ", ".join(str(c[stage]) for stage in STAGES)
+        print(f"| {part} | {c['ours']} of {c['audits']} | {stages} | {usual} |", flush=True)
 
 
 def main(arguments=None):

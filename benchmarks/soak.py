@@ -1,7 +1,7 @@
 """Looks for false alarms on the correct implementations of tests/targets/, over many seeds.
 
-The fixed sweep is the same on every seed, so only the random cases after it are run. Where the seed
-reaches every case, as for initializers, the quick profile is run whole.
+The fixed sweep is the same on every seed, so only the search or the random cases are run. Where the
+seed reaches every case, as for initializers, the quick profile is run whole.
 """
 
 import argparse
@@ -36,6 +36,9 @@ def seeded_part(bench):
 
         def cases(self, setting):
             return islice(operation.cases(setting), SWEEP_LENGTHS[operation, sweep], None)
+
+        def further_cases(self, setting):
+            return iter(())
 
     drawn = copy(operation)
     drawn.__class__ = Drawn

@@ -51,7 +51,8 @@ class Slicing:
         shape = self.shape if shape is None else shape
         split = self.shape if prod(shape) == prod(self.shape) else self.keepdims
         ordered = tuple(split[axis] for axis in self.kept + self.reduced)
-        return View(shape, split, self.kept + self.reduced, ordered, ordered, self.count)
+        width = prod(ordered[len(self.kept) :])
+        return View(shape, split, self.kept + self.reduced, ordered, ordered, self.count, width)
 
     def rows(self, array: Array) -> Array:
         return self.view(array.shape).rows(array)

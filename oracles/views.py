@@ -21,15 +21,12 @@ class View:
     own: Shape  # the lengths in that order, with a 1 for each axis along which it is repeated
     full: Shape  # the same, once it is repeated
     height: int
+    width: int
     aligned: bool = True  # its elements line up with a slice's, unlike a convolution's input
 
     @staticmethod
     def of_rows(shape: Shape) -> "View":
-        return View(shape, shape, (0, 1), shape, shape, shape[0])
-
-    @cached_property
-    def width(self) -> int:
-        return prod(self.full) // max(self.height, 1)
+        return View(shape, shape, (0, 1), shape, shape, shape[0], shape[1])
 
     @property
     def is_shared(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from weightcheck.impls.interface import FRAMEWORKS, Framework, Layout, Mode
@@ -33,6 +34,12 @@ class Case:
     @property
     def first(self) -> Array:
         return next(iter(self.arrays.values()))
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Equal cases share it, within one process."""
+        arrays = ((name, x.shape, x.tobytes()) for name, x in self.arrays.items())
+        return hash((*arrays, *self.layouts.items(), repr(self.parameters)))
 
     def with_arrays(self, **arrays: Array) -> "Case":
         return replace(self, arrays={**self.arrays, **arrays})

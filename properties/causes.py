@@ -11,7 +11,7 @@ from weightcheck.oracles.primitives.moments import VARIANCE
 from weightcheck.properties.case import Case
 from weightcheck.properties.checks.accuracy import handed_back, has_signature, is_accurate, returned
 from weightcheck.properties.generation.building import Builder
-from weightcheck.properties.generation.further import convolves, primitives
+from weightcheck.properties.generation.further import primitives
 from weightcheck.properties.outcomes import Mismatch, Violation
 from weightcheck.properties.spec.arguments import FORMS
 from weightcheck.properties.trial import Trial
@@ -127,7 +127,7 @@ def _from_numbers(
     precision = (format.accumulator if "running" in mismatch.name else format).precision
     for narrow in FORMATS.values() if rows.shape[1] <= FEW else ():
         if narrow.precision < precision and narrow.roundoff / 32 < error <= 4 * narrow.roundoff:
-            tf32 = " or TF32" * (narrow.name == "float16" and convolves(operation))
+            tf32 = " or TF32" * (narrow.name == "float16" and operation.convolves)
             return (
                 f"The error has the size of a rounding to {narrow.name}{tf32}: is a step narrowed?"
             )

@@ -1,6 +1,6 @@
 """Greedy shrinking of a failing case, toward the smallest shape and the simplest values."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -46,12 +46,12 @@ def shrink(
         if not (wanted(candidate) and operation.may_shrink_to(candidate, case, setting)):
             return None
         signature = repr(([x.shape for x in candidate.arrays.values()], candidate.parameters))
-        if (key := (signature, _contents(candidate))) in tried:
+        if candidate.fingerprint in tried:
             return None
         effort -= operation.effort(candidate)
         if setting.framework.compiles and signature not in compiled:
             effort -= EFFORT_TO_COMPILE
-        tried.add(key)
+        tried.add(candidate.fingerprint)
         compiled.add(signature)
         found = Trial(bench, candidate).violation(prop.check)
         return found if found and found.kind == violation.kind else None
@@ -114,7 +114,3 @@ def _oddness(name: str, value: Any) -> float:
     if isinstance(value, int):
         return abs(value) + 5 * (value < 0)
     return clutter(np.array(value), FLOAT64) + bool(value != 1)
-
-
-def _contents(case: Case) -> Hashable:
-    return (*case.layouts.items(), *(hash(array.tobytes()) for array in case.arrays.values()))

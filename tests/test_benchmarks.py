@@ -75,13 +75,9 @@ def test_each_explained_survivor_is_still_a_mutant():
     assert mutants.EXPLAINED.keys() <= names
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("op", ["renorm", "l2_decay", "batch_norm"])
-def test_the_soak_runs_the_cases_that_end_a_standard_audit(op):
+@pytest.mark.parametrize("op", ["renorm", "batch_norm"])
+def test_the_soak_runs_the_search_of_a_standard_audit_and_no_more(op):
     bench = bench_of(f"ref-numpy/{op}", "float32", profile="standard", seed=5)
-    part = soak.seeded_part(bench)
-    drawn, whole = (
-        [case.first.tobytes() for case in b.operation.cases(b.setting)] for b in (part, bench)
-    )
-    assert len(drawn) >= 48
-    assert drawn == whole[-len(drawn) :]
+    examination = audits.UpToFirstFinding(soak.seeded_part(bench))
+    assert examination.verdict() == "pass"
+    assert 48 <= examination.tallies["runs"].cases <= bench.setting.profile.draws

@@ -76,7 +76,7 @@ def test_the_command_line_wins_and_filters():
 def test_a_named_target_needs_the_table_only_if_it_is_undeclared():
     assert planned(TABLE, "./src/kernels.py:renorm").tasks[0].target.in_place
     declared = planned(TABLE, "src/kernels.py:renorm", op="renorm", framework="numpy")
-    assert declared.options.baseline is None and not declared.units[0].target.in_place
+    assert declared.options.baseline is None and not declared.tasks[0].target.in_place
     assert len(planned("not TOML", "ref-numpy/renorm").tasks) == 4
 
 

@@ -34,7 +34,9 @@ def test_a_fault_is_found_and_shrunk_by_the_sweep_that_every_seed_shares(framewo
 
 def correct_units():
     """Two dtypes each, in turn. benchmarks/detection.py runs all four on the standard profile."""
-    for turn, (framework, name, function) in enumerate(marked("correct", *PARTS, "routes")):
+    for turn, (framework, name, function) in enumerate(
+        marked("correct", *PARTS, "routes", "sizes")
+    ):
         wide, narrow = ("float32", "float64")[turn % 2], ("float16", "bfloat16")[turn // 2 % 2]
         runs = [
             (wide, "standard" if framework == "numpy" and turn % 3 == 0 else "quick"),

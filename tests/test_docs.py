@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import HAS_TRITON, NO_TRITON, ROOT, TARGETS, weightcheck
+from support import HAS_TRITON, NO_TRITON, ROOT, TARGETS, bench_for, examine, statuses, weightcheck
 
 from weightcheck.gate.testing import AuditTest
 from weightcheck.planning import job
@@ -59,7 +60,7 @@ def test_a_command_does_what_its_page_says(command, tmp_path):
 
 @pytest.mark.slow
 def test_the_python_example_runs(tmp_path):
-    (code,) = blocks("auditing.md", "python")
+    code = "".join(blocks("auditing.md", "python"))
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
 
@@ -88,9 +89,22 @@ def test_the_other_examples_are_accepted(tmp_path, monkeypatch):
     Path("pyproject.toml").write_text(blocks("ci.md", "toml")[1])
     assert len(job.of_names([], {}).tasks) == 6
     names = {}
-    exec(blocks("ci.md", "python")[0] + blocks("extending.md", "python")[0], names)
+    exec(blocks("ci.md", "python")[0] + "".join(blocks("extending.md", "python")), names)
     assert isinstance(names["test_clip"], AuditTest)
     assert names["rms_norm"].signature == "f(x, weight, eps)"
+    assert names["group_norm"].signature == "f(x, groups, weight, bias, eps)"
+
+
+def test_the_operation_of_the_architecture_page_audits_a_kernel():
+    names = {}
+    exec(*blocks("architecture.md", "python"), names)
+
+    def kernel(x, weight, eps):
+        x = x.astype(float)
+        return np.float32(weight * x / np.sqrt((x * x).mean(-1, keepdims=True) + eps))
+
+    found = statuses(examine(bench_for(kernel, names["RmsNorm"](), profile="quick")))
+    assert (found["accuracy"], found["invalid_eps"]) == ("pass", "warn")
 
 
 def test_links():

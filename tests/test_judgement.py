@@ -136,8 +136,8 @@ def test_accepting_invalid_arguments_is_a_warning():
 
     found = statuses(quick(lenient, "renorm"))
     assert [name for name, status in found.items() if status != "pass"] == [
-        "invalid_dim",
         "invalid_p",
+        "invalid_dim",
         "invalid_maxnorm",
     ]
 

@@ -28,6 +28,7 @@ from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FLOAT32, FORMATS
 from weightcheck.oracles.ops.layers import LIMITED, WRAPPED
 from weightcheck.oracles.oracle import Question
+from weightcheck.oracles.views import View
 from weightcheck.processes.loading import load
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.case import Profile
@@ -240,10 +241,11 @@ def test_a_step_waits_for_its_turn():
     ],
 )
 def test_both_tiers_of_an_oracle_give_the_right_value(oracle, row, parameters, right):
-    question = Question(
-        FORMATS["float64"], [np.array([row], float)], {"convention": Convention()} | parameters
-    )
-    (fast,) = oracle.fast(question, "value")
+    view, parameters = View.of_rows((1, len(row))), {"convention": Convention()} | parameters
+    arrays = {"w" if oracle is WRAPPED else "x": np.array([row], float)}
+    views = dict.fromkeys(arrays, view)
+    question = Question(oracle, FORMATS["float64"], arrays, views, {"y": view}, parameters)
+    (fast,) = question.answer("value")["value"]
     assert fast.value[0].astype(float) == pytest.approx(right, rel=1e-15, abs=0)
     assert all(abs(e / mpf(r) - 1) < 1e-15 for e, r in zip(in_mpmath(fast), right, strict=True))
     assert (fast.budget < (2e-14 if HAS_LONG_DOUBLE else 4e-14) * fast.value).all()

@@ -19,7 +19,7 @@ from weightcheck.oracles.conventions import KEYS, Convention, named
 from weightcheck.oracles.formats import BFLOAT16, FLOAT16, FLOAT32, FORMATS
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Setting
-from weightcheck.properties.generation.strategies import filled, forms
+from weightcheck.properties.generation.strategies import form, of_forms
 from weightcheck.properties.registry import OPERATIONS
 
 ORACLES = [op for op in FORMULAS if op != "resnet_layer"]  # that has the unit's
@@ -92,8 +92,8 @@ def test_what_is_undefined_is_not_judged(question, what):
 
 def test_an_undefined_output_leaves_the_other_results_judged():
     arrays = {"x": np.full((2, 1, 1, 1), 2**-12), "mean": [0], "var": [1]}
-    y, new_mean, new_var, *_ = answer("batch_norm", "value", arrays, FLOAT16)
-    assert np.isinf(y.budget).all()  # float16 may flush eps
+    y, new_mean, new_var, *_ = answer("batch_norm", "value", arrays, FLOAT32, eps=0.0)
+    assert np.isinf(y.budget).all()
     assert new_mean.budget < 1e-6 and new_var.budget < 1e-5
 
 
@@ -116,7 +116,8 @@ def test_fast_tier_agrees_with_the_definition(op, data, convention, format, what
     operation = OPERATIONS[op]
     convention = Convention(**{key: getattr(convention, key) for key in operation.keys})
     setting = Setting(FRAMEWORKS["jax"], format, convention, 2, keywords=frozenset(["p", "groups"]))
-    case = operation.build(data.draw(filled(forms(operation, setting, most=8))), setting)
+    recipes = of_forms(lambda random: form(random, operation, setting, most=8))
+    case = operation.build(data.draw(recipes), setting)
     assume(case)
     for ours in operation.answer(case, setting, what)[what]:
         # The oracle's own error is a small part of any budget. mpmath differentiates numerically.

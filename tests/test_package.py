@@ -5,9 +5,14 @@ import subprocess
 import sys
 import zipfile
 from functools import partial
+from graphlib import TopologicalSorter
+from importlib import import_module
 
+import grimp
 import pytest
 from support import ROOT
+
+from weightcheck.moved import MOVED
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +63,14 @@ def test_installing(source, tmp_path):
 
     missing = run(command, "audit", "torch/*", cwd=tmp_path, check=False)
     assert missing.returncode == 2 and "weightcheck[torch]" in missing.stderr
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    graph = grimp.build_graph("weightcheck", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len([*TopologicalSorter(imports).static_order()]) > 200
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_a_module_that_moved_keeps_its_import_path(old):
+    assert import_module(f"weightcheck.{old}") is import_module(f"weightcheck.{MOVED[old]}")

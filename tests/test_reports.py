@@ -24,7 +24,7 @@ from weightcheck.impls.references import init_numpy
 from weightcheck.impls.references.numpy import renorm, weight_norm
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.render import html, junit, markdown
-from weightcheck.render.faults import causes, distinct_faults, headline, remarks
+from weightcheck.report.faults import causes, distinct_faults, headline, remarks
 from weightcheck.report.records import Summary
 
 

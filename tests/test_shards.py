@@ -90,9 +90,9 @@ def test_a_report_of_format_1_is_written_again_as_it_was():
 @pytest.mark.parametrize(
     ("pattern", "count"), [("*", 7), ("ref-numpy/renorm*", 8), ("*/renorm", 3)]
 )
-def test_each_unit_is_in_one_shard(pattern, count):
+def test_each_task_is_in_one_shard(pattern, count):
     def labels(**shard):
-        return [(*unit.label.values(),) for unit in job.of_names([pattern], shard).units]
+        return [(*task.label.values(),) for task in job.of_names([pattern], shard).tasks]
 
     shards = [labels(shard=f"{number}/{count}") for number in range(1, count + 1)]
     assert all(shards) and sorted(label for shard in shards for label in shard) == sorted(labels())

@@ -19,8 +19,8 @@ UNIT, FOLD = OPERATIONS["resnet_unit"], OPERATIONS["fold_batch_norm"]
 OPTIONAL = {"padding": 1, "dilation": 2, "groups": 2, "act": None}
 MODE = ("layout", "training", "stride")
 FORMS = {
-    "far from zero": form((1, 1, 3), 2, (2, 1, 1)).but(filling=FAR),
-    "inference": form((2, 1, 1), 1, (1, 1, 1), training=False),
+    "far from zero": form((1, 1, 3), 2, (2, 1, 1), act=None).but(filling=FAR),
+    "inference": form((2, 1, 1), 1, (1, 1, 1), training=False, act=None),
     "added": form((1, 2, 3), 1, (1, 2, 1), True),
     "shortcut": form((1, 1, 3), 1, (1, 1, 2), (2, 1, 3)),
     "wider": form((1, 1, 2), 4, (4, 1, 1), True, groups=2),
@@ -128,7 +128,7 @@ def test_one_result_is_judged_with_its_statistics_and_intermediates(block):
         ((y, (mean, var * 1.05), None), "the new running variance is outside"),
         ((*result, {"mask": y <= 0}), "the relu mask is outside"),
         ((*result, {"maks": y > 0}), "not 'maks'"),
-        ((y, mean, var), r"must be y, \(new_mean, new_var\), None"),
+        ((y, mean, var), r"must be y, \(new_mean, new_var\)"),
         ((y, (mean.astype("float16"), var), None), "the new running mean is float16"),
     ]:
         with pytest.raises(AssertionError, match=words):

@@ -122,7 +122,7 @@ def test_a_parents_table_serves_a_folder_whose_own_file_has_none(tmp_path, monke
     (tmp_path / "part").mkdir()
     (tmp_path / "part/pyproject.toml").write_text('[project]\nname = "part"')
     monkeypatch.chdir(tmp_path / "part")
-    assert {unit.target.name for unit in job.of_names([], {}).units} == {"ref-numpy/renorm"}
+    assert {task.target.name for task in job.of_names([], {}).tasks} == {"ref-numpy/renorm"}
 
 
 def test_a_property_with_its_own_cases_needs_one_and_any_other_eight():

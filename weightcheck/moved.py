@@ -46,6 +46,8 @@ MOVED = {
     "properties.written": "properties.ops.written",
     "quoting": "reproduce.quoting",
     "records": "report.report",
+    "render.digest": "report.digest",
+    "render.faults": "report.faults",
     "replay": "running.replay",
     "runner": "running.runner",
     "schema": "report.schema",

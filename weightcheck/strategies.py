@@ -17,7 +17,7 @@ from weightcheck.planning.options import Options, declare
 from weightcheck.planning.plugins import operation_for
 from weightcheck.properties.case import Setting
 from weightcheck.properties.engine import TensorOperation
-from weightcheck.properties.generation.strategies import filled, forms, pick
+from weightcheck.properties.generation.strategies import form, of_forms
 from weightcheck.properties.operation import Operation
 
 __all__ = ["Arguments", "arguments"]
@@ -70,8 +70,9 @@ def arguments(
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Arguments:
-        setting = replace(common, format=FORMATS[pick(draw, options.dtypes)])
-        case = operation.build(draw(filled(forms(operation, setting, optional, usual))), setting)
+        setting = replace(common, format=FORMATS[draw(st.sampled_from(options.dtypes))])
+        recipes = of_forms(lambda random: form(random, operation, setting, optional, usual))
+        case = operation.build(draw(recipes), setting)
         assume(case is not None)
         assert case
         assume(

@@ -96,7 +96,9 @@ class Node:
         return SUM(self)
 
     def mean(self) -> "Node":
-        return SUM(self) / length(self)
+        """A mean of products is taken as a sum. Any other may also be kept as a running mean."""
+        mean = SUM(self) / length(self)
+        return mean if self.primitive in (MULTIPLY, POWER) else OR_RUNNING(mean, self)
 
     def peak(self) -> "Node":
         """The largest magnitude."""
@@ -274,6 +276,20 @@ def _peak_kinks(smoothness: Sequence[Any], x: Bounded) -> Any:
     return np.where(zero | (contenders.sum(-1, keepdims=True) > 1), 0, smoothness[0])
 
 
+def drift(x: Bounded) -> Array:
+    """What summing costs a mean. A running mean is rounded at each value, also at a zero."""
+    size = (x.size + x.error).mean(-1, keepdims=True)
+    return np.asarray((x.arithmetic.additions(x.length + 1) + 2) * x.arithmetic.addition * size)
+
+
+def _or_running(mean: Bounded, x: Bounded) -> Bounded:
+    if not x.arithmetic.any_route:
+        return mean
+    running = Bounded(mean.value, x.error.mean(-1, keepdims=True) + drift(x), x.arithmetic)
+    return Bounded(mean.value, np.maximum(mean.error, running.blurred(1).error), x.arithmetic)
+
+
+OR_RUNNING = Primitive("mean, or running mean", same, _or_running, [same])
 SUM = Primitive(
     "sum",
     exact=lambda x: scalar(fsum(x)),

@@ -18,6 +18,7 @@ from weightcheck.oracles.primitives.elementary import (
     as_given,
     blurred,
     constant,
+    drift,
     exactly,
     length,
     like,
@@ -47,7 +48,7 @@ def exact_invstd(var: Array, eps: float, convention: Convention) -> Array:
 
 def _mean(x: Bounded) -> Bounded:
     size = (x.size + x.error).mean(-1, keepdims=True)
-    error = x.error.mean(-1, keepdims=True) + _drift(x)
+    error = x.error.mean(-1, keepdims=True) + drift(x)
     error += FEW * x.arithmetic.step * size + x.arithmetic.underflow
     return Bounded(x.value.mean(-1, keepdims=True), error, x.arithmetic)
 
@@ -61,17 +62,11 @@ def _variance(deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
     n, running = x.length, x
     if x.arithmetic.model == "capped" and n > LONGEST_SUM:  # so long a running mean needs blocks
         running = replace(x, arithmetic=replace(x.arithmetic, model="blocked"))
-    drifted = Bounded(deviations.value, x.error + _drift(running), x.arithmetic).blurred(1)
+    drifted = Bounded(deviations.value, x.error + drift(running), x.arithmetic).blurred(1)
     var = drifted.power(Fraction(2)).sum(chain=2 * LINK * (n - 1))
     var *= x.arithmetic.constant(Fraction(1, n))
     shift = mean.error + x.error.mean(-1, keepdims=True)
     return replace(var, error=var.error + shift**2)
-
-
-def _drift(x: Bounded) -> Array:
-    """What summing costs a mean. A running mean is rounded at each value, also at a zero."""
-    size = (x.size + x.error).mean(-1, keepdims=True)
-    return np.asarray((x.arithmetic.additions(x.length + 1) + 2) * x.arithmetic.addition * size)
 
 
 MEAN = Primitive(

@@ -120,7 +120,7 @@ def _matches_oracle(trial: Trial, mode: Mode, views: bool) -> Judged:
     if QUANTITY[mode] == "value":
         return are_right(trial, results(trial, "output", "statistic"), mode, views)
     trial.presume(has_signature)
-    call, replies = trial.call(mode, views), trial.reply(mode, views).results
+    replies, call = trial.reply(mode, views).results, trial.call(mode, views)
     dtypes = [[x.values.dtype.name] for x in call.inputs if mode != "forward"]
     dtypes.append(formula_of(trial).output_dtypes(trial.case))
     entries = zip(derivative_names(call), dtypes, trial.expected(QUANTITY[mode]), strict=False)

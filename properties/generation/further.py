@@ -5,8 +5,8 @@ All of it comes from the specs and from the formula's primitives, and runs on ev
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
-from itertools import chain, combinations, cycle, islice
+from functools import cache, cached_property
+from itertools import chain, combinations, cycle, islice, repeat
 
 from weightcheck.oracles.evaluation import steps
 from weightcheck.oracles.fillings import Filling
@@ -14,24 +14,27 @@ from weightcheck.oracles.primitives.elementary import Primitive
 from weightcheck.properties.case import Setting
 from weightcheck.properties.generation import shapes
 from weightcheck.properties.generation.building import Builder
-from weightcheck.properties.generation.patterns import HIGHEST, MAX_COUNT, MAX_LENGTH
+from weightcheck.properties.generation.patterns import HIGHEST, LOWEST, MAX_COUNT, MAX_LENGTH
 from weightcheck.properties.generation.recipes import Recipe
 from weightcheck.properties.generation.sweep import VIEWS
 from weightcheck.properties.spec.arguments import FORMS
 from weightcheck.properties.spec.geometry import Dimension, Sizes, with_length
 
 SEEDS = 2**16  # the first here, beyond those of any sweep
-PLAIN = Filling(("random", "holes", "positive"), (1, -3, 3))
+PLAIN = Filling(("random", "holes", "positive"), (1, 2, 0))
 # Sparse slices show a lost tail however long they are, and dense ones a hole anywhere.
 REVEALING = Filling(("sparse", "ramp", "exact"), (HIGHEST, 0, 4), ("sparse", "constant", "random"))
 
 TIGHT_LENGTHS = (3, 49, 3 * 2**10, 20011, MAX_LENGTH - 1)
 RAGGED = MAX_COUNT + 3  # a prime
 PAST_16_BITS = 2**16 + 1  # where a launch's grid ends
-# Of an axis that counts slices and one inside them. Each is ragged, and just within 2²⁰.
-CROSSED = ((1021, 1027), (251, 4177), (4177, 251), (33797, 31), (67, 15649))
-ALIKE = ((521, 257), (37, 3541), (3541, 37))  # of two axes that both count slices, or neither
-COSTLY = ((261, 131), (33, 1031), (1031, 33))  # where slices cannot repeat
+# The lengths of two axes, all ragged. An axis that counts slices comes before one inside them.
+SQUARE, SMALL_SQUARE = (521, 523), (263, 259)
+CROSSED = ((1021, 1027), (251, 4177), (4177, 251), (33797, 31), (67, 15649))  # just within 2²⁰
+SMALL_CROSSED = ((261, 131), (33, 1031), (1031, 33))  # where slices cannot repeat
+# The side of a cube of each rank. Vectorized paths take only such multiples, and equal sides.
+ALIGNED = {1: 96, 2: 48, 3: 16, 4: 8, 5: 4}
+FAINT = Filling(("random", "positive", "negative"), (LOWEST + 1, 3, LOWEST + 1, LOWEST + 1))
 
 
 @cache
@@ -52,19 +55,21 @@ class Further:
     def __iter__(self) -> Iterator[Recipe]:
         if self.setting.compiled:
             return
-        ordinary = chain(self.keywords(), self.tight(), self.sizes())
+        ordinary = chain(self.keywords(), self.tight(), self.aligned(), self.long_axes())
         turning = (replace(recipe, turn=turn) for turn, recipe in enumerate(ordinary))
-        recipes = chain(turning, *map(self.form, FORMS))
-        for seed, (recipe, views) in enumerate(zip(recipes, cycle(VIEWS)), SEEDS):
-            yield replace(recipe, layouts=views, seed=seed)
+        recipes = chain(turning, self.large_pairs(), *map(self.form, FORMS))
+        views = cycle(layouts for layouts in VIEWS if layouts[0] != "contiguous")
+        for seed, (recipe, layouts) in enumerate(zip(recipes, views, strict=False), SEEDS):
+            yield replace(recipe, layouts=layouts, seed=seed)
 
     def small(self, rank: int, dim: int = 0) -> Sizes:
         """Short and unequal."""
         rank, lengths = min(self.ranks, key=lambda other: abs(other - rank)), cycle((3, 2, 3, 5))
         sizes = shapes.ones(self.operation, rank, dim % max(rank, 1))
-        return {
-            axis: ones if self._is_short(axis) else tuple(islice(lengths, len(ones)))
-            for axis, ones in sizes.items()
+        return {axis: tuple(islice(lengths, len(ones))) for axis, ones in sizes.items()} | {
+            axis: (option.usual,)
+            for axis, option in self.operation.options.items()
+            if axis in sizes and axis != "dim"
         }
 
     def matrix(self, count: int, length: int, filling: Filling = PLAIN) -> Recipe:
@@ -91,46 +96,64 @@ class Further:
                 if not (is_long and is_shifted):  # in the working range, a long slice is centred
                     yield self.matrix(1 if is_long else 3, length, filling).but(limit=-4)
 
-    def sizes(self) -> Iterator[Recipe]:
-        """Each axis long, alone and among ragged ones, and any two large at once."""
+    def aligned(self) -> Iterator[Recipe]:
+        """Cubes, with each dim."""
+        for rank in self.ranks if self.full and not self.setting.framework.compiles else ():
+            for dim in range(rank if "dim" in self.operation.pattern.axes else 1):
+                sizes = self.small(rank, dim)
+                for dimension in self._dimensions(sizes):
+                    sizes = with_length(sizes, dimension, ALIGNED[rank])
+                yield Recipe(sizes, FAINT, limit=LOWEST + 1, near=True, gap=1 / 40)
+
+    def long_axes(self) -> Iterator[Recipe]:
+        """Each axis long, among ragged ones and alone."""
         if self.setting.executed == "interpreted" or (
             self.setting.framework.compiles and not self.full
         ):
             return
+        # A switch such as `training` stays on, or there might be no long reduction.
+        switches = {k: x for k, x in self.operation.usual.items() if x is True}
         for rank in (4, 5) if self.full else (3,):
             for turn in range(rank if rank < 5 or len(self.ranks) > 1 else 0):
                 sizes = self.small(rank, dim=turn + turn // 2)
                 if turn < len(dimensions := self._dimensions(sizes)):
                     length = RAGGED if rank < 5 else 521
-                    yield self._large(with_length(sizes, dimensions[turn], length))
-        if not self.full:
-            return
-
-        # The lowest rank at which each run has a dimension.
-        rank = min(self.ranks, key=lambda rank: abs(rank - len(self.operation.pattern.dimensions)))
-        ones = shapes.ones(self.operation, rank, min(1, rank - 1))
-        dimensions = self._dimensions(ones)
-        for turn, dimension in enumerate(dimensions):
+                    sizes = with_length(sizes, dimensions[turn], length)
+                    yield self._large(sizes).but(parameters=switches)
+        for turn, dimension in enumerate(self._dimensions(self._ones) if self.full else ()):
             length = PAST_16_BITS if self.operation.convolves else MAX_LENGTH - turn % 2
-            yield self._large(self._widened(ones, {dimension: length}))
-        is_costly = self.operation.convolves or bool(self.operation.stripes)
-        crossed, alike = (
-            cycle(COSTLY if is_costly else CROSSED),
-            cycle(COSTLY if is_costly else ALIKE),
-        )
-        pairs = [sorted(pair, key=self._is_within) for pair in combinations(dimensions, 2)]
-        mixed = [pair for pair in pairs if self._is_within(pair[0]) != self._is_within(pair[1])]
-        for pair in islice(cycle(mixed), len(mixed) if is_costly else len(CROSSED)):
-            yield self._large(self._widened(ones, dict(zip(pair, next(crossed), strict=True))))
-        for pair in (pair for pair in pairs if pair not in mixed):
-            yield self._large(self._widened(ones, dict(zip(pair, next(alike), strict=True))))
+            yield self._large(self._widened({dimension: length})).but(parameters=switches)
+
+    def large_pairs(self) -> Iterator[Recipe]:
+        """Any two axes large at once: alike in length, and far apart."""
+        if self.setting.executed == "interpreted" or not self.full:
+            return
+        dimensions = sorted(self._dimensions(self._ones), key=self._is_within)
+        pairs = list(combinations(dimensions, 2))
+        crossing = [pair for pair in pairs if self._is_within(pair[0]) != self._is_within(pair[1])]
+        alike = [pair for pair in pairs if pair not in crossing]
+        if self.operation.convolves:
+            plans = [*zip(crossing + alike, cycle(SMALL_CROSSED))]
+        elif self.operation.stripes:
+            plans = [*zip(pairs, repeat(SMALL_SQUARE)), *zip(cycle(crossing), SMALL_CROSSED[1:])]
+        else:  # each at least twice, so that both choices of a layout get a square
+            plans = [*zip(crossing * (1 + (len(crossing) == 1)), repeat(SQUARE))]
+            plans += [*zip(alike, repeat(SMALL_SQUARE)), *zip(cycle(crossing), CROSSED)]
+        for turn, (pair, lengths) in enumerate(plans):
+            yield self._large(self._widened(dict(zip(pair, lengths, strict=True)))).but(turn=turn)
+
+    @cached_property
+    def _ones(self) -> Sizes:
+        """At the lowest rank at which each run has a dimension."""
+        rank = min(self.ranks, key=lambda rank: abs(rank - len(self.operation.pattern.dimensions)))
+        return shapes.ones(self.operation, rank, min(1, rank - 1))
 
     def form(self, name: str) -> Iterator[Recipe]:
         """The cases of one optional form."""
         operation, format = self.operation, self.setting.format
         plain = [Recipe(self.small(2), PLAIN)]
         if self.full and not self.setting.framework.compiles:
-            plain += [Recipe(self.small(4, dim=1), PLAIN, turn=1), self.matrix(5, 257).but(turn=2)]
+            plain += [Recipe(self.small(4, dim=-1), PLAIN, turn=1), self.matrix(5, 257).but(turn=2)]
         reduces = not operation.is_elementwise
         recipes: list[Recipe] = []
         if name == "absent_arrays":
@@ -165,16 +188,20 @@ class Further:
             (k, place) for k in sizes if not self._is_short(k) for place in range(len(sizes[k]))
         ]
 
-    def _widened(self, ones: Sizes, lengths: Mapping[Dimension, int]) -> Sizes:
+    def _widened(self, lengths: Mapping[Dimension, int]) -> Sizes:
         """With these lengths, and still more than one slice of more than two values."""
-        sizes = ones
+        sizes = self._ones
         for is_within, least in ((False, 2), (True, 3)):
-            alike = [x for x in self._dimensions(ones) if self._is_within(x) == is_within]
-            if self.operation.stripes is None and alike and lengths.keys().isdisjoint(alike):
+            alike = [x for x in self._dimensions(sizes) if self._is_within(x) == is_within]
+            if alike and lengths.keys().isdisjoint(alike):
                 sizes = with_length(sizes, alike[0], least)
         for dimension, length in lengths.items():
             sizes = with_length(sizes, dimension, length)
-        return sizes
+        if len(self.ranks) == 1:
+            return sizes
+        # Code has paths of its own for the first and the last axis, which a 1 beside them may hide.
+        runs = self.operation.pattern.runs
+        return {k: tuple(n for n in x if n > 1) if k in runs else x for k, x in sizes.items()}
 
     def _large(self, sizes: Sizes) -> Recipe:
         recipe = Recipe(sizes, REVEALING, limit=-4, periodic=not self.operation.convolves)

@@ -26,6 +26,7 @@ class Recipe:
     turn: int = 0  # each option takes this one of its choices
     limit: int | None = -1  # the scale at which a dense slice meets a limit; None for a limit of 0
     near: bool = False  # move the values to either side of that limit
+    gap: float = 0  # by this share of it, and by four times that; 0 for the least that shows
     extra: frozenset[str] = frozenset()  # the extra arrays that are given
     absent: frozenset[str] = frozenset()  # the optional arrays that are not
     mixed: bool = False  # parameters are float32 beside half-precision data

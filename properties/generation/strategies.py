@@ -1,15 +1,20 @@
 """Hypothesis strategies for recipes.
 
-Every choice is made of booleans. Hypothesis mixes the constants of whatever modules are loaded
-into its numbers, so with those a seed would not fix the cases. The choices that move an error
-most come last, where its hill climbing starts.
+Each is a series of choices from a `Random` that Hypothesis controls. It shrinks a choice toward
+the first entry of its list, and climbs from an entry to its neighbours, last choice first. So lists
+are in order, and what moves an error most is chosen last.
+
+No list has 100 entries. Into larger ranges Hypothesis mixes the constants of whatever modules are
+loaded, and then a seed would not fix the cases.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
 from math import prod
-from typing import Any, TypeVar, get_args
+from random import Random
+from typing import Any, get_args
 
 from hypothesis import strategies as st
 
@@ -30,51 +35,45 @@ from weightcheck.properties.generation.recipes import Recipe
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.spec.arguments import Dim, Option
 from weightcheck.properties.spec.geometry import Sizes, with_length
-from weightcheck.properties.strategies import examples
-
-T = TypeVar("T")
 
 DRAWN_SIZE = 2**13  # elements; the sweep has the larger cases
 FILLINGS_PER_COMPILATION = 16
-MOST_DIMENSIONS = 10  # of all the arrays together
 
-SIDES = (1, 2, 2, 3, 3, 4, 5, 8)
+SIDES = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 12, 16)
 # Where vector loops and blocks end, their multiples, and what real layers have.
 LENGTHS = sorted(
     {*range(1, 13), *(m * 2**k for k in range(2, 11) for m in (3, 4, 5, 7)), 100, 1000}
     | {2**k + offset for k in range(4, 13) for offset in (-1, 1, 2)}
 )
+SCALES = range(LOWEST, HIGHEST + 1)
+ABOVE_THE_LIMIT = (0, 1, 2, 3, 5, 8, 12, -2)  # octaves
+GAPS = (0, *(2.0**-k for k in range(12, 2, -1)))  # between a norm and its limit
 RATIOS = (0, 0, 0, 0, 0, *((-2) ** k for k in range(MAX_RATIO.bit_length())))
 WRITABLE = [layout for layout in get_args(Layout) if layout != "expanded"]
-_BIT = st.booleans()
 
 
-def pick(draw: st.DrawFn, choices: Sequence[T]) -> T:
-    """Neighbours differ in the first bits, and Hypothesis shrinks toward the first choice."""
-    bits = (len(choices) - 1).bit_length()
-    return choices[sum(draw(_BIT) << place for place in range(bits)) * len(choices) >> bits]
+def _once_in(times: int, random: Random) -> bool:
+    return random.choice(range(times)) == times - 1
 
 
-def _option(draw: st.DrawFn, option: Option) -> Any:
+def _option(random: Random, option: Option) -> Any:
     choices = list(option.choices)
     if option.span and isinstance(option.usual, float):
         low, high = option.span
         choices += [significant(low + (high - low) * k / 9, 2) for k in range(1, 9)]
-    return pick(draw, choices)
+    return random.choice(choices[:99])
 
 
 def _sizes(
-    draw: st.DrawFn, operation: Builder, ones: Sizes, fixed: Collection[str], most: int
+    random: Random, operation: Builder, ones: Sizes, fixed: Collection[str], most: int
 ) -> Sizes:
-    """Short dimensions, of which one or two are then made longer."""
-    sides = [pick(draw, SIDES) for _ in range(MOST_DIMENSIONS)]
+    """Short dimensions, of which up to two are then made longer."""
     free = [(axis, k) for axis in ones if axis not in fixed for k in range(len(ones[axis]))]
-    lengths = dict(zip(free, sides, strict=False))
-    long = [dimension for dimension in free if dimension[0] not in operation.longest]
-    for share in (4, 1):  # the second is long in one case of four
-        is_long, which = pick(draw, range(share)) == share - 1, pick(draw, range(16))
-        length = pick(draw, LENGTHS)
-        lengths |= {long[which % len(long)]: length} if is_long else {}
+    lengths = {dimension: random.choice(SIDES) for dimension in free}
+    may_be_long = [dimension for dimension in free if dimension[0] not in operation.longest]
+    for _ in range(random.choice((0, 1, 1, 2))):
+        dimension = random.choice(may_be_long)
+        lengths[dimension] = random.choice(LENGTHS)
     lengths = {x: min(length, operation.longest.get(x[0], length)) for x, length in lengths.items()}
     # The others give way first, so that the longest keeps its very length.
     while prod(lengths.values()) > most:
@@ -85,9 +84,8 @@ def _sizes(
     return ones
 
 
-@st.composite
-def forms(
-    draw: st.DrawFn,
+def form(
+    random: Random,
     operation: Builder,
     setting: Setting,
     optional: bool = True,
@@ -95,68 +93,70 @@ def forms(
     most: int = DRAWN_SIZE,
 ) -> Recipe:
     """Shapes, dtypes and parameters: all that a compiler needs new code for."""
+    tensors, options, axes = operation.tensors, operation.options, operation.pattern.axes
+    may_be_absent = [name for name, tensor in tensors.items() if tensor.optional and optional]
+    absent = frozenset(name for name in may_be_absent if _once_in(6, random))
+    mixed = optional and _once_in(4, random)
+    turn = random.choice(range(32))  # for what `fill` derives
+    extra = frozenset(random.choice(operation.extra_forms))
 
-    def seldom(times: int) -> bool:
-        return pick(draw, range(times)) == times - 1
-
-    tensors, options = operation.tensors, operation.options
-    fixed = {k for k, x in options.items() if x.if_named and k not in setting.keywords} | {*usual}
-    absent = frozenset(k for k, x in tensors.items() if x.optional and seldom(8) and optional)
-    mixed = seldom(4) and optional
-    extra = pick(draw, [frozenset(names) for names in operation.extra_forms])
+    # Half the time, a keyword that only some targets take keeps its usual value.
+    keywords = [name for name, option in options.items() if option.if_named]
+    fixed = {*usual, *(k for k in keywords if k not in setting.keywords or not _once_in(2, random))}
     parameters = {name: options[name].usual for name in fixed}
     for name, option in options.items():
-        if not (option.derived or option.hidden or name in fixed or name in operation.pattern.axes):
-            value = _option(draw, option)
-            parameters[name] = option.usual if option.if_named and not seldom(2) else value
-    fixed |= {
-        k for k in operation.pattern.axes if k in options and options[k].if_named and not seldom(4)
-    }
+        if not (option.derived or option.hidden or name in fixed or name in axes):
+            parameters[name] = _option(random, option)
 
-    rank = pick(draw, operation.ranks(setting))
-    place, from_the_end = pick(draw, range(8)) * rank // 8, draw(_BIT)
-    whole = seldom(8) and isinstance(spec := options.get("dim"), Dim) and spec.whole
-    turn, no_limit = pick(draw, range(32)), seldom(16)
-    limit = pick(draw, range(LOWEST, HIGHEST + 1))
-    sizes = _sizes(draw, operation, shapes.ones(operation, rank, place, extra), fixed, most)
+    rank = random.choice(operation.ranks(setting))
+    dim = random.choice([*range(rank), *range(-rank, 0)]) if "dim" in axes else 0
+    whole = isinstance(spec := options.get("dim"), Dim) and spec.whole and _once_in(8, random)
+    sizes = _sizes(random, operation, shapes.ones(operation, rank, dim % rank, extra), fixed, most)
+    limit = random.choice([*SCALES, None])
     return Recipe(
         sizes,
-        dim=None if whole else place - rank * from_the_end,
+        dim=None if whole else dim,
         parameters=parameters,
         turn=turn,
-        limit=None if no_limit else limit,
+        limit=limit,
         extra=extra,
         absent=absent,
         mixed=mixed,
     )
 
 
-@st.composite
-def filled(draw: st.DrawFn, form: st.SearchStrategy[Recipe]) -> Recipe:
+def filled(random: Random, draw_form: Callable[[Random], Recipe]) -> Recipe:
     """Slices of one kind, or of two in turn, mostly a little above the limit."""
-    seed = pick(draw, range(2**10))
-    layouts = pick(draw, WRITABLE), pick(draw, WRITABLE), pick(draw, get_args(Layout))
-    kinds, near = pick(draw, (1, 2)), pick(draw, range(4)) == 3
-    added, other_scale = (pick(draw, range(LOWEST, HIGHEST + 1)) for _ in range(2))
+    seed = 32 * random.choice(range(32)) + random.choice(range(32))
+    layouts = random.choice(WRITABLE), random.choice(WRITABLE), random.choice(get_args(Layout))
+    kinds, near = range(random.choice((1, 2))), _once_in(4, random)
+    gap = random.choice(GAPS) if near else 0
+    cotangents = [random.choice(list(COTANGENTS)) for _ in kinds]
+    filters = [random.choice(FILTERS) for _ in kinds]
+    patterns = [random.choice(list(PATTERNS)) for _ in kinds]
+    scales, added = ([random.choice(SCALES) for _ in kinds[1:]] for _ in range(2))
+    ratios = [random.choice(RATIOS) for _ in kinds]
+    recipe = draw_form(random)
+    scale = (recipe.limit or 0) + random.choice(ABOVE_THE_LIMIT)
+    scales.append(min(max(scale, LOWEST), HIGHEST))
+    filling = Filling(
+        tuple(patterns), tuple(scales), tuple(cotangents), tuple(ratios), tuple(filters)
+    )
+    filling = replace(filling, added_scales=tuple(added))
+    return replace(recipe, filling=filling, layouts=layouts, near=near, gap=gap, seed=seed)
 
-    def cycle(choices: Sequence[T]) -> tuple[T, ...]:
-        return (pick(draw, choices), pick(draw, choices))[-kinds:]
 
-    cotangents, filters = cycle(list(COTANGENTS)), cycle(FILTERS)
-    patterns, ratios = cycle(list(PATTERNS)), cycle(RATIOS)
-    above = pick(draw, (1, 0, 2, 3, 5, 8, 12, -2))
-    recipe = draw(form)
-    scale = min(max((recipe.limit or 0) + above, LOWEST), HIGHEST)
-    filling = Filling(patterns, (other_scale, scale)[-kinds:], cotangents, ratios, filters)
-    filling = replace(filling, added_scales=(added,) * (kinds - 1))
-    return replace(recipe, filling=filling, layouts=layouts, near=near, seed=seed)
+def of_forms(draw_form: Callable[[Random], Recipe]) -> st.SearchStrategy[Recipe]:
+    return st.randoms(use_true_random=False).map(partial(filled, draw_form=draw_form))
 
 
 def recipes(operation: Builder, setting: Setting) -> st.SearchStrategy[Recipe]:
     """Those of an audit. A compiler pays for each form, so it gets a few that the seed picks."""
-    form = forms(operation, setting, most=DRAWN_SIZE // (8 if operation.convolves else 1))
-    if setting.framework.compiles:
-        possible = (x for x in examples(form, setting.seed) if operation.plan(x, setting))
-        few = list(islice(possible, max(setting.profile.draws // FILLINGS_PER_COMPILATION, 1)))
-        form = st.composite(lambda draw: pick(draw, few))()
-    return filled(form)
+    most = DRAWN_SIZE // (8 if operation.convolves else 1)
+    draw_form = partial(form, operation=operation, setting=setting, most=most)
+    if not setting.framework.compiles:
+        return of_forms(draw_form)
+    count = min(max(setting.profile.draws // FILLINGS_PER_COMPILATION, 1), 99)
+    drawn = map(draw_form, repeat(Random(setting.seed)))
+    few = list(islice((x for x in drawn if operation.plan(x, setting)), count))
+    return of_forms(lambda random: random.choice(few))

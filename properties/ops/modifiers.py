@@ -26,6 +26,9 @@ BOUNDS = (
     *((-0.6, 0.6), (-0.3, 1.1), (0, inf), (0.55, 0.9), (-0.9, -0.55), (0, 0.7), (-0.7, 0)),
     *((0.7, 0.7), (-inf, 0.3), (-1, 1), (0, inf)),
 )
+# Beyond the sweep: each side open, negative, zero or positive.
+LOWS, HIGHS = (-inf, -0.6, 0, 0.55), (-0.3, 0, 0.9, inf)
+ALL_BOUNDS = [(low, high) for low in LOWS for high in HIGHS if low <= high]
 DECAYS = (0.1, 1.0, 0.01, 0.0, 0.9, 1e-4, 0.5, 0.003, 1e-8)
 
 DATA = Tensor(ALONG_DIM)
@@ -74,7 +77,9 @@ class ClipValues(Elementwise):
     def fill(self, draft: Draft) -> None:
         super().fill(draft)
         scale, rng, x = 2.0 ** ((draft.recipe.limit or 0) + 1), draft.rng, draft.rows["x"]
-        low, high = (significant(bound * scale, 2) for bound in BOUNDS[_choice(draft, len(BOUNDS))])
+        bounds, turn = BOUNDS[_choice(draft, len(BOUNDS))], draft.recipe.turn
+        bounds = ALL_BOUNDS[turn % len(ALL_BOUNDS)] if turn else bounds
+        low, high = (significant(bound * scale, 2) for bound in bounds)
         draft.given |= {"low": low, "high": high}
         if draft.recipe.near:  # on each bound, and a few ulps to either side
             steps = rng.integers(-3, 4, x.shape) * 2 * draft.setting.format.roundoff

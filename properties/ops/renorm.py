@@ -67,16 +67,10 @@ class NormLimit(TensorOperation):
         limit = significant(0.6 * 2.0 ** (1 if scale is None else scale) * length ** (1 / p), 3)
         draft.given[self.sets_norm] = limit
         if draft.recipe.near:
-            sides, norm = (
-                np.resize([1, -1, 4, -4], (len(rows), 1)),
-                norms(rows, p, (1,)).astype(float),
-            )
-            moved = (
-                rows
-                * limit
-                * (1 + sides * GAP[draft.setting.format.name])
-                / np.where(norm, norm, 1)
-            )
+            gap = max(draft.recipe.gap, GAP[draft.setting.format.name])
+            sides = 1 + np.resize([1, -1, 4, -4], (len(rows), 1)) * gap
+            norm = norms(rows, p, (1,)).astype(float)
+            moved = rows * limit * sides / np.where(norm, norm, 1)
             peak = np.abs(moved).max(1, keepdims=True)
             rows = np.where((peak >= 2.0**LOWEST) & (peak <= 2.0**HIGHEST), moved, rows)
             draft.rows[self.first] = rows.reshape(dealt.shape)

@@ -144,7 +144,8 @@ class Geometry:
                 tuple(axes.index(axis) for axis in every if axis in axes),
                 tuple(n if axis in axes else 1 for axis, n in zip(every, full, strict=True)),
                 full,
-                prod(self._lengths(kept)),
+                prod(full[: len(kept)]),
+                prod(full[len(kept) :]),
                 aligned,
             )
         return self._views[pattern, order]

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from weightcheck.checkpoints.records import Accuracy, CheckpointReport, Hazards, Layer
-from weightcheck.render.digest import count
+from weightcheck.report.digest import count
 from weightcheck.report.terminal import STYLES, plain, section, table
 
 LISTED = 6  # slices, up to which a line names them all

@@ -10,9 +10,9 @@ from weightcheck.gate.baseline import Key
 from weightcheck.gate.review import Review
 from weightcheck.impls.interface import Target
 from weightcheck.planning.tasks import Roster, Task, absolute
-from weightcheck.render.digest import count
-from weightcheck.render.faults import distinct_faults, headline
 from weightcheck.report import files
+from weightcheck.report.digest import count
+from weightcheck.report.faults import distinct_faults, headline
 from weightcheck.report.report import Report
 from weightcheck.report.verdict import NAMED, listed
 from weightcheck.running.outcome import Outcome

@@ -21,7 +21,7 @@ from weightcheck.planning.job import Job
 from weightcheck.planning.options import Options
 from weightcheck.planning.tasks import Roster, Task
 from weightcheck.processes.worker_pool import Pool
-from weightcheck.render.digest import printable
+from weightcheck.report.digest import printable
 from weightcheck.report.report import Report
 
 POOLS = pytest.StashKey[dict[float, Pool]]()  # by timeout

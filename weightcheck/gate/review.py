@@ -14,7 +14,7 @@ from weightcheck.gate.regressions import Regressions
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
-from weightcheck.render.digest import count
+from weightcheck.report.digest import count
 from weightcheck.report.records import JUDGED
 from weightcheck.running.outcome import Outcome
 from weightcheck.running.runner import environment

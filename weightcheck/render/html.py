@@ -12,9 +12,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from weightcheck.render import digest, faults, plots
-from weightcheck.render.digest import printable
-from weightcheck.render.faults import library, library_order, unique
+from weightcheck.render import plots
+from weightcheck.report import digest, faults
+from weightcheck.report.digest import printable
+from weightcheck.report.faults import library, library_order, unique
 from weightcheck.report.records import Finding, Result, Summary
 from weightcheck.report.verdict import Run
 

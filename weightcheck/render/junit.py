@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from weightcheck.render import digest
-from weightcheck.render.digest import Row, printable
-from weightcheck.render.faults import distinct_faults, evidence, headline
+from weightcheck.report import digest
+from weightcheck.report.digest import Row, printable
+from weightcheck.report.faults import distinct_faults, evidence, headline
 from weightcheck.report.records import Finding
 from weightcheck.report.verdict import Run
 

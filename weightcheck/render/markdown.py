@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from weightcheck.render import digest
-from weightcheck.render.digest import Camp, printable
-from weightcheck.render.faults import (
+from weightcheck.report import digest
+from weightcheck.report.digest import Camp, printable
+from weightcheck.report.faults import (
     Cause,
     causes,
     distinct_faults,

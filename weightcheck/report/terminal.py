@@ -10,9 +10,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from weightcheck.render import digest
-from weightcheck.render.digest import count, printable
-from weightcheck.render.faults import Fault, distinct_faults, evidence
+from weightcheck.report import digest
+from weightcheck.report.digest import count, printable
+from weightcheck.report.faults import Fault, distinct_faults, evidence
 from weightcheck.report.records import REGRESSIONS, Finding, Summary
 from weightcheck.report.verdict import Run
 

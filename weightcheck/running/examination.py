@@ -111,17 +111,20 @@ class Examination:
         self.stage = "search"
         strategy = operation.search_space(setting)
         if setting.profile.draws and strategy is not None:
-            search(strategy, partial(self._score, tallies), setting.seed, setting.profile.draws)
+            search(
+                strategy, partial(self._score, tallies, set()), setting.seed, setting.profile.draws
+            )
         self.stage = "sweep"
         for tally in tallies:
             tally.finished = True
 
-    def _score(self, tallies: list[Tally], case: Case | None) -> float | None:
+    def _score(self, tallies: list[Tally], seen: set[int], case: Case | None) -> float | None:
         """The largest error ÷ budget. None once nothing is left to find."""
         if _are_settled(tallies):
             return None
-        if case is None:
+        if case is None or case.fingerprint in seen:  # a step that changed nothing is no progress
             return 0.0
+        seen.add(case.fingerprint)
         self._visit(tallies, self._prepared(tallies, case))
         return max((t.latest for t in tallies if t.prop.against and not t.failure), default=0.0)
 

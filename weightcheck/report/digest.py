@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from weightcheck.oracles.conventions import Convention
-from weightcheck.render.faults import Fault, by_width, library, library_order, unique
+from weightcheck.report.faults import Fault, by_width, library, library_order, unique
 from weightcheck.report.records import Result, Summary
 from weightcheck.report.verdict import Run, share_judged
 from weightcheck.report.wording import nested, number
