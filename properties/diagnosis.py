@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 from weightcheck.oracles.conventions import Convention
@@ -58,7 +59,8 @@ def _cured(bench: Bench, failures: Sequence[tuple[Property, Case]]) -> list[str]
 
     basic = [prop for prop in operation.properties if prop.name in BASIC or prop.decisive]
     judged = False
-    for case in operation.cases(setting) if hopeful else ():
+    fixed_cases = chain(operation.cases(setting), operation.further_cases(setting))
+    for case in fixed_cases if hopeful else ():
         trial = Trial(bench, case)
         hopeful = [prop for prop in hopeful if prop.cases or not trial.violation(prop.check)]
         if not hopeful or any(trial.violation(prop.check) for prop in basic):

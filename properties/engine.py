@@ -94,7 +94,8 @@ class TensorOperation(Builder):
         """A few small cases on which targets are compared with each other."""
         yield self.scaled_to(setting, [[3.0, 4.0], [0.3, -0.4]], 1.0)
         yield self.scaled_to(setting, [[3e-4, 4e-4]], 2e-4)
-        yield from [self.scaled_to(setting, [[0, 0]], 1.0)] * bool(self.sets_norm)
+        if self.sets_norm:
+            yield self.scaled_to(setting, [[0, 0]], 1.0)
         for turn in range(1, min(self.turns, 5)):
             yield self.scaled_to(setting, [[3, -4]], 0.1, turn)
 
@@ -118,7 +119,7 @@ class TensorOperation(Builder):
     @cached_property
     def ordinary_forms(self) -> tuple[str, ...]:
         """Optional forms that need no code of their own, so that a fault may shrink into them."""
-        return ("single_values",) * (self.tensors[self.first].values.shortest == 1)
+        return ("single_values",) if self.tensors[self.first].values.shortest == 1 else ()
 
     def may_shrink_to(self, simpler: Case, case: Case, setting: Setting) -> bool:
         forms = {*self.optional_forms(case, setting), *self.ordinary_forms}
@@ -136,12 +137,10 @@ class TensorOperation(Builder):
         return super().candidate_conventions(bench)
 
     def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
+        if explained:
+            return ""
         misreadings = partial(self.misreadings, setting=bench.setting)
-        return (
-            ""
-            if explained
-            else causes.likely_cause(self, Trial(bench, case), violation, misreadings)
-        )
+        return causes.likely_cause(self, Trial(bench, case), violation, misreadings)
 
     def measure(self, bench: Bench) -> dict[str, Any]:
         questions = list(self.open_questions(bench.setting))
@@ -153,11 +152,8 @@ class TensorOperation(Builder):
     def clears(self, case: Case, setting: Setting, result: Array) -> bool:
         """Whether a shortcut shows the result right, with no warning. False decides nothing."""
         in_one_dtype = all(x.dtype == setting.format.dtype for x in (*case.arrays.values(), result))
-        if (
-            setting.format is FLOAT64
-            or not in_one_dtype
-            or not (scaling := self.factor(case, setting))
-        ):
+        scaling = self.factor(case, setting)
+        if setting.format is FLOAT64 or not (in_one_dtype and scaling):
             return False
         question, (factor, convention) = self.question(case, setting), scaling
         y = self.rows(case, setting, result)

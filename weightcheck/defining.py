@@ -16,6 +16,7 @@ from weightcheck.properties.operation import Operation
 from weightcheck.properties.ops.written import KINDS, MOST_GROUPS, ROWS, Written
 from weightcheck.properties.spec.arguments import COUNT, DType, Option, Tensor
 from weightcheck.properties.spec.geometry import PER_SLICE, Pattern
+from weightcheck.properties.strategies import MAX_RANK
 
 STEPS = (
     "+ - * / **, abs(), the methods sqrt(), sum(), mean() and peak(), "
@@ -78,14 +79,9 @@ def _specs(
     pattern = _pattern(first, tensor)
     for axis in over.split():
         one_of(f"axis of {first}", axis, pattern.axes)
-    if (
-        not tensor.ranks
-        or not all(rank in range(1, 6) for rank in tensor.ranks)
-        or not any(
-            rank == pattern.lowest_rank or (pattern.runs and rank > pattern.lowest_rank)
-            for rank in tensor.ranks
-        )
-    ):
+    highest = MAX_RANK if pattern.runs else pattern.lowest_rank
+    fitting = [rank for rank in tensor.ranks if rank in range(pattern.lowest_rank, highest + 1)]
+    if not fitting or not all(rank in range(1, MAX_RANK + 1) for rank in tensor.ranks):
         raise UsageError(
             f"{first} cannot have the ranks {tensor.ranks!r}: "
             "they are from 1 to 5, and must fit its shape"

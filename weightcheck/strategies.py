@@ -55,13 +55,9 @@ def arguments(
         or operation.search_space(Setting.plain()) is None
     ):
         raise UsageError(f"one result of {operation.name} cannot be judged; use weightcheck.audit")
-    chosen = {"framework": framework, "device": device} | (
-        {} if dtypes is None else {"dtypes": dtypes}
-    )
-    options, varied = (
-        Options.of(chosen),
-        frozenset([keywords] if isinstance(keywords, str) else keywords),
-    )
+    dtypes = FORMATS if dtypes is None else dtypes
+    options = Options.of({"framework": framework, "device": device, "dtypes": dtypes})
+    varied = frozenset([keywords] if isinstance(keywords, str) else keywords)
     for name in varied:
         one_of("keyword", name, operation.by_keyword)
     usual = [name for name in operation.by_keyword if name not in varied]

@@ -39,10 +39,8 @@ def returned(
 ) -> tuple[Returned, str]:
     """One of the results, and its name in the standalone script."""
     position = 0 if name == OUTPUT else results(trial).index(name)
-    if (
-        trial.setting.in_place and position
-    ):  # the tensor comes first, and then all that was returned
-        position += 1
+    if trial.setting.in_place and position:
+        position += 1  # the tensor comes first, and then all that was returned
     return trial.reply(mode, views).results[position], f"results[{position}]"
 
 

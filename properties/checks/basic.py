@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from weightcheck.impls.interface import Call, Reply, Returned
+from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import Judged, Violation
+from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.trial import Trial
 
 # Checks that need further calls or oracle values stop at this many elements.
@@ -64,3 +67,45 @@ def refuses(name: str, what: str, cases: Callable[[Setting], Iterable[Case]]) ->
 
     meaning = f"{what} raises"
     return Property(name, meaning, check, "warning", cases=cases, needs=("runs",), shrinks=False)
+
+
+# Given the name of the argument that holds a NaN: the array that should show it, if there is one,
+# and that array's name in the standalone script.
+Showing = Callable[[Trial, Reply, str], tuple[Array | None, str]]
+
+
+def nan_kept(cases: Callable[[Setting], Iterable[Case]], showing: Showing) -> Property:
+    """Each case has a NaN in one argument."""
+
+    def check(trial: Trial) -> Judged:
+        arguments = {**trial.case.arrays, **trial.case.parameters}
+        name = next(name for name, value in arguments.items() if _holds_nan(value))
+        if reply := survives(trial, f"a NaN in {name}"):
+            values, source = showing(trial, reply, name)
+            if values is None:
+                raise NotJudged
+            if not np.isnan(values).any():
+                message = f"a NaN in {name} becomes a number"
+                assertion = f"assert np.isnan({source}).any()"
+                raise Violation("swallowed", message, trial.call(), assertion, may_raise=True)
+        return Judged()
+
+    meaning = "a NaN in an input or a bound raises, or reaches the result"
+    needs = ("runs", "signature", "accuracy")
+    return Property("nan_kept", meaning, check, "warning", cases=cases, needs=needs, shrinks=False)
+
+
+def with_nan(case: Case, name: str) -> Case:
+    """In the first element of an array, in a number, or in the last entry of a list."""
+    if name in case.arrays:
+        spoiled = case.arrays[name].copy()
+        spoiled.flat[0] = np.nan
+        return case.with_arrays(**{name: spoiled})
+    value = case.parameters[name]
+    return case.with_parameters(**{name: [*value[:-1], np.nan] if type(value) is list else np.nan})
+
+
+def _holds_nan(value: object) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_holds_nan, value.values() if isinstance(value, dict) else value))
+    return bool(np.any(value != value))

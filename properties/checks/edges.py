@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import nan
+from itertools import product
 
 import numpy as np
 
+from weightcheck.impls.interface import Reply
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.oracle import OUTPUT
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.checks.accuracy import formula_of, has_signature, is_accurate
-from weightcheck.properties.checks.basic import refuses, survives
+from weightcheck.properties.checks.accuracy import formula_of, has_signature, is_accurate, returned
+from weightcheck.properties.checks.basic import nan_kept, refuses, survives, with_nan
 from weightcheck.properties.generation.building import Builder
 from weightcheck.properties.generation.further import Further
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import Judged, NotJudged, Refused, Unsupported, Violation
+from weightcheck.properties.outcomes import Judged, NotJudged, Refused, Unsupported
 from weightcheck.properties.spec.arguments import FORMS, Dim, Option
 from weightcheck.properties.trial import Trial
 
@@ -53,15 +56,7 @@ def _is_taken(form: str, trial: Trial) -> Judged:
 
 
 def warnings(operation: Builder) -> Iterator[Property]:
-    yield Property(
-        "nan_kept",
-        "a NaN in an input or a bound reaches the result",
-        keeps_nan,
-        "warning",
-        cases=partial(with_nan, operation),
-        needs=("runs", "signature", "accuracy"),
-        shrinks=False,
-    )
+    yield nan_kept(partial(_each_with_nan, operation), _first_result_that_uses)
     for name, option in operation.options.items():
         if isinstance(option, Dim):
             yield refuses("invalid_dim", "a dim out of range", partial(_invalid_dims, operation))
@@ -85,36 +80,24 @@ def warnings(operation: Builder) -> Iterator[Property]:
     )
 
 
-def keeps_nan(trial: Trial) -> Judged:
-    """The first result that depends on it must show it."""
-    if not (reply := survives(trial, "a NaN")):
-        return Judged()
-    operation, case, place = formula_of(trial), trial.case, 0
-    (name,) = (k for k, x in {**case.arrays, **case.parameters}.items() if np.any(x != x))
+def _first_result_that_uses(trial: Trial, reply: Reply, name: str) -> tuple[Array | None, str]:
+    operation, case = formula_of(trial), trial.case
+    users = [OUTPUT]
     if name in case.arrays:
-        reached = operation.question(case, trial.setting).results_that_use(name)
-        place = operation.results_of(case).index(reached[0]) if reached else len(reply.results)
-        place += bool(place and trial.setting.in_place)  # the tensor comes first
-    if place >= len(reply.results) or (values := reply.results[place].values) is None:
-        raise NotJudged
-    if not np.isnan(values).any():
-        assertion = f"assert np.isnan(read(results[{place}])).any()"
-        message = f"a NaN in {name} becomes a number"
-        raise Violation("swallowed", message, trial.call(), assertion, may_raise=True)
-    return Judged()
+        users = operation.question(case, trial.setting).results_that_use(name)
+    if not users:
+        return None, ""
+    result, source = returned(trial, users[0])
+    return result.values, f"read({source})"
 
 
-def with_nan(operation: Builder, setting: Setting) -> Iterator[Case]:
-    for turn in range(2 if "training" in operation.options else 1):
-        extra = dict.fromkeys(operation.extra_forms[min(len(operation.extra_forms) - 1, 1)], 1.0)
-        case = operation.example(setting, ROWS, **extra, **({"training": False} if turn else {}))
-        for name in operation.inputs(case):
-            spoiled = case.arrays[name].copy()
-            spoiled.flat[0] = nan
-            yield case.with_arrays(**{name: spoiled})
-    for name, option in operation.options.items():
-        if option.is_bound:
-            yield operation.example(setting, ROWS).with_parameters(**{name: nan})
+def _each_with_nan(operation: Builder, setting: Setting) -> Iterator[Case]:
+    extra = dict.fromkeys(operation.extra_forms[-1][:1], 1.0)
+    case = operation.example(setting, ROWS, **extra)
+    switched_off = [case.with_parameters(**{k: False}) for k in operation.switches]
+    for example, name in product([case, *switched_off], operation.inputs(case)):
+        yield with_nan(example, name)
+    yield from (with_nan(case, k) for k, option in operation.options.items() if option.is_bound)
 
 
 def _invalid_values(

@@ -38,10 +38,7 @@ class Builder(Formula):
             return None
         if rank not in ranks or len(ranks) > len(self.tensors[self.first].ranks):
             sizes = dict(shapes.at_rank(self, sizes, ranks[recipe.seed % len(ranks)]))
-        parameters = {
-            name: option.choices[recipe.turn % len(option.choices) * option.takes_turns]
-            for name, option in self.options.items()
-        }
+        parameters = {name: option.in_turn(recipe.turn) for name, option in self.options.items()}
         parameters |= {**recipe.parameters, **self.from_sizes(sizes, recipe.dim)}
         present = [k for k, tensor in self.tensors.items() if not tensor.extra or k in recipe.extra]
         given = self.given(present, parameters, setting.convention)
@@ -67,14 +64,11 @@ class Builder(Formula):
         if self.stripes:
             geometry = geometry.sliced(tuple(self.stripes.split()))
         for attempt in range(self.attempts):
-            if (
-                attempt == self.attempts // 2 > 0
-            ):  # a sparse image and a sparse filter may never meet
+            if attempt == max(self.attempts // 2, 1):  # a sparse image and filter may never meet
                 recipe = recipe.but(patterns=("random",), filters=("random",), ratios=(0,))
-            self.fill(draft := Draft(rng, recipe, setting, geometry, dict(planned[1])))
-            parameters = {name: draft.given[name] for name in self.options} | dict(
-                recipe.parameters
-            )
+            draft = Draft(rng, recipe, setting, geometry, dict(planned[1]))
+            self.fill(draft)
+            parameters = {**{k: draft.given[k] for k in self.options}, **recipe.parameters}
             present = [k for k in self.tensors if draft.given[k] and k not in recipe.absent]
             case = Case({k: self._array(draft, k, draft.rows[k]) for k in present}, parameters)
             if self.attempts == 1 or self.in_range(case, setting):
@@ -105,9 +99,8 @@ class Builder(Formula):
                 rows = fill_cotangent(rng, draft.filling, draft.rows[name])
             else:
                 rows = factors(rng, draft.shape(name))
-            arrays |= (
-                {f"d{name}": self._array(draft, name, rows)} if self.tensors[name].learned else {}
-            )
+            if self.tensors[name].learned:
+                arrays[f"d{name}"] = self._array(draft, name, rows)
         return self.with_cotangent(case, setting, cotangent).with_arrays(**arrays)
 
     def _with_views(self, case: Case, recipe: Recipe, setting: Setting) -> Case:
@@ -161,12 +154,10 @@ class Builder(Formula):
 
     def scaled_to(self, setting: Setting, rows: ArrayLike, norm: float, turn: int = 0) -> Case:
         """A matrix whose slices are to be given this norm, with each option's choice in turn."""
-        chosen = {
-            k: x.choices[turn % len(x.choices)] for k, x in self.options.items() if x.takes_turns
-        }
-        return self.example(
-            setting, rows, **chosen, **{self.sets_norm: norm} if self.sets_norm else {}
-        )
+        chosen = {name: option.in_turn(turn) for name, option in self.options.items()}
+        if self.sets_norm:
+            chosen[self.sets_norm] = norm
+        return self.example(setting, rows, **chosen)
 
     @property
     def turns(self) -> int:

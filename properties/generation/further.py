@@ -82,7 +82,8 @@ class Further:
             if option.if_named and name in self.setting.keywords and not self.operation.convolves:
                 for value in option.choices[1:]:
                     recipes = [Recipe(self.small(2), PLAIN), self.matrix(3, 5).but(near=True)]
-                    recipes += [self.matrix(3, 2**11 + 1, Filling(("sparse",), (6,)))] * self.full
+                    if self.full:
+                        recipes.append(self.matrix(3, 2**11 + 1, Filling(("sparse",), (6,))))
                     yield from (replace(recipe, parameters={name: value}) for recipe in recipes)
 
     def tight(self) -> Iterator[Recipe]:
@@ -111,8 +112,7 @@ class Further:
             self.setting.framework.compiles and not self.full
         ):
             return
-        # A switch such as `training` stays on, or there might be no long reduction.
-        switches = {k: x for k, x in self.operation.usual.items() if x is True}
+        switches = dict.fromkeys(self.operation.switches, True)  # or no reduction may be long
         for rank in (4, 5) if self.full else (3,):
             for turn in range(rank if rank < 5 or len(self.ranks) > 1 else 0):
                 sizes = self.small(rank, dim=turn + turn // 2)
@@ -158,9 +158,8 @@ class Further:
         recipes: list[Recipe] = []
         if name == "absent_arrays":
             optional = [k for k, tensor in operation.tensors.items() if tensor.optional]
-            for absent in dict.fromkeys(
-                map(frozenset, [*zip(optional), optional] if optional else [])
-            ):
+            alone_and_together = [{key} for key in optional] + [set(optional)]
+            for absent in filter(None, dict.fromkeys(map(frozenset, alone_and_together))):
                 recipes += [replace(recipe, absent=absent) for recipe in plain]
         elif name == "mixed_dtypes" and format is not format.accumulator:
             if any(tensor.dtype == "parameter" for tensor in operation.tensors.values()):
@@ -171,10 +170,11 @@ class Further:
             recipes = [
                 self.matrix(1 + turn, 1, Filling()).but(turn=turn) for turn in range(len(plain))
             ]
+        elif name == "zero_limit":
+            plain.append(plain[0].but(patterns=("zero",)))
         for key, option in operation.options.items():
             for value in (value for value, form in (option.forms or {}).items() if form == name):
-                zeros = [plain[0].but(patterns=("zero",))] * (name == "zero_limit")
-                recipes += [replace(recipe, parameters={key: value}) for recipe in plain + zeros]
+                recipes += [replace(recipe, parameters={key: value}) for recipe in plain]
         return (recipe for recipe in recipes if operation.plan(recipe, self.setting))
 
     def _is_short(self, axis: str) -> bool:

@@ -61,13 +61,12 @@ def _relative(operation: Builder, trial: Trial) -> tuple[Array, Array]:
     (expected,), setting = trial.expected(), trial.setting
     size, rows = np.abs(expected.value), partial(operation.rows, trial.case, setting)
     judged = np.isfinite(expected.budget) & (size >= setting.format.smallest_normal)
-    error, budget = (
-        rows(np.where(judged, amount / np.where(judged, size, 1) / setting.format.roundoff, 0)).max(
-            1
-        )
-        for amount in (_error(trial), expected.budget)
-    )
-    return error, budget
+    size, u = np.where(judged, size, 1), setting.format.roundoff
+
+    def largest(amount: Array) -> Array:
+        return np.asarray(rows(np.where(judged, amount / size / u, 0)).max(1))
+
+    return largest(_error(trial)), largest(expected.budget)
 
 
 def _error(trial: Trial) -> Array:

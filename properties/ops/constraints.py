@@ -97,9 +97,8 @@ class ClipGlobalNorm(NormLimit):
         return arguments | {"arrays": _joined(arrays), "shapes": forms}
 
     def formats(self, name: str, data: Format) -> tuple[Format, ...]:
-        return (
-            (data, FLOAT64) if name == "arrays" else (data,)
-        )  # a caller's mixed list is joined in it
+        """A caller's mixed list is joined in float64."""
+        return (data, FLOAT64) if name == "arrays" else (data,)
 
     def collected(self, result: Any, case: Case) -> Array:
         forms = case.parameters["shapes"]

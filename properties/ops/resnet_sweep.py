@@ -83,7 +83,9 @@ def plans(setting: Setting) -> Iterator[Plan]:
         yield from in_modes(form((2, 7, 9), 8, (1, 7, 1)), [3], [LOPSIDED])
     yield from _with_keywords(setting)
     for turn, (recipe, fillings) in enumerate(_special() if full else _special()[-2:-1]):
-        modes = [turn % 2] if few or not full else [0, 1] + [2 + turn % 2] * (len(fillings) > 1)
+        modes = [turn % 2]
+        if full and not few:
+            modes = [0, 1, 2 + turn % 2] if len(fillings) > 1 else [0, 1]
         yield from in_modes(recipe, modes, fillings)
 
 

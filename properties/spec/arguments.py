@@ -84,6 +84,9 @@ class Option:
     def takes_turns(self) -> bool:
         return not (self.derived or self.if_named or self.hidden)
 
+    def in_turn(self, turn: int) -> Any:
+        return self.choices[turn % len(self.choices)] if self.takes_turns else self.usual
+
     def read(self, value: Any) -> Any:
         """As a case holds it."""
         if isinstance(self.usual, float):

@@ -125,7 +125,8 @@ class Formula(Specification):
 
         several = bool(self.returns) and mode in ("value", "eager")
         expression = self.expression(case, setting, self.callee(case, setting))
-        expression += "[0]" * (bool(self.returns) and not several)
+        if self.returns and not several:
+            expression += "[0]"
         if what != "value" and not setting.in_place and len(self.output_dtypes(case)) > 1:
             expression = f"KIT.cast({expression}, {setting.format.name!r})"  # as the cotangent is
         unnamed = set(self.by_keyword).difference(self.keywords(setting))

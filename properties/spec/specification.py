@@ -67,6 +67,11 @@ class Specification(Operation):
         return {name: option.usual for name, option in self.options.items()}
 
     @cached_property
+    def switches(self) -> list[str]:
+        """The options that are usually True, such as `training`."""
+        return [name for name, value in self.usual.items() if value is True]
+
+    @cached_property
     def pattern(self) -> Pattern:
         """Of the first array, under the usual parameters."""
         given = self.given(self.tensors, self.usual, Convention())
@@ -195,8 +200,10 @@ class Specification(Operation):
                 forms.append("mixed_dtypes")
         with suppress(ValueError):
             if (geometry := self.geometry(case, setting.convention)).within:
-                forms += ["many_slices"] * (geometry.count > MAX_COUNT)
-                forms += ["single_values"] * (geometry.length == 1)
+                if geometry.count > MAX_COUNT:
+                    forms.append("many_slices")
+                if geometry.length == 1:
+                    forms.append("single_values")
         return list(dict.fromkeys(forms))
 
     def slice_length(self, case: Case, setting: Setting) -> int:

@@ -1,10 +1,14 @@
 """What must hold when max-norm is applied to a model's children, be they one or many."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
 from operator import or_
 
+from weightcheck.impls.interface import Reply
 from weightcheck.oracles.expected import Expected
+from weightcheck.oracles.formats import Array
+from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks.basic import nan_kept
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
 from weightcheck.properties.stateful.operation import (
@@ -62,7 +66,13 @@ def _keeps_parameters(trial: Trial) -> Judged:
     return Judged()
 
 
-def child_properties(rights: Rights) -> list[Property]:
+def _first_weight(trial: Trial, reply: Reply, _: str) -> tuple[Array | None, str]:
+    return reply.facts["after"]["arrays"].get("0.weight"), f'{SOURCES[1]}["arrays"]["0.weight"]'
+
+
+def child_properties(
+    rights: Rights, with_nan: Callable[[Setting], Iterable[Case]]
+) -> list[Property]:
     limits = partial(_limits, rights)
     return [
         RUNS,
@@ -85,4 +95,5 @@ def child_properties(rights: Rights) -> list[Property]:
             applies=lambda setting: setting.framework.mutable,
         ),
         on_views(limits),
+        nan_kept(with_nan, _first_weight),
     ]

@@ -12,6 +12,7 @@ from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.ops.layers import exactly
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks.basic import nan_kept
 from weightcheck.properties.operation import Pass, Property
 from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.outcomes import Judged, NotJudged, Violation
@@ -68,6 +69,9 @@ class EmbeddingMaxNorm(Renormed):
             Property("other_rows", "the other rows keep their bits", self.spares_other_rows),
             Property("indices_unchanged", "the indices are not written to", self.spares_indices),
             on_views(self.limits_rows, self.returns_rows),
+            nan_kept(
+                self.each_with_nan, lambda _, reply, __: (reply.facts["rows"], 'facts["rows"]')
+            ),
             self.refuses_negative_limit(),
         )
 

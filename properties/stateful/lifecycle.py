@@ -6,10 +6,11 @@ from itertools import chain, combinations, islice
 
 import numpy as np
 
-from weightcheck.impls.interface import Call, Mode, Operand
-from weightcheck.oracles.formats import FLOAT16
+from weightcheck.impls.interface import Call, Mode, Operand, Reply
+from weightcheck.oracles.formats import FLOAT16, Array
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks.basic import nan_kept
 from weightcheck.properties.operation import Pass, Property
 from weightcheck.properties.ops.weight_norm import WeightNorm
 from weightcheck.properties.outcomes import Judged, Violation
@@ -35,12 +36,22 @@ def _runs(trial: Trial) -> Judged:
     return at(("build", "wrap", "train", "edit", "freeze", *RUNNING), invariants.runs)(trial)
 
 
+def _wrapped_and_run(setting: Setting, row: Sequence[float]) -> Case:
+    steps = [["wrap", "weight", int(setting.convention.axis == "reduced")], ["forward"]]
+    weight = setting.format.round([row])
+    return Case({"weight": weight}, {"name": "weight", "bias": False, "steps": steps})
+
+
 def _small_weights(setting: Setting) -> Iterator[Case]:
     """Down to where their squares would underflow in float32."""
-    steps = [["wrap", "weight", int(setting.convention.axis == "reduced")], ["forward"]]
-    for scale in (1e-7, 1e-10, 1e-13, 1e-16):
-        weight = setting.format.round(np.array([[3, 4]]) * scale)
-        yield Case({"weight": weight}, {"name": "weight", "bias": False, "steps": steps})
+    return (_wrapped_and_run(setting, [3 * x, 4 * x]) for x in (1e-7, 1e-10, 1e-13, 1e-16))
+
+
+def _last_output(trial: Trial, reply: Reply, _: str) -> tuple[Array | None, str]:
+    last = reply.facts["steps"][-1]
+    if "error" in last:  # a refusal, which keeps a NaN from spreading as well
+        return np.array(np.nan), ""
+    return last.get("output"), 'facts["steps"][-1]["output"]'
 
 
 def _refusal(name: str, action: str, what: str) -> Property:
@@ -135,6 +146,7 @@ class WeightNormLayer(Stateful):
                 follows=("wrap",),
                 shrinks=False,
             ),
+            nan_kept(lambda setting: [_wrapped_and_run(setting, [np.nan, 4])], _last_output),
         )
 
     def cases(self, setting: Setting) -> Iterator[Case]:

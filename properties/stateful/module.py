@@ -29,7 +29,7 @@ class MaxNormModule(Renormed):
     @cached_property
     def properties(self) -> Sequence[Property]:
         return (
-            *child_properties(lambda trial: {"0.weight": self.right(trial)}),
+            *child_properties(lambda trial: {"0.weight": self.right(trial)}, self.each_with_nan),
             self.refuses_negative_limit(),
             refuses("invalid_dim", "a dim out of range", self._invalid_dims),
         )

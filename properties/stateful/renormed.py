@@ -6,7 +6,7 @@ from itertools import chain, groupby, islice
 
 from weightcheck.oracles.expected import Expected
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.checks.basic import refuses
+from weightcheck.properties.checks.basic import refuses, with_nan
 from weightcheck.properties.operation import Pass, Property
 from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.stateful.operation import Stateful
@@ -60,6 +60,9 @@ class Renormed(Stateful):
             yield self.example(setting).with_parameters(maxnorm=-1.0)
 
         return refuses("invalid_maxnorm", "a negative maxnorm", cases)
+
+    def each_with_nan(self, setting: Setting) -> list[Case]:
+        return [with_nan(self.example(setting), name) for name in ("x", "maxnorm")]
 
     def example(self, setting: Setting) -> Case:
         x = setting.format.round([[3, 4]])

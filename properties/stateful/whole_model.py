@@ -11,6 +11,7 @@ from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.ops.layers import LIMITED, either
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks.basic import with_nan
 from weightcheck.properties.operation import Pass, Property
 from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.outcomes import Violation
@@ -36,7 +37,7 @@ class MaxNormModel(Stateful):
 
     @cached_property
     def properties(self) -> Sequence[Property]:
-        return child_properties(lambda trial: trial.once(_rights))
+        return child_properties(lambda trial: trial.once(_rights), _each_with_nan)
 
     def cases(self, setting: Setting) -> Iterator[Case]:
         return models(setting)
@@ -93,6 +94,12 @@ class MaxNormModel(Stateful):
 
     def passes(self, setting: Setting) -> Sequence[Pass]:
         return [without_views, _fewer_children, _plainer, *array_passes(setting)]
+
+
+def _each_with_nan(setting: Setting) -> Iterator[Case]:
+    case = Case({"weight_0": setting.format.round([[3, 4]])}, {"children": ["layer"], "limits": {}})
+    yield with_nan(case, "weight_0")
+    yield case.with_parameters(limits=dict.fromkeys(DEFAULTS, np.nan))
 
 
 def _fewer_children(case: Case, _: Violation) -> Iterator[Case]:
