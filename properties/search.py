@@ -1,13 +1,43 @@
 """A search in which Hypothesis steers toward the examples that score highest."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from random import Random
+from typing import Any, TypeVar
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.strategies import SearchStrategy
 
 T = TypeVar("T")
+
+
+class Chosen(SearchStrategy[T]):
+    """What a function makes of `random.choice`, with Hypothesis making the choices.
+
+    They are bare booleans. Into numbers, Hypothesis mixes the constants of whatever modules are
+    loaded, so a seed would not fix them. And where a strategy is drawn from twice, it spends five
+    examples in six on near copies.
+    """
+
+    def __init__(self, make: Callable[[Random], T]) -> None:
+        super().__init__()
+        self.make = make
+
+    def do_draw(self, data: Any) -> T:
+        return self.make(_Bisecting(data.draw_boolean))
+
+
+class _Bisecting(Random):
+    def __init__(self, is_true: Callable[[float], bool]) -> None:
+        self.is_true = is_true  # with this probability
+
+    def choice(self, entries: Any) -> Any:
+        """Uniform, and always from as many booleans, so that one changes no later choice."""
+        for _ in range((len(entries) - 1).bit_length()):
+            half = (len(entries) + 1) // 2
+            lower, upper = entries[:half], entries[half:] or entries
+            entries = upper if self.is_true(len(upper) / (len(lower) + len(upper))) else lower
+        return entries[0]
 
 
 class _Stop(BaseException):

@@ -3,12 +3,11 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import TARGETS, bench_for, task_for
+from support import TARGETS, bench_for
 
 import weightcheck
 from weightcheck import UsageError
@@ -83,15 +82,14 @@ def test_a_fault_is_accepted_explained_and_fixed():
 @pytest.mark.parametrize("largest_witness", [known.LARGEST_WITNESS, 0])
 def test_a_fault_that_few_seeds_find_is_not_fixed_on_the_others(largest_witness, monkeypatch):
     monkeypatch.setattr(known, "LARGEST_WITNESS", largest_witness)
-    task = task_for("weight_norm", profile="quick")
 
     def finds(seed):
-        cases = task.operation.cases(replace(task.setting, seed=seed))
-        return any(case.first.shape[:2] == (6, 2) for case in cases)
+        return not gate("six by two", seed=seed, baseline=None).ok
 
     lucky, unlucky = (next(s for s in range(99) if finds(s) == wanted) for wanted in (True, False))
     gate("six by two", seed=lucky, update_baseline=True)
-    assert (entries()["accuracy"].witness.case is None) == (largest_witness == 0)
+    entry = next(entry for entry in entries().values() if entry.property == "accuracy")
+    assert (entry.witness.case is None) == (largest_witness == 0)
     report = gate("six by two", seed=unlucky)
     assert report.ok and not report.fixed and report.summaries[0].status == "fail"
 

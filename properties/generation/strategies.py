@@ -1,11 +1,7 @@
 """Hypothesis strategies for recipes.
 
-Each is a series of choices from a `Random` that Hypothesis controls. It shrinks a choice toward
-the first entry of its list, and climbs from an entry to its neighbours, last choice first. So lists
-are in order, and what moves an error most is chosen last.
-
-No list has 100 entries. Into larger ranges Hypothesis mixes the constants of whatever modules are
-loaded, and then a seed would not fix the cases.
+Each is a series of choices. Hypothesis shrinks a choice toward the first entry of its list, and
+climbs by changing one choice after another, the last first. So what moves an error most comes last.
 """
 
 from collections.abc import Callable, Collection
@@ -33,6 +29,7 @@ from weightcheck.properties.generation.patterns import (
 )
 from weightcheck.properties.generation.recipes import Recipe
 from weightcheck.properties.numbers import significant
+from weightcheck.properties.search import Chosen
 from weightcheck.properties.spec.arguments import Dim, Option
 from weightcheck.properties.spec.geometry import Sizes, with_length
 
@@ -61,7 +58,7 @@ def _option(random: Random, option: Option) -> Any:
     if option.span and isinstance(option.usual, float):
         low, high = option.span
         choices += [significant(low + (high - low) * k / 9, 2) for k in range(1, 9)]
-    return random.choice(choices[:99])
+    return random.choice(choices)
 
 
 def _sizes(
@@ -127,7 +124,7 @@ def form(
 
 def filled(random: Random, draw_form: Callable[[Random], Recipe]) -> Recipe:
     """Slices of one kind, or of two in turn, mostly a little above the limit."""
-    seed = 32 * random.choice(range(32)) + random.choice(range(32))
+    seed = random.choice(range(2**10))
     layouts = random.choice(WRITABLE), random.choice(WRITABLE), random.choice(get_args(Layout))
     kinds, near = range(random.choice((1, 2))), _once_in(4, random)
     gap = random.choice(GAPS) if near else 0
@@ -147,7 +144,7 @@ def filled(random: Random, draw_form: Callable[[Random], Recipe]) -> Recipe:
 
 
 def of_forms(draw_form: Callable[[Random], Recipe]) -> st.SearchStrategy[Recipe]:
-    return st.randoms(use_true_random=False).map(partial(filled, draw_form=draw_form))
+    return Chosen(partial(filled, draw_form=draw_form))
 
 
 def recipes(operation: Builder, setting: Setting) -> st.SearchStrategy[Recipe]:
@@ -156,7 +153,7 @@ def recipes(operation: Builder, setting: Setting) -> st.SearchStrategy[Recipe]:
     draw_form = partial(form, operation=operation, setting=setting, most=most)
     if not setting.framework.compiles:
         return of_forms(draw_form)
-    count = min(max(setting.profile.draws // FILLINGS_PER_COMPILATION, 1), 99)
+    count = max(setting.profile.draws // FILLINGS_PER_COMPILATION, 1)
     drawn = map(draw_form, repeat(Random(setting.seed)))
     few = list(islice((x for x in drawn if operation.plan(x, setting)), count))
     return of_forms(lambda random: random.choice(few))

@@ -214,7 +214,7 @@ class Formula(Specification):
     def validated(self, case: Case, setting: Setting, valid: bool) -> Case:
         case = self.upgraded(case)
         needed = [k for k, tensor in self.tensors.items() if not (tensor.optional or tensor.extra)]
-        if next(iter(case.arrays)) != self.first or not case.arrays.keys() >= set(needed):
+        if not case.arrays.keys() >= set(needed) or next(iter(case.arrays)) != self.first:
             raise ValueError(f"a stored case lacks an input of {self.name}")
         hash(self.call(case, setting, "value").parameters)
         if valid:  # an invalid case is never differentiated

@@ -65,6 +65,8 @@ class Examination:
                 # An older release took a refusal of some optional forms for an error.
                 if violation := tally.check(Trial(self.bench, case, lenient=prop.name != "runs")):
                     self._fail(tally, case, confirmed(violation, self.bench.setting.format))
+                elif tally.refusal:
+                    tally.unsupported, tally.obstacle = 1, f"the call {tally.refusal}"
                 elif not tally.cases and not tally.unsupported:
                     tally.obstacle = "the stored case now fails in another way"
                 tally.finished = bool(tally.cases)

@@ -7,7 +7,7 @@ from typing import Any
 from weightcheck.properties.case import Case
 from weightcheck.properties.confirmation import confirm
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
+from weightcheck.properties.outcomes import Judged, NotJudged, Refused, Unsupported, Violation
 from weightcheck.properties.trial import Trial
 from weightcheck.report.records import Stage, Status
 
@@ -36,6 +36,7 @@ class Tally:
     scale_error: float = inf
     finished: bool = False
     obstacle: str = ""
+    refusal: str = ""  # of an optional form, which counts against no property
     failure: tuple[Case, Violation] | None = None
     found_by: Stage = "sweep"
     corners: frozenset[str] = frozenset()  # of the failure
@@ -81,6 +82,8 @@ class Tally:
             self.unsupported += 1
             self.obstacle = self.obstacle or str(reason)
             self.declined = max(self.declined, self._length(trial))
+        except Refused as refusal:
+            self.refusal = str(refusal)
         except NotJudged:
             pass
         else:
