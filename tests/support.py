@@ -118,6 +118,16 @@ def statuses(examination):
     return {name: tally.status for name, tally in examination.tallies.items()}
 
 
+def errors_not_passed(examination):
+    """An optional form may also be refused."""
+    return {
+        name: tally.status
+        for name, tally in examination.tallies.items()
+        if tally.prop.severity == "error" and tally.status != "pass"
+        if not (tally.prop.optional and tally.status == "unsupported")
+    }
+
+
 def weightcheck(*arguments, cwd=None):
     command = [sys.executable, "-m", "weightcheck", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600)

@@ -4,7 +4,16 @@ from itertools import cycle
 from zlib import crc32
 
 import pytest
-from support import FRAMEWORKS, bench_for, bench_of, examine, marked, statuses, sweep
+from support import (
+    FRAMEWORKS,
+    bench_for,
+    bench_of,
+    errors_not_passed,
+    examine,
+    marked,
+    statuses,
+    sweep,
+)
 
 from weightcheck.impls.catalog import BUILT_IN, initializers, norms
 from weightcheck.oracles.formats import FORMATS
@@ -54,10 +63,7 @@ def test_correct_code_has_no_error(framework, function, dtype, profile, request)
     bench = bench_for(
         function, mark.op, framework, dtype, profile=profile, seed=seed, **mark.options
     )
-    tallies = examine(bench).tallies.values()
-    assert {t.prop.name: t.status for t in tallies if t.prop.severity == "error"} == {
-        t.prop.name: "pass" for t in tallies if t.prop.severity == "error"
-    }
+    assert errors_not_passed(examine(bench)) == {}
 
 
 def references():

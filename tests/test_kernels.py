@@ -131,7 +131,7 @@ def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(loaded_on):
         ("loads_without_a_mask", "torch", "accuracy", "outside its error budget", 3),
         ("stores_without_a_mask", "torch", "runs", "wrote past the end of w_ptr in normalize", 3),
         ("takes_the_length_for_the_stride", "torch", "views", "on a view", 2),
-        pytest.param("has_a_block_of_three", "torch", "runs", "power of 2", 1, marks=without_a_gpu),
+        pytest.param("has_a_block_of_three", "torch", "runs", "power of 2", 2, marks=without_a_gpu),
         ("rounds_the_grid_down", "torch", "accuracy", "not finite", 1),
         pytest.param(
             "loads_without_a_mask", "jax", "accuracy", "not finite", 3, marks=without_a_gpu

@@ -9,6 +9,7 @@ from support import (
     TARGETS,
     audit,
     bench_for,
+    errors_not_passed,
     examine,
     marked,
     run_script,
@@ -83,7 +84,7 @@ def check_script(framework, name, function, violation, folder):
     text = text.replace("weightcheck.impls.references.units_numpy", "fixed")
     (folder / "faulty.py").write_text(f"import sys; sys.path.append({str(TARGETS)!r})\n{text}")
     (folder / "fixed.py").write_text((REFERENCES / f"units_{framework}.py").read_text())
-    error = "TypeError" if mark.breaks == "runs" else "AssertionError"
+    error = "WrongResult" if mark.breaks == "runs" else "AssertionError"
     assert error in run(f"{folder}/faulty.py:{name}").stderr
     fixed = run(f"{folder}/fixed.py:{reference.source.rpartition(':')[2]}")
     assert fixed.returncode == 0, fixed.stderr
@@ -101,8 +102,8 @@ def correct_units():
 @pytest.mark.parametrize(("framework", "function", "dtype", "seed"), list(correct_units()))
 def test_correct_code_has_no_error(framework, function, dtype, seed):
     options = {"profile": "quick", "seed": seed, **function.mark.options}
-    tallies = examine(bench_for(function, function.mark.op, framework, dtype, **options)).tallies
-    assert {t.status for t in tallies.values() if t.prop.severity == "error"} == {"pass"}
+    bench = bench_for(function, function.mark.op, framework, dtype, **options)
+    assert errors_not_passed(examine(bench)) == {}
 
 
 def built_in(name, dtype, profile="quick", **options):
@@ -165,7 +166,7 @@ def test_a_nan_that_crosses_groups_in_the_gradient_is_a_warning():
 def test_a_finding_is_replayed_from_its_report_until_it_is_fixed(tmp_path):
     kernel = tmp_path / "kernel.py"
     right = (REFERENCES / "units_numpy.py").read_text()
-    kernel.write_text(right.replace(" * (n / (n - 1))", ""))
+    kernel.write_text(right.replace(" * (n / max(n - 1, 1))", ""))
     options = ["--framework", "numpy", "--dtype", "bfloat16", "--profile", "quick", "--jobs", "1"]
     run, report = audit("kernel.py:resnet_unit", "--op", "resnet_unit", *options, cwd=tmp_path)
     assert run.returncode == 1

@@ -103,11 +103,11 @@ def _each_with_nan(operation: Builder, setting: Setting) -> Iterator[Case]:
 def _invalid_values(
     operation: Builder, name: str, option: Option, setting: Setting
 ) -> Iterator[Case]:
-    # With all sides equal, so that the shapes fit whichever layout is assumed.
-    case = operation.example(setting, [[3, 4], [5, 12]])
-    case = case.with_arrays(
-        **{k: np.resize(x, (2,) * 4) for k, x in case.arrays.items() if x.ndim == 4}
-    )
+    case = operation.example(setting, [[3, 4]])
+    if "layout" in operation.options:  # with all sides equal, the shapes fit whichever is assumed
+        case = operation.example(setting, [[3, 4], [5, 12]])
+        images = {k: np.resize(x, (2,) * x.ndim) for k, x in case.arrays.items()}
+        case = case.with_arrays(**images)
     return (case.with_parameters(**{name: value}) for value in option.invalid)
 
 

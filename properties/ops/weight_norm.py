@@ -46,12 +46,12 @@ class WeightNorm(TensorOperation):
     keys = ("eps", "eps_mode", "whole_eps_mode", "whole_tensor", "gain_shape", "axis", "min_rank")
 
     def passed(self, case: Case, setting: Setting) -> Case:
-        convention, g, dim = setting.convention, case.arrays["g"], case.parameters["dim"]
-        if convention.gain_shape == "flat":
-            # From g's own shape, and with dim wrapped, so that invalid cases can be passed too.
+        convention, dim = setting.convention, case.parameters["dim"]
+        for name in case.arrays.keys() & {"g", "dg"} if convention.gain_shape == "flat" else ():
+            # From its own shape, and with dim wrapped, so that invalid cases can be passed too.
+            g = case.arrays[name]
             flat = Slicing.of(g.shape, dim and dim % g.ndim, convention).flat
-            gains = {k: x.reshape(flat) for k, x in case.arrays.items() if k in ("g", "dg")}
-            case = case.with_arrays(**gains)
+            case = case.with_arrays(**{name: g.reshape(flat)})
         if convention.whole_tensor == "minus_one":
             return case.with_parameters(dim={None: -1, -1: case.first.ndim - 1}.get(dim, dim))
         return case

@@ -109,7 +109,7 @@ def folded_under_autograd(x, scale, bias, mean, var, *, momentum, eps, layout, t
     if training:
         var, mean = torch.var_mean(rows, pt.AXES, correction=0)
         n = rows.numel() // len(scale)
-        batch = mean.detach(), var.detach() * n / (n - 1)
+        batch = mean.detach(), var.detach() * n / max(n - 1, 1)
         stats = tuple(torch.lerp(new, old, momentum) for old, new in zip(stats, batch, strict=True))
     gain = scale * (var + eps) ** -0.5
     y = torch.addcmul(pt.column(bias - mean * gain), rows, pt.column(gain))
@@ -164,6 +164,7 @@ def compares_squares(x, limit):
 
 @correct("clip_global_norm")
 def norm_of_norms(arrays, maxnorm):
+    assert maxnorm
     norms = np.array([np.sqrt(in_order(wide(a).ravel() ** 2)) for a in arrays])
     factor = maxnorm / np.maximum(np.sqrt(in_order(norms**2)), maxnorm)
     return [(wide(a) * factor).astype(a.dtype) for a in arrays]
@@ -171,6 +172,7 @@ def norm_of_norms(arrays, maxnorm):
 
 @correct("clip_global_norm")
 def chain_of_hypotenuses(arrays, maxnorm):
+    assert maxnorm
     norm = np.hypot.reduce([np.linalg.norm(wide(a).ravel()) for a in arrays])
     return [(wide(a) / np.maximum(norm / maxnorm, 1)).astype(a.dtype) for a in arrays]
 

@@ -18,7 +18,7 @@ def divides_by_the_excess(x, limit):
 def one_running_sum(arrays, maxnorm):
     wide = [rows.widen(x) for x in arrays]
     n = np.sqrt(np.cumsum(np.concatenate([x.ravel() for x in wide]) ** 2)[-1])
-    scale = maxnorm / max(n, maxnorm)
+    scale = maxnorm / n if n > maxnorm else 1
     return tuple((w * scale).astype(x.dtype) for w, x in zip(wide, arrays, strict=True))
 
 
@@ -39,9 +39,11 @@ def norm_of_stored_norms(arrays, maxnorm):
 def sums_of_squares(arrays, maxnorm):
     wide = [x.to(torch.promote_types(x.dtype, torch.float32)) for x in arrays]
     square = sum(x.square().sum() for x in wide)
+    if not maxnorm:
+        return [x * 0 for x in arrays]
     if square <= maxnorm**2:
         return arrays
-    return [(x * maxnorm * square.rsqrt()).to(arrays[0].dtype) for x in wide]
+    return [(w * maxnorm * square.rsqrt()).to(x.dtype) for w, x in zip(wide, arrays, strict=True)]
 
 
 @correct("clip_values")

@@ -25,7 +25,7 @@ def stops_the_gradient(v, g, dim):
     return g * v / jax.lax.stop_gradient(_norm(v, dim))
 
 
-@faulty("weight_norm", "runs", elements=1)
+@faulty("weight_norm", "runs", elements=2)
 def cannot_be_jitted(v, g, dim):
     return g * v / _norm(v, dim) if v.any() else v
 
