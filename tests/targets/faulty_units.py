@@ -199,7 +199,7 @@ adds_taps_in_half = built(
 loses_the_halo = built(unit(elements=65), convolve=_in_tiles)
 drops_channels = built(unit(elements=80), convolve=_whole_blocks)
 one_pass_after_convolving = built(unit(cause="one pass"), moments=_one_pass)
-relu_before_the_sum = built(unit(cause="added z"), finish=lambda y, r: np.maximum(y, 0) + r)
+relu_before_the_sum = built(unit(cause="a z"), finish=lambda y, r: np.maximum(y, 0) + r)
 saturates = built(unit(), finish=lambda y, r: np.clip(y + r, 0, 511))
 narrow_residual = built(unit(), finish=lambda y, r: np.maximum(y + np.float16(r), 0))
 

@@ -48,10 +48,10 @@ trains_backward = norm(cause="training=False")(
     _with_backward(lambda g, unit, gain, _: closed_form(g, unit, gain, True))
 )
 half_backward = norm()(_with_backward(lambda g, *rest: closed_form(g, *rest).half().float()))
-mask_before_the_sum = unit(cause="added z")(
+mask_before_the_sum = unit(cause="a z")(
     unit_of(normalizer(), lambda y, r: _with_gradient_of(torch.relu(y + r), (y + r) * (y > 0)))
 )
-unmasked_residual = unit(dtype="bfloat16", cause="added z")(
+unmasked_residual = unit(dtype="bfloat16", cause="a z")(
     unit_of(normalizer(), lambda y, r: torch.relu(y + r.detach()) + (r - r.detach()))
 )
 narrow_backward = unit()(unit_of(normalizer(), convolve=_narrow_backward))
