@@ -20,6 +20,8 @@ from support import audit, bench_of, run_script, statuses, sweep
         ("paddle/clip_grad_norm_of_iterator_", "float32", "accuracy", None),
         ("paddle/ClipGradByGlobalNorm_", "float32", "accuracy", "zero limit"),
         ("optax/clip_by_global_norm", "float32", "accuracy", "zero limit"),
+        ("paddle/batch_norm", "float32", "accuracy", "single values"),
+        ("paddle/batch_norm", "float32", "gradient", "absent arrays"),
         ("flax/weight_norm", "float16", "accuracy", "large values"),
         ("flax/weight_norm", "float16", "gradient", "small values"),
         ("flax/nnx_weight_norm", "float32", "large_values", None),

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import faulty_paths
 import numpy as np
 import pytest
 import torch
@@ -219,3 +220,15 @@ def test_group_norm_from_one_short_file(dtype):
     for kernel, trait in ((no_weight_without_a_bias, "bias=None"), (one_group, "2 slices")):
         examination = examine(bench_for(kernel, group_norm, dtype=dtype, profile="quick"))
         assert trait in examination.tallies["accuracy"].cause
+
+
+@pytest.mark.slow
+def test_the_search_finds_what_the_fixed_cases_miss():
+    function = faulty_paths.weight_norm_whole_tensor_integer_atomics
+    assert first_error(function, "weight_norm", only="accuracy", profile="quick") is None
+    bench = bench_for(function, "weight_norm", profile="quick")
+    longer = replace(bench.setting.profile, draws=512)
+    examination = Examination(replace(bench, setting=replace(bench.setting, profile=longer)))
+    examination.audit("accuracy")
+    (failure, *_) = examination.failures
+    assert failure.found_by == "search" and failure.failure[0].parameters["dim"] is None
