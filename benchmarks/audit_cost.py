@@ -14,9 +14,9 @@ from contextlib import suppress
 import psutil
 
 TARGETS = [
-    f"ref-{framework}/{op}"
-    for framework in ("numpy", "torch", "jax")
-    for op in ("weight_norm", "renorm", "kaiming_normal")
+    *(f"ref-numpy/{op}" for op in ("weight_norm", "renorm", "resnet_unit", "kaiming_normal")),
+    *(f"ref-torch/{op}" for op in ("weight_norm", "clip_global_norm", "batch_norm")),
+    *(f"ref-jax/{op}" for op in ("weight_norm", "batch_norm")),
 ]
 
 

@@ -98,13 +98,19 @@ class Further:
                     yield self.matrix(1 if is_long else 3, length, filling).but(limit=-4)
 
     def aligned(self) -> Iterator[Recipe]:
-        """Cubes, with each dim."""
-        for rank in self.ranks if self.full and not self.setting.framework.compiles else ():
+        """Cubes, with each dim. And images of one pixel, as after pooling, with each option."""
+        if not self.full or self.setting.framework.compiles:
+            return
+        for rank in self.ranks:
             for dim in range(rank if "dim" in self.operation.pattern.axes else 1):
                 sizes = self.small(rank, dim)
                 for dimension in self._dimensions(sizes):
                     sizes = with_length(sizes, dimension, ALIGNED[rank])
                 yield Recipe(sizes, FAINT, limit=LOWEST + 1, near=True, gap=1 / 40)
+        sizes, runs = self.small(4), self.operation.pattern.runs
+        for dimension in self._dimensions(sizes):
+            sizes = with_length(sizes, dimension, 1 if dimension[0] in runs else ALIGNED[4])
+        yield from repeat(Recipe(sizes, PLAIN), self.operation.turns)
 
     def long_axes(self) -> Iterator[Recipe]:
         """Each axis long, among ragged ones and alone."""

@@ -125,7 +125,7 @@ def batch_norm_pooled_input_swaps_bias_lanes(
     return batch_normed(x, scale, bias, mean, var, momentum, eps, layout, training)
 
 
-@faulty("batch_norm", framework="numpy")
+@faulty("batch_norm", "running_statistics", framework="numpy")
 def batch_norm_plane_kernel_updates_from_last_image(
     x, scale, bias, mean, var, *, momentum, eps, layout, training
 ):
