@@ -178,7 +178,8 @@ def _traits(operation: Builder, trial: Trial) -> Iterator[str]:
     for name, value in operation.passed(case, setting).parameters.items():
         option = operation.options[name]
         is_odd = value is None or value < 0 if name == "dim" else not option.derived or value == 0
-        if value != option.usual and is_odd:
+        is_shortest = name in geometry.sizes and name != "dim" and value == 1
+        if value != option.usual and is_odd and not is_shortest:
             yield f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
     if operation.sets_norm:
         if not operation.reduced_rows(case, setting).any(1).all():

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 import mpmath
 import numpy as np
@@ -84,10 +85,16 @@ VARIANCE = Primitive(
 )
 
 
+@lru_cache
+def deviations(x: Node, mean: Node) -> Node:
+    """One node for the variance and the affine map: code may sum both their gradients at once."""
+    return x - mean
+
+
 def moments(x: Node) -> tuple[Node, Node]:
     """The mean and the biased variance."""
     mean = MEAN(x)
-    return mean, VARIANCE(x - mean, x, mean)
+    return mean, VARIANCE(deviations(x, mean), x, mean)
 
 
 def invstd(var: Node, eps: float, convention: Convention | None = None) -> Node:
@@ -120,7 +127,7 @@ SCALED = Primitive(
 
 def affine(x: Node, mean: Node, gain: Node, bias: Node | None = None) -> Node:
     """(x − mean)·gain + bias, or x·gain + (bias − mean·gain)."""
-    scaled = SCALED(x - mean, gain, x, mean)
+    scaled = SCALED(deviations(x, mean), gain, x, mean)
     return scaled if bias is None else scaled + blurred(bias, FEW)
 
 
