@@ -93,8 +93,10 @@ def within(call: Call, name: str, observed: Array, expected: Expected, source: s
     value, budget = expected.value, expected.budget
     with np.errstate(all="ignore"):
         observed = observed.astype(value.dtype)
-        error = np.abs(observed - value)
-        used = np.where(np.isinf(budget), -1, np.where(error == 0, 0, error / budget))
+        used = np.asarray(observed - value)  # error ÷ budget, worked out in place
+        np.abs(used, out=used)
+        np.divide(used, budget, out=used, where=used != 0)
+        np.copyto(used, -1, where=np.isinf(budget))
     if not used.size or (worst := used.flat[flat := np.argmax(used)]) < 0:
         return Judged(informative=False)
     index = tuple(map(int, np.unravel_index(flat, used.shape)))

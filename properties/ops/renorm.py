@@ -174,6 +174,7 @@ class NormLimit(TensorOperation):
         return within(trial.call(), name, trial.result(), Expected(x, rounding), "wide(results[0])")
 
     def keeps_small_slices(self, trial: Trial) -> Judged:
+        modest(trial)
         (right,), x = trial.expected(), trial.case.first
         kept = (right.budget == 0) & (right.value == x.astype(np.float64))
         untouched = Expected(np.where(kept, right.value, 0), np.where(kept, 0, inf))
