@@ -155,7 +155,7 @@ def zero_over_zero(arrays, maxnorm):
 @pytest.mark.parametrize(
     ("kernel", "dtype", "trait"),
     [
-        (in_the_first_dtype, "bfloat16", {"widened": "first"}),
+        (in_the_first_dtype, "bfloat16", {"widened": "second"}),
         (a_root_of_the_maximum, "float32", {"p": np.inf}),
         (zero_over_zero, "float32", {"maxnorm": 0}),
     ],

@@ -58,7 +58,8 @@ class Further:
         ordinary = chain(self.keywords(), self.tight(), self.aligned(), self.long_axes())
         turning = (replace(recipe, turn=turn) for turn, recipe in enumerate(ordinary))
         recipes = chain(turning, self.large_pairs(), *map(self.form, FORMS))
-        views = cycle(layouts for layouts in VIEWS if layouts[0] != "contiguous")
+        # Each is also tried as a view with strides of its own, which these two do not give.
+        views = cycle(layouts for layouts in VIEWS if layouts[0] not in ("contiguous", "offset"))
         for seed, (recipe, layouts) in enumerate(zip(recipes, views, strict=False), SEEDS):
             yield replace(recipe, layouts=layouts, seed=seed)
 
