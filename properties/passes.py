@@ -206,7 +206,7 @@ class Passes:
     def fewer_dimensions(self, case: Case, _: Violation) -> Iterator[Case]:
         """Two neighbours merged, a dimension of 1 dropped, or all slices as a matrix."""
         operation, geometry = self.operation, self.geometry(case)
-        sizes, ranks = geometry.sizes, operation.ranks(self.setting)
+        sizes = geometry.sizes
         for run in sorted(operation.pattern.runs):
             for k in range(len(lengths := sizes[run])):
                 merged = (prod(lengths[k : k + 2]),) if len(lengths) > 1 else ()
@@ -218,7 +218,7 @@ class Passes:
                 operation, self.setting, geometry.count, geometry.length, across
             )
             matrix = {**sizes, **shapes.from_shape(operation, shape, dim, spread=False)}
-            rank = min(ranks, key=lambda rank: abs(rank - shapes.rank_of(operation, matrix)))
+            rank = operation.nearest_rank(shapes.rank_of(operation, matrix), self.setting)
             changes = {"dim": dim} if "dim" in operation.options else {}
             yield from self.reshaped(
                 case, shapes.at_rank(operation, matrix, rank, False), **changes

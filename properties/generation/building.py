@@ -127,7 +127,7 @@ class Builder(Formula):
         shape, dim = shapes.matrix(self, setting, len(first), first.shape[1], across=False)
         sizes = shapes.from_shape(self, shape, dim, spread=False)
         sizes = {**shapes.ones(self, self.pattern.lowest_rank), **sizes}
-        rank = min(self.ranks(setting), key=lambda rank: abs(rank - shapes.rank_of(self, sizes)))
+        rank = self.nearest_rank(shapes.rank_of(self, sizes), setting)
         return self.by_hand(
             setting, shapes.at_rank(self, sizes, rank, False), {self.first: first, **arguments}
         )

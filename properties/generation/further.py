@@ -65,7 +65,7 @@ class Further:
 
     def small(self, rank: int, dim: int = 0) -> Sizes:
         """Short and unequal."""
-        rank, lengths = min(self.ranks, key=lambda other: abs(other - rank)), cycle((3, 2, 3, 5))
+        rank, lengths = self.operation.nearest_rank(rank, self.setting), cycle((3, 2, 3, 5))
         sizes = shapes.ones(self.operation, rank, dim % max(rank, 1))
         return {axis: tuple(islice(lengths, len(ones))) for axis, ones in sizes.items()} | {
             axis: (option.usual,)
@@ -152,7 +152,7 @@ class Further:
     @cached_property
     def _ones(self) -> Sizes:
         """At the lowest rank at which each run has a dimension."""
-        rank = min(self.ranks, key=lambda rank: abs(rank - len(self.operation.pattern.dimensions)))
+        rank = self.operation.nearest_rank(len(self.operation.pattern.dimensions), self.setting)
         return shapes.ones(self.operation, rank, min(1, rank - 1))
 
     def form(self, name: str) -> Iterator[Recipe]:

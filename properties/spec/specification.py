@@ -95,6 +95,9 @@ class Specification(Operation):
         lowest = max(lowest, setting.convention.min_rank)
         return [rank for rank in setting.ranks or declared if lowest <= rank <= highest]
 
+    def nearest_rank(self, rank: int, setting: Setting) -> int:
+        return min(self.ranks(setting), key=lambda other: abs(other - rank))
+
     def inputs(self, case: Case) -> list[str]:
         return [name for name in self.tensors if name in case.arrays]
 

@@ -15,7 +15,7 @@ from weightcheck.gate.config import Config, Entry
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
 from weightcheck.planning import plugins
-from weightcheck.planning.options import Options, ranks_in
+from weightcheck.planning.options import Options, domain_flag, ranks_in
 from weightcheck.planning.tasks import (
     Roster,
     Task,
@@ -213,7 +213,7 @@ def _command(names: Sequence[str], chosen: Chosen) -> str:
         elif key == "set":
             words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
         elif key == "domain":
-            words += [flag, f"rank={','.join(map(str, ranks_in(value)))}"] * bool(value)
+            words += domain_flag(ranks_in(value))
         elif key == "op":
             words += [flag, plugins.source_of(plugins.operation_for(value)) or value.name]
         elif key not in UNSPOKEN and value is not False:

@@ -132,6 +132,11 @@ def ranks_in(domain: object) -> tuple[int, ...]:
     return tuple(sorted({int(one_of("rank", word.strip(), choices)) for word in [*words] or [""]}))
 
 
+def domain_flag(ranks: Sequence[int]) -> list[str]:
+    """The words of a command line that declare these ranks."""
+    return ["--domain", f"rank={','.join(map(str, ranks))}"] if ranks else []
+
+
 def _parse_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not str(path).isprintable() or not str(path):
         raise UsageError(f"the baseline must be the path of a file, not {path!r}")

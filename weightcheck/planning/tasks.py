@@ -14,7 +14,7 @@ from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
-from weightcheck.planning.options import Options, declare, ranks_in
+from weightcheck.planning.options import Options, declare, domain_flag, ranks_in
 from weightcheck.planning.plugins import operation_for, source_of
 from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.diagnosis import changes
@@ -81,9 +81,7 @@ class Task:
             words += [option, str(value)] * (value != default)
         for key, value in changes(self.named(target.convention), setting.convention).items():
             words += ["--set", f"{key}={value}"]
-        if setting.ranks:
-            words += ["--domain", f"rank={','.join(map(str, setting.ranks))}"]
-        return shlex.join(words)
+        return shlex.join(words + domain_flag(setting.ranks))
 
     def declaration(self) -> dict[str, Any]:
         """What a report keeps of the target, so that `replay` can find it again."""
