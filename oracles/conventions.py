@@ -26,6 +26,11 @@ class Convention:
     momentum_weights: str = "old"
     eps_position: str = "inside"
     matmul: str = "exact"
+    weight_offset: int = 0
+    variance: str = "biased"
+    overwrites: str = "nothing"
+    first_vector: str = "v"
+    spectral_state: str = "vectors"
 
 
 @dataclass(frozen=True)
@@ -46,18 +51,26 @@ KEYS = {
     "rescale": Key("scale only slices above maxnorm, or all of them", ("above", "always")),
     "fan_layout": Key(
         "a weight's axes; mixed is in_out for matrices and out_in for kernels",
-        ("out_in", "in_out", "k_in_out", "mixed"),
+        ("out_in", "in_out", "k_in_out", "out_k_in", "mixed"),
     ),
     "truncation": Key(
-        "whether Xavier and Kaiming normals stop at 2σ, and are widened to make up for it",
+        "whether Xavier, Kaiming and LeCun normals stop at 2σ, and are widened to make up for it",
         ("none", "corrected", "uncorrected"),
     ),
     "bounds": Key("the unit of a truncated normal's a and b", ("absolute", "sigmas")),
     "matrix_rows": Key("the axes that an orthogonal matrix's rows run over", ("first", "leading")),
     "running_variance": Key("the batch variance that is kept", ("unbiased", "biased")),
     "momentum_weights": Key("the value that momentum multiplies", ("old", "new")),
-    "eps_position": Key("batch norm divides by √(var+eps), or by √var+eps", ("inside", "outside")),
+    "eps_position": Key("whether the divisor is √(var+eps) or √var+eps", ("inside", "outside")),
     "matmul": Key("whether float32 products take their factors as TF32", ("exact", "tf32")),
+    "weight_offset": Key("what is added to a norm's weight to make its gain", (0, 1)),
+    "variance": Key("whether a norm's variance is over n or n−1", ("biased", "unbiased")),
+    "overwrites": Key("what the backward pass may write to", ("nothing", "cotangent")),
+    "first_vector": Key("the vector that a step of power iteration begins with", ("v", "u")),
+    "spectral_state": Key(
+        "what training stores: u and v, u alone, or u and the normalized weight",
+        ("vectors", "u", "weight"),
+    ),
 }
 
 _JAX = {
@@ -74,6 +87,7 @@ FAMILY = {
     "resnet_unit": "batch_norm",
     "resnet_layer": "batch_norm",
     "weight_norm_layer": "weight_norm",
+    "spectral_norm_layer": "spectral_norm",
     "constrain_l2_norm": "renorm",
     "max_norm_model": "renorm",
     "max_norm_module": "renorm",
@@ -82,12 +96,13 @@ FAMILY = {
 
 # Name → operation, or "initializers" for all of those → the keys that differ from the textbook.
 NAMED: dict[str, dict[str, dict[str, Any]]] = {
-    "textbook": {},
+    "textbook": {"l2_normalize": {"eps_mode": "max"}, "spectral_norm": {"eps_mode": "max"}},
     "torch": {
         "weight_norm": {"whole_tensor": "minus_one"},
         "renorm": {"eps": 1e-7, "min_rank": 2},
         "clip_global_norm": {"eps": 1e-6},
         "batch_norm": {"momentum_weights": "new"},
+        "spectral_norm": {"first_vector": "u"},
     },
     "paddle": {
         "weight_norm": {
@@ -102,6 +117,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         "embedding_max_norm": {"eps": 1e-7},
         "clip_global_norm": {"eps": 1e-6},
         "batch_norm": _BIASED,
+        "spectral_norm": {"eps_mode": "add"},
     },
     "jax": {"initializers": _JAX},
     "flax": {
@@ -113,21 +129,25 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         },
         "initializers": _JAX,
         "batch_norm": _BIASED,
+        "spectral_norm": {"eps_mode": "sqrt", "spectral_state": "u"},
     },
-    "equinox": {},
+    "equinox": {"spectral_norm": {"first_vector": "u"}},
     "keras": {
         "weight_norm": {"eps": 1e-7, "axis": "reduced"},
         "renorm": {"eps": 1e-7, "axis": "reduced", "rescale": "always"},
         "initializers": _JAX,
         "batch_norm": _BIASED,
+        "spectral_norm": {"spectral_state": "weight"},
     },
     "optax": {},
+    "timm": {"initializers": {"truncation": "corrected"}},
     "brainstorm": {"renorm": {"min_rank": 2}},
 }
 
 
 def named(name: str, op: str, keys: Collection[str] = KEYS) -> Convention:
     """The convention for an operation to which only these keys apply."""
-    by_op = NAMED[name]
-    settings = by_op.get("initializers", {}) | by_op.get(op, by_op.get(FAMILY.get(op, op), {}))
+    settings: dict[str, Any] = {}
+    for by_op in (NAMED["textbook"], NAMED[name]):
+        settings |= by_op.get("initializers", {}) | by_op.get(op, by_op.get(FAMILY.get(op, op), {}))
     return Convention(**{key: value for key, value in settings.items() if key in keys})
