@@ -31,6 +31,7 @@ class Convention:
     overwrites: str = "nothing"
     first_vector: str = "v"
     spectral_state: str = "vectors"
+    normal_means: str = "untruncated"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ KEYS = {
     "truncation": Key(
         "whether Xavier, Kaiming and LeCun normals stop at 2σ, and are widened to make up for it",
         ("none", "corrected", "uncorrected"),
+    ),
+    "normal_means": Key(
+        'the law that variance_scaling calls "normal"', ("untruncated", "truncated")
     ),
     "bounds": Key("the unit of a truncated normal's a and b", ("absolute", "sigmas")),
     "matrix_rows": Key("the axes that an orthogonal matrix's rows run over", ("first", "leading")),
@@ -96,7 +100,11 @@ FAMILY = {
 
 # Name → operation, or "initializers" for all of those → the keys that differ from the textbook.
 NAMED: dict[str, dict[str, dict[str, Any]]] = {
-    "textbook": {"l2_normalize": {"eps_mode": "max"}, "spectral_norm": {"eps_mode": "max"}},
+    "textbook": {
+        "l2_normalize": {"eps_mode": "max"},
+        "spectral_norm": {"eps_mode": "max"},
+        "variance_scaling": {"truncation": "corrected"},
+    },
     "torch": {
         "weight_norm": {"whole_tensor": "minus_one"},
         "renorm": {"eps": 1e-7, "min_rank": 2},
@@ -138,6 +146,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         "initializers": _JAX,
         "batch_norm": _BIASED,
         "spectral_norm": {"spectral_state": "weight"},
+        "variance_scaling": {"normal_means": "truncated"},
     },
     "optax": {},
     "timm": {"initializers": {"truncation": "corrected"}},
