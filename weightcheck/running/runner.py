@@ -211,12 +211,17 @@ class Runner:
             return [entry for each in answers.values() for entry in crosscheck.disagreements(each)]
 
 
+def _libraries(target: Target) -> tuple[str | None, ...]:
+    family = target.name.partition("/")[0] if target.name in BUILT_IN else None
+    return target.framework, target.library or family
+
+
 def environment(targets: Iterable[Target]) -> dict[str, Any]:
     versions = {
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
     }
-    libraries = (name for target in targets for name in (target.framework, target.library) if name)
+    libraries = (name for target in targets for name in _libraries(target) if name)
     for package in dict.fromkeys(("weightcheck", "numpy", "mpmath", "hypothesis", *libraries)):
         with suppress(PackageNotFoundError):
             versions[package] = version({"paddle": "paddlepaddle"}.get(package, package))
