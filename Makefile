@@ -47,8 +47,10 @@ benchmark: $(READY)
 
 setup: $(READY)
 
-$(READY): pyproject.toml requirements-dev.txt
+# timm comes without its dependencies: its initializers need no torchvision, which pins a torch.
+$(READY): pyproject.toml requirements-dev.txt Makefile
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q $$(grep '^torch==' requirements-dev.txt)
 	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	$(BIN)/pip install -q --no-deps timm==1.0.32
 	touch $@

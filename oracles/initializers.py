@@ -1,6 +1,7 @@
 """What each initializer draws, and the fans and gains behind it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,7 +15,8 @@ Shape = Sequence[int]
 
 LINEAR = ("linear", "sigmoid", *(f"conv{t}{d}d" for t in ("", "_transpose") for d in (1, 2, 3)))
 NONLINEARITIES = ("leaky_relu", "relu", "tanh", "selu", *LINEAR)
-MODES = ("fan_in", "fan_out")
+MODES = ("fan_in", "fan_out", "fan_avg")
+KAIMING_MODES = MODES[:2]
 TRUNCATION = 2  # σ, in the libraries that truncate
 
 
@@ -23,11 +25,17 @@ def fans(shape: Shape, layout: str) -> tuple[int, int]:
         layout = "in_out" if len(shape) == 2 else "out_in"
     if layout == "k_in_out":
         *kernel, inputs, outputs = shape
+    elif layout == "out_k_in":
+        outputs, *kernel, inputs = shape
     elif layout == "in_out":
         inputs, outputs, *kernel = shape
     else:
         outputs, inputs, *kernel = shape
     return inputs * prod(kernel), outputs * prod(kernel)
+
+
+def fan(fan_in: int, fan_out: int, mode: str) -> float:
+    return {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode]
 
 
 def gain_of(nonlinearity: str, slope: float | None = None) -> mpf:
@@ -71,12 +79,38 @@ def matrix_shape(shape: Shape, convention: Convention) -> tuple[int, int]:
     return prod(shape[:split]), prod(shape[split:])
 
 
-def _xavier(shape: Shape, convention: Convention, gain: float) -> mpf:
-    return mpf(gain) ** 2 * 2 / sum(fans(shape, convention.fan_layout))
+def _kaiming(a: float, mode: str, nonlinearity: str) -> tuple[mpf, str]:
+    if mode not in KAIMING_MODES:
+        raise ValueError(f"Kaiming has no mode {mode}")
+    return gain_of(nonlinearity, a) ** 2, mode
 
 
-def _kaiming(shape: Shape, convention: Convention, a: float, mode: str, nonlinearity: str) -> mpf:
-    return gain_of(nonlinearity, a) ** 2 / fans(shape, convention.fan_layout)[MODES.index(mode)]
+# The initializers whose variance is scale/fan, each with its scale and the fan's mode.
+SCALINGS: dict[str, Callable[..., tuple[mpf, str]]] = {
+    **dict.fromkeys(("xavier_uniform", "xavier_normal"), lambda gain: (mpf(gain) ** 2, "fan_avg")),
+    **dict.fromkeys(("kaiming_uniform", "kaiming_normal"), _kaiming),
+    **dict.fromkeys(("lecun_uniform", "lecun_normal"), lambda: (mpf(1), "fan_in")),
+    "variance_scaling": lambda scale, mode, distribution: (mpf(scale), mode),
+}
+
+
+def _scaled_by_fan(op: str, shape: Shape, c: Convention, **parameters: Any) -> Law:
+    scale, mode = SCALINGS[op](**parameters)
+    variance = scale / fan(*fans(shape, c.fan_layout), mode)
+    if op == "variance_scaling":
+        return _distributed(parameters["distribution"], variance, c)
+    return uniform_with(variance) if op.endswith("uniform") else normal_with(variance, c.truncation)
+
+
+def _distributed(distribution: str, variance: mpf, c: Convention) -> Law:
+    if distribution == "normal":  # JAX and keras disagree
+        distribution = f"{c.normal_means}_normal"
+    if distribution == "uniform":
+        return uniform_with(variance)
+    # Its name says that it is truncated, so a convention can only drop the correction.
+    truncation = "uncorrected" if c.truncation == "uncorrected" else "corrected"
+    by_name = {"truncated_normal": truncation, "untruncated_normal": "none"}
+    return normal_with(variance, by_name[distribution])
 
 
 def _trunc_normal(_: Shape, c: Convention, mean: float, std: float, a: float, b: float) -> Normal:
@@ -89,10 +123,7 @@ LAWS: dict[str, Callable[..., Law]] = {
     "uniform": lambda shape, c, a, b: Uniform(a, b),
     "normal": lambda shape, c, mean, std: Normal(mean, std),
     "trunc_normal": _trunc_normal,
-    "xavier_uniform": lambda shape, c, **p: uniform_with(_xavier(shape, c, **p)),
-    "xavier_normal": lambda shape, c, **p: normal_with(_xavier(shape, c, **p), c.truncation),
-    "kaiming_uniform": lambda shape, c, **p: uniform_with(_kaiming(shape, c, **p)),
-    "kaiming_normal": lambda shape, c, **p: normal_with(_kaiming(shape, c, **p), c.truncation),
+    **{op: partial(_scaled_by_fan, op) for op in SCALINGS},
     "orthogonal": lambda shape, c, gain: Coordinate(max(matrix_shape(shape, c)), gain),
 }
 

@@ -69,3 +69,17 @@ def he_scale(nonlinearity: str, a: float) -> float:
 
 def orthogonal(key: Any, shape: Any, dtype: Any, gain: float) -> Any:
     return initializers.orthogonal(gain)(key, shape, dtype)
+
+
+def variance_scaling(
+    key: Any, shape: Any, dtype: Any, scale: float, mode: Any, distribution: Any
+) -> Any:
+    return initializers.variance_scaling(scale, mode, distribution)(key, shape, dtype)
+
+
+def lecun_uniform(key: Any, shape: Any, dtype: Any) -> Any:
+    return initializers.lecun_uniform()(key, shape, dtype)
+
+
+def lecun_normal(key: Any, shape: Any, dtype: Any) -> Any:
+    return initializers.lecun_normal()(key, shape, dtype)

@@ -85,3 +85,17 @@ def kaiming_normal(key: Any, shape: Any, dtype: Any, a: float, mode: str, nonlin
 
 def orthogonal(key: Any, shape: Any, dtype: Any, gain: float) -> Any:
     return seeded_call("Orthogonal", key, shape, dtype, gain)
+
+
+def variance_scaling(
+    key: Any, shape: Any, dtype: Any, scale: float, mode: str, distribution: str
+) -> Any:
+    return seeded_call("VarianceScaling", key, shape, dtype, scale, mode, distribution)
+
+
+def lecun_uniform(key: Any, shape: Any, dtype: Any) -> Any:
+    return seeded_call("LecunUniform", key, shape, dtype)
+
+
+def lecun_normal(key: Any, shape: Any, dtype: Any) -> Any:
+    return seeded_call("LecunNormal", key, shape, dtype)

@@ -144,6 +144,32 @@ def kaiming_normal(
     return normal(key, shape, dtype, 0.0, scales.kaiming_std(shape, a, mode, nonlinearity, layout))
 
 
+def variance_scaling(
+    key: Array,
+    shape: Shape,
+    dtype: DTypeLike,
+    scale: float = 1,
+    mode: str = "fan_in",
+    distribution: str = "truncated_normal",
+    layout: str = "out_in",
+) -> Array:
+    """With variance scale/fan. "normal" is untruncated."""
+    width = scales.scaling_width(shape, scale, mode, distribution, layout)
+    if distribution == "uniform":
+        return uniform(key, shape, dtype, -width, width)
+    if distribution == "truncated_normal":
+        return trunc_normal(key, shape, dtype, 0.0, width, -scales.CUT * width, scales.CUT * width)
+    return normal(key, shape, dtype, 0.0, width)
+
+
+def lecun_uniform(key: Array, shape: Shape, dtype: DTypeLike, layout: str = "out_in") -> Array:
+    return variance_scaling(key, shape, dtype, 1, "fan_in", "uniform", layout)
+
+
+def lecun_normal(key: Array, shape: Shape, dtype: DTypeLike, layout: str = "out_in") -> Array:
+    return variance_scaling(key, shape, dtype, 1, "fan_in", "normal", layout)
+
+
 @partial(jax.jit, static_argnums=(1, 2))
 def orthogonal(key: Array, shape: Shape, dtype: DTypeLike, gain: float = 1) -> Array:
     """A Haar matrix with shape[0] rows. QR's own choice of signs would bias it."""

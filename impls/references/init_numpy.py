@@ -113,6 +113,32 @@ def kaiming_normal(
     return normal(rng, shape, dtype, 0, scales.kaiming_std(shape, a, mode, nonlinearity, layout))
 
 
+def variance_scaling(
+    rng: Generator,
+    shape: Shape,
+    dtype: DTypeLike,
+    scale: float = 1,
+    mode: str = "fan_in",
+    distribution: str = "truncated_normal",
+    layout: str = "out_in",
+) -> Array:
+    """With variance scale/fan. "normal" is untruncated."""
+    width = scales.scaling_width(shape, scale, mode, distribution, layout)
+    if distribution == "uniform":
+        return uniform(rng, shape, dtype, -width, width)
+    if distribution == "truncated_normal":
+        return trunc_normal(rng, shape, dtype, 0.0, width, -scales.CUT * width, scales.CUT * width)
+    return normal(rng, shape, dtype, 0.0, width)
+
+
+def lecun_uniform(rng: Generator, shape: Shape, dtype: DTypeLike, layout: str = "out_in") -> Array:
+    return variance_scaling(rng, shape, dtype, 1, "fan_in", "uniform", layout)
+
+
+def lecun_normal(rng: Generator, shape: Shape, dtype: DTypeLike, layout: str = "out_in") -> Array:
+    return variance_scaling(rng, shape, dtype, 1, "fan_in", "normal", layout)
+
+
 def orthogonal(rng: Generator, shape: Shape, dtype: DTypeLike, gain: float = 1) -> Array:
     """A Haar matrix with shape[0] rows. QR's own choice of signs would bias it."""
     rows, columns = shape[0], scales.fans(shape)[0]

@@ -90,6 +90,30 @@ def kaiming_normal(
     return normal(tensor, 0, scales.kaiming_std(tensor.shape, a, mode, nonlinearity, layout))
 
 
+def variance_scaling(
+    tensor: Tensor,
+    scale: float = 1,
+    mode: str = "fan_in",
+    distribution: str = "truncated_normal",
+    layout: str = "out_in",
+) -> Tensor:
+    """With variance scale/fan. "normal" is untruncated."""
+    width = scales.scaling_width(tensor.shape, scale, mode, distribution, layout)
+    if distribution == "uniform":
+        return uniform(tensor, -width, width)
+    if distribution == "truncated_normal":
+        return trunc_normal(tensor, 0.0, width, -scales.CUT * width, scales.CUT * width)
+    return normal(tensor, 0.0, width)
+
+
+def lecun_uniform(tensor: Tensor, layout: str = "out_in") -> Tensor:
+    return variance_scaling(tensor, 1, "fan_in", "uniform", layout)
+
+
+def lecun_normal(tensor: Tensor, layout: str = "out_in") -> Tensor:
+    return variance_scaling(tensor, 1, "fan_in", "normal", layout)
+
+
 @torch.no_grad()
 def orthogonal(tensor: Tensor, gain: float = 1) -> Tensor:
     """A Haar matrix with shape[0] rows. QR's own choice of signs would bias it."""

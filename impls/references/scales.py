@@ -1,13 +1,17 @@
 """Fans, gains and the other plain numbers behind the initializers of every framework."""
 
-from math import inf, log, log1p, prod, sqrt
+from math import erf, exp, inf, log, log1p, pi, prod, sqrt
 from typing import Any
 
 import numpy as np
 
 LINEAR = ("linear", "sigmoid", *(f"conv{t}{d}d" for t in ("", "_transpose") for d in (1, 2, 3)))
 GAINS = {"relu": sqrt(2), "tanh": 5 / 3, "selu": 3 / 4} | dict.fromkeys(LINEAR, 1.0)
-AXES = {"out_in": (1, 0), "in_out": (0, 1), "k_in_out": (-2, -1)}  # of the inputs and the outputs
+# The axes of the inputs and of the outputs. The others are the kernel's.
+AXES = {"out_in": (1, 0), "in_out": (0, 1), "k_in_out": (-2, -1), "out_k_in": (-1, 0)}
+DISTRIBUTIONS = ("truncated_normal", "normal", "untruncated_normal", "uniform")
+CUT = 2  # σ, where variance scaling truncates
+CUT_STD = sqrt(1 - CUT * sqrt(2 / pi) * exp(-(CUT**2) / 2) / erf(CUT / sqrt(2)))  # what is left
 
 
 def fans(weight: Any, layout: str = "out_in") -> tuple[int, int]:
@@ -17,8 +21,9 @@ def fans(weight: Any, layout: str = "out_in") -> tuple[int, int]:
         raise ValueError(f"fans need at least 2 axes, not shape {shape}")
     if layout not in AXES:
         raise ValueError(f"layout must be one of {', '.join(AXES)}, not {layout!r}")
-    inputs, outputs = (shape[axis] for axis in AXES[layout])
-    kernel = prod(shape[:-2] if layout == "k_in_out" else shape[2:])
+    axes = [axis % len(shape) for axis in AXES[layout]]
+    inputs, outputs = (shape[axis] for axis in axes)
+    kernel = prod(side for axis, side in enumerate(shape) if axis not in axes)
     return inputs * kernel, outputs * kernel
 
 
@@ -47,6 +52,21 @@ def kaiming_std(shape: Any, a: float, mode: str, nonlinearity: str, layout: str)
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"mode must be fan_in or fan_out, not {mode!r}")
     return gain(nonlinearity, a) / sqrt(max(fans(shape, layout)[mode == "fan_out"], 1))
+
+
+def scaling_width(shape: Any, scale: float, mode: str, distribution: str, layout: str) -> float:
+    """For a variance of scale/fan: the uniform's bound, or the normal's σ before any truncation."""
+    fan_in, fan_out = fans(shape, layout)
+    by_mode = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
+    if not scale > 0:
+        raise ValueError(f"scale must be positive, not {scale}")
+    if mode not in by_mode:
+        raise ValueError(f"mode must be one of {', '.join(by_mode)}, not {mode!r}")
+    if distribution not in DISTRIBUTIONS:
+        known = ", ".join(DISTRIBUTIONS)
+        raise ValueError(f"distribution must be one of {known}, not {distribution!r}")
+    widening = {"uniform": sqrt(3), "truncated_normal": 1 / CUT_STD}.get(distribution, 1)
+    return widening * sqrt(scale / max(by_mode[mode], 1))
 
 
 def layer_bound(shape: Any, layout: str) -> float:

@@ -108,6 +108,8 @@ def has_shape(trial: Trial, far: bool = False) -> Judged:
         near = np.isinf(grid) | (np.abs(grid - law.mean) <= TAILS * law.std)
         chosen = (near[i] & near[j]) != far
         i, j = i[chosen], j[chosen]
+    elif far:
+        raise NotJudged
     if not len(i):
         raise NotJudged
 
@@ -129,6 +131,12 @@ def has_shape(trial: Trial, far: bool = False) -> Judged:
     band = (low[k], high[k])
     source = f"np.mean({' | '.join(tests)})"
     return sample.between(f"the share of values {words}", float(shares[k]), right[k], band, source)
+
+
+def follows_law(trial: Trial) -> Judged:
+    trial.reply()
+    stays_in_support(trial)
+    return has_mean(trial) | has_scale(trial) | has_shape(trial)
 
 
 def is_even(trial: Trial) -> Judged:

@@ -126,6 +126,8 @@ def _shape(layer: Keywords, layout: str) -> Shape:
         return (outputs,)
     if layer["kind"] == "embedding" or layout == "in_out" or (layout == "mixed" and not kernel):
         return (inputs, outputs, *kernel)
+    if layout == "out_k_in":
+        return (outputs, *kernel, inputs)
     return (*kernel, inputs, outputs) if layout == "k_in_out" else (outputs, inputs, *kernel)
 
 

@@ -48,6 +48,10 @@ class Initializer(Operation):
     def signature(self) -> str:
         return f"f(…{''.join(f', {keyword}=' for keyword in self.keywords)})"
 
+    def given(self, case: Case) -> dict[str, Any]:
+        """The parameters that the target gets."""
+        return {keyword: case.parameters[keyword] for keyword in self.keywords}
+
     @abstractmethod
     def unseeded(self, setting: Setting) -> Iterable[Case]:
         """The sweep, then the random draws, before each gets a seed of its own."""
@@ -78,7 +82,7 @@ class Initializer(Operation):
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         layout = case.layouts.get("tensor", "contiguous") if views else "contiguous"
         sampling = Sampling(**{k: v for k, v in case.parameters.items() if k in SAMPLING})
-        arguments = tuple((keyword, case.parameters[keyword]) for keyword in self.keywords)
+        arguments = tuple(self.given(case).items())
         return Call(mode, (Operand("tensor", case.first, layout),), arguments, sampling=sampling)
 
     def effort(self, case: Case) -> float:

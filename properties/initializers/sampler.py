@@ -31,7 +31,7 @@ from weightcheck.properties.initializers.outliers import has_no_outliers
 from weightcheck.properties.initializers.undefined import nan_kept
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.operation import Bench, Check, Pass, Property
-from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Violation
+from weightcheck.properties.outcomes import NotJudged, Unsupported, Violation
 from weightcheck.properties.strategies import examples, shapes
 from weightcheck.properties.trial import Trial
 
@@ -80,12 +80,15 @@ class Sampler(Initializer):
         """With fewer values, where correct code may be slow."""
         return case
 
+    def own_errors(self) -> Iterable[Property]:
+        """With cases of their own. They are tried once the law has held on the usual ones."""
+        return ()
+
     def own_warnings(self) -> Iterable[Property]:
         return ()
 
     def law(self, case: Case, setting: Setting) -> Law:
-        keywords = {keyword: case.parameters[keyword] for keyword in self.keywords}
-        return law_of(self.name, case.first.shape, setting.convention, **keywords)
+        return law_of(self.name, case.first.shape, setting.convention, **self.given(case))
 
     def case(
         self, setting: Setting, shape: Shape, keywords: Keywords | None = None, **how: Any
@@ -182,6 +185,7 @@ class Sampler(Initializer):
         meaning = "no value is one that the law would never give"
         outliers = Property("outliers", meaning, has_no_outliers, follows=names)
         errors += [outliers] * self.independent
+        errors += [replace(prop, needs=("runs", "signature", *names)) for prop in self.own_errors()]
         warnings = [*self._warnings(names), *courtesies(self.case)]
         # Last, since an audit ends at its second hang, and NaN may bring one.
         if numbers := [k for k in self.keywords if isinstance(self.usual[k], float)]:
@@ -206,7 +210,9 @@ class Sampler(Initializer):
             yield refuses("invalid_rank", "a shape of rank 1", lambda s: [self.case(s, (5,))])
         if list(self.beyond()):
             meaning = "the law also holds beyond the working range"
-            yield warning("extreme_parameters", meaning, _follows_law, cases=self._beyond)
+            yield warning(
+                "extreme_parameters", meaning, distribution.follows_law, cases=self._beyond
+            )
 
     def refusal(self, name: str, what: str, **invalid: Any) -> Property:
         invalid["seconds"] = BEYOND_SECONDS  # rejection sampling may never end
@@ -271,11 +277,3 @@ class Sampler(Initializer):
 
 def _is_wide(setting: Setting) -> bool:
     return setting.format is setting.format.accumulator
-
-
-def _follows_law(trial: Trial) -> Judged:
-    trial.reply()
-    distribution.stays_in_support(trial)
-    return (
-        distribution.has_mean(trial) | distribution.has_scale(trial) | distribution.has_shape(trial)
-    )

@@ -1,19 +1,22 @@
 """The declarations of the initializers whose values are independent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, product
 
 from hypothesis import strategies as st
 
-from weightcheck.oracles.initializers import MODES, NONLINEARITIES
+from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.initializers import KAIMING_MODES, MODES, NONLINEARITIES
 from weightcheck.oracles.laws import Normal
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.initializers import distribution
+from weightcheck.properties.initializers import distribution, spellings
 from weightcheck.properties.initializers.operation import Shape, seeded
-from weightcheck.properties.initializers.sampler import Keywords, Sampler, octaves
+from weightcheck.properties.initializers.sampler import LARGE, MEDIUM, Keywords, Sampler, octaves
 from weightcheck.properties.numbers import significant
-from weightcheck.properties.operation import Property
+from weightcheck.properties.operation import Bench, Pass, Property
+from weightcheck.properties.outcomes import Violation
 
 SMALLEST, LARGEST = 2.0**-10, 16.0  # of std and half-widths in the working range
 SCALES = octaves(-10, 4)
@@ -179,16 +182,16 @@ class Kaiming(Fanned):
     strategy = st.fixed_dictionaries(
         {
             "a": st.integers(0, 100).map(lambda percent: percent / 100),
-            "mode": st.sampled_from(MODES),
+            "mode": st.sampled_from(KAIMING_MODES),
             "nonlinearity": st.just("leaky_relu") | st.sampled_from(NONLINEARITIES),
         }
     )
 
     def on_every_shape(self) -> Iterable[Keywords]:
-        return ({"mode": mode} for mode in MODES)
+        return ({"mode": mode} for mode in KAIMING_MODES)
 
     def variants(self) -> Iterator[Keywords]:
-        for mode in MODES:
+        for mode in KAIMING_MODES:
             yield from ({"mode": mode, "a": a} for a in (0.2, 0.5, 1.0))
             # The slope belongs to leaky relu alone.
             a = 0.3 * (mode == "fan_out")
@@ -201,10 +204,112 @@ class Kaiming(Fanned):
         yield self.refusal("invalid_slope", "a boolean slope", a=True)
 
 
+class LeCun(Fanned):
+    meaning = "1/fan_in"
+    usual: Keywords = {}
+    strategy = st.just(usual)
+
+    def variants(self) -> Iterable[Keywords]:
+        return [self.usual] * len(MEDIUM)
+
+
+class VarianceScaling(Sampler):
+    """Libraries spell the untruncated normal in two ways, and a target may refuse either.
+
+    Here it is "plain", until it is passed under the name that the convention gives it.
+    """
+
+    name, keywords = "variance_scaling", ("scale", "mode", "distribution")
+    meaning = "truncated normal, normal or uniform, with variance scale/fan"
+    keys = ("fan_layout", "truncation", "normal_means")
+    min_rank = 2
+    distributions = ("truncated_normal", "uniform", "plain")
+    usual: Keywords = {"scale": 1.0, "mode": "fan_in", "distribution": "truncated_normal"}
+    searched: Keywords = {"distribution": "plain"}
+    strategy = st.fixed_dictionaries(
+        {
+            "scale": octaves(-4, 4),
+            "mode": st.sampled_from(MODES),
+            "distribution": st.sampled_from(distributions),
+        }
+    )
+
+    def passed(self, keywords: Keywords, setting: Setting) -> Keywords:
+        if keywords["distribution"] != "plain":
+            return keywords
+        return {**keywords, "distribution": spellings.of_plain_normal(setting)}
+
+    def optional_forms(self, case: Case, setting: Setting) -> list[str]:
+        return [name for name in spellings.DISPUTED if name == case.parameters["distribution"]]
+
+    def on_every_shape(self) -> Iterable[Keywords]:
+        return ({"mode": m, "distribution": d} for m, d in product(MODES, self.distributions))
+
+    def variants(self) -> Iterator[Keywords]:
+        for scale, mode in zip((2.0, 1 / 16, 16.0, 1 / 3, 0.1, 3.0), cycle(MODES)):
+            yield from (
+                {"scale": scale, "mode": mode, "distribution": d} for d in self.distributions
+            )
+
+    def unseeded(self, setting: Setting) -> Iterator[Case]:
+        yield from super().unseeded(setting)
+        for name, values in (("uniform", self.large_values), ("plain", TAILED)):
+            values = values + 2**20 if setting.profile.full_sweep else 2**22
+            yield self.case(setting, LARGE, {"distribution": name}, values=values)
+
+    def search(self, case: Case, setting: Setting) -> Case | None:
+        """Only the plain normal leaves room for outliers inside its support."""
+        is_plain = case.parameters["distribution"] == spellings.of_plain_normal(setting)
+        return super().search(case, setting) if is_plain else None
+
+    def telling_values(self) -> int:
+        return TAILED
+
+    def beyond(self) -> Iterable[tuple[Shape, Keywords]]:
+        for name in self.distributions:  # the variance underflows float16, and then overflows it
+            yield (8191, 2), {"scale": 1e-4, "mode": "fan_avg", "distribution": name}
+            yield (3, 5), {"scale": 1e6, "distribution": name}
+
+    def own_errors(self) -> Iterable[Property]:
+        def cases(name: str, setting: Setting) -> Iterator[Case]:
+            values = 2**20 if setting.profile.full_sweep else 2**17
+            case = partial(self.case, setting, MEDIUM[1], values=values)
+            pairs = zip((1.0, 2.0, 0.1), MODES, strict=True)
+            each = (case({"scale": s, "mode": m, "distribution": name}) for s, m in pairs)
+            return seeded(each, setting)
+
+        return (spellings.spelled(name, partial(cases, name)) for name in spellings.DISPUTED)
+
+    def own_warnings(self) -> Iterable[Property]:
+        return [
+            FAR_TAILS,
+            self.refusal("invalid_scale", "a negative scale", scale=-1.0),
+            self.refusal("invalid_mode", "an unknown mode", mode="fan_sideways"),
+            self.refusal(
+                "invalid_distribution", "an unknown distribution", distribution=spellings.UNKNOWN
+            ),
+        ]
+
+    def is_valid(self, case: Case, setting: Setting) -> bool:
+        return case.parameters["scale"] > 0 and super().is_valid(case, setting)
+
+    def passes(self, setting: Setting) -> Sequence[Pass]:
+        def one_plainer(case: Case, _: Violation) -> Iterator[Case]:
+            return (case.with_parameters(**{k: self.usual[k]}) for k in ("scale", "mode"))
+
+        return [*super().passes(setting), one_plainer]
+
+    def candidate_conventions(self, bench: Bench) -> Iterable[Convention]:
+        """Here a truncation of none would only be another word for corrected."""
+        return (c for c in super().candidate_conventions(bench) if c.truncation != "none")
+
+
 SAMPLERS = (
     UniformOp(),
     NormalOp(),
     TruncNormalOp(),
     *(Xavier("xavier", family) for family in ("uniform", "normal")),
     *(Kaiming("kaiming", family) for family in ("uniform", "normal")),
+    *(LeCun("lecun", family) for family in ("uniform", "normal")),
+    VarianceScaling(),
 )
