@@ -21,10 +21,12 @@ def batch_norm(
     layout: str,
     training: bool,
 ) -> Any:
-    axis, policy = {"NHWC": 3, "NCHW": 1}[layout], POLICIES.get(x.dtype.name, x.dtype.name)
+    axis, policy = {"NHWC": -1, "NCHW": 1}[layout], POLICIES.get(x.dtype.name, x.dtype.name)
+    uses = {"scale": scale is not None, "center": bias is not None}
+    weights = [vector for vector in (scale, bias) if vector is not None]
     with keras_for(x.dtype) as keras:
         with jax.ensure_compile_time_eval():  # its variables must not be tracers
-            layer = keras.layers.BatchNormalization(axis, momentum, eps, dtype=policy)
+            layer = keras.layers.BatchNormalization(axis, momentum, eps, dtype=policy, **uses)
             layer.build(x.shape)
-        y, statistics = layer.stateless_call([scale, bias], [mean, var], x, training=training)
+        y, statistics = layer.stateless_call(weights, [mean, var], x, training=training)
     return y, tuple(statistics)

@@ -8,8 +8,7 @@ from typing import Any
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-CHANNELS_FIRST = {"NHWC": (0, 3, 1, 2), "NCHW": (0, 1, 2, 3)}
-CHANNELS_BACK = {"NHWC": (0, 2, 3, 1), "NCHW": (0, 1, 2, 3)}
+CHANNEL_AXIS = {"NHWC": -1, "NCHW": 1}
 
 
 def batch_norm(
@@ -24,9 +23,9 @@ def batch_norm(
     layout: str,
     training: bool,
 ) -> Any:
-    x, mean, var = x.permute(CHANNELS_FIRST[layout]), mean.clone(), var.clone()
+    x, mean, var = x.movedim(CHANNEL_AXIS[layout], 1), mean.clone(), var.clone()
     y = functional.batch_norm(x, mean, var, scale, bias, training, momentum, eps)
-    return y.permute(CHANNELS_BACK[layout]), (mean, var)
+    return y.movedim(1, CHANNEL_AXIS[layout]), (mean, var)
 
 
 def resnet_unit(
@@ -44,20 +43,20 @@ def resnet_unit(
     act: str | None,
     **keywords: Any,
 ) -> Any:
-    order = CHANNELS_FIRST[layout]
+    axis = CHANNEL_AXIS[layout]
 
     def branch(image: Any, arrays: Any, step: int) -> Any:
-        image, weight = image.permute(order), arrays[0].permute(order)
+        image, weight = image.movedim(axis, 1), arrays[0].movedim(axis, 1)
         sums = functional.conv2d(image, weight, None, step, padding, dilation, groups)
         return batch_norm(sums, *arrays[1:], layout="NCHW", **keywords)
 
     y, statistics = branch(x, main, stride)
     statistics_z = None
     if z is not None:
-        r, statistics_z = branch(z, shortcut, stride_z) if shortcut else (z.permute(order), None)
+        r, statistics_z = branch(z, shortcut, stride_z) if shortcut else (z.movedim(axis, 1), None)
         y = y + r
     y = functional.relu(y) if act else y
-    return y.permute(CHANNELS_BACK[layout]), statistics, statistics_z
+    return y.movedim(1, axis), statistics, statistics_z
 
 
 def fold_batch_norm(

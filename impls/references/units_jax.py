@@ -13,7 +13,7 @@ Statistics = tuple[Array, Array]
 Branch = tuple[Any, ...]  # filter, scale, bias, mean, var
 
 START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
-TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
+CHANNEL_AXIS = {"NHWC": -1, "NCHW": 1}
 
 
 def batch_norm(
@@ -161,7 +161,7 @@ def _or(vector: Array | None, default: int) -> Array | int:
 
 
 def _check_layout(layout: str) -> None:
-    if layout not in TO_NHWC:
+    if layout not in CHANNEL_AXIS:
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
 
 
@@ -171,11 +171,11 @@ def _widen(x: Array) -> Array:
 
 def _read(x: Array, layout: str) -> Array:
     _check_layout(layout)
-    return _widen(x.transpose(TO_NHWC[layout]))
+    return _widen(jnp.moveaxis(x, CHANNEL_AXIS[layout], -1))
 
 
 def _write(y: Array, layout: str, like: Array) -> Array:
-    return (y.transpose(0, 3, 1, 2) if layout == "NCHW" else y).astype(like.dtype)
+    return jnp.moveaxis(y, -1, CHANNEL_AXIS[layout]).astype(like.dtype)
 
 
 def _convolve(
@@ -205,9 +205,9 @@ def _normalize(
     x: Array, vectors: Branch, momentum: float, eps: float, training: bool
 ) -> tuple[Array, Statistics]:
     scale, bias, mean, var = vectors
-    n, axes, frozen = x.size // x.shape[3], (0, 1, 2), jax.lax.stop_gradient
-    if any(vector.shape != x.shape[3:] for vector in vectors if vector is not None):
-        raise ValueError(f"scale, bias, mean and var must have shape {x.shape[3:]}")
+    n, axes, frozen = x.size // x.shape[-1], tuple(range(x.ndim - 1)), jax.lax.stop_gradient
+    if any(vector.shape != x.shape[-1:] for vector in vectors if vector is not None):
+        raise ValueError(f"scale, bias, mean and var must have shape {x.shape[-1:]}")
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, not {eps}")
     if training and not n:

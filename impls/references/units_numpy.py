@@ -11,7 +11,7 @@ Statistics = tuple[Array, Array]
 Branch = tuple[Any, ...]  # filter, scale, bias, mean, var
 
 START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
-TO_NHWC = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
+CHANNEL_AXIS = {"NHWC": -1, "NCHW": 1}
 
 
 def batch_norm(
@@ -156,17 +156,17 @@ def _or(vector: Array | None, default: int) -> Array | int:
 
 
 def _check_layout(layout: str) -> None:
-    if layout not in TO_NHWC:
+    if layout not in CHANNEL_AXIS:
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
 
 
 def _read(x: Array, layout: str) -> Array:
     _check_layout(layout)
-    return x.transpose(TO_NHWC[layout]).astype(np.float64)
+    return np.moveaxis(x, CHANNEL_AXIS[layout], -1).astype(np.float64)
 
 
 def _write(y: Array, layout: str, like: Array) -> Array:
-    return np.ascontiguousarray(y.transpose(np.argsort(TO_NHWC[layout])), like.dtype)
+    return np.ascontiguousarray(np.moveaxis(y, -1, CHANNEL_AXIS[layout]), like.dtype)
 
 
 def _convolve(
@@ -189,8 +189,8 @@ def _normalize(
 ) -> tuple[Array, Statistics]:
     scale, bias, mean, var = vectors
     n = x[..., 0].size
-    if any(vector.shape != x.shape[3:] for vector in vectors if vector is not None):
-        raise ValueError(f"scale, bias, mean and var must have shape {x.shape[3:]}")
+    if any(vector.shape != x.shape[-1:] for vector in vectors if vector is not None):
+        raise ValueError(f"scale, bias, mean and var must have shape {x.shape[-1:]}")
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, not {eps}")
     if training and not n:
@@ -208,7 +208,7 @@ def _normalize(
 
 def _moments(x: Array) -> Statistics:
     # NumPy sums pairwise only along contiguous memory, so give each channel a row.
-    rows = np.ascontiguousarray(x.reshape(-1, x.shape[3]).T)
+    rows = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
     mean = rows.mean(1, keepdims=True)
     mean += (rows - mean).mean(1, keepdims=True)  # exact for a constant channel
     deviations = rows - mean

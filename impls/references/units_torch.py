@@ -13,7 +13,7 @@ Statistics = tuple[Tensor, Tensor]
 Branch = tuple[Any, ...]  # filter, scale, bias, mean, var
 
 START = {"scale": 1, "bias": 0, "mean": 0, "var": 1}
-TO_NCHW = {"NHWC": (0, 3, 1, 2), "NCHW": (0, 1, 2, 3)}
+CHANNEL_AXIS = {"NHWC": -1, "NCHW": 1}
 
 
 def batch_norm(
@@ -163,7 +163,7 @@ def _or(vector: Tensor | None, default: int) -> Tensor | int:
 
 
 def _check_layout(layout: str) -> None:
-    if layout not in TO_NCHW:
+    if layout not in CHANNEL_AXIS:
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
 
 
@@ -173,11 +173,11 @@ def _widen(x: Tensor) -> Tensor:
 
 def to_nchw(x: Tensor, layout: str) -> Tensor:
     _check_layout(layout)
-    return _widen(x.permute(TO_NCHW[layout])).contiguous()
+    return _widen(x.movedim(CHANNEL_AXIS[layout], 1)).contiguous()
 
 
 def from_nchw(y: Tensor, layout: str, like: Tensor) -> Tensor:
-    return (y.permute(0, 2, 3, 1) if layout == "NHWC" else y).to(like.dtype).contiguous()
+    return y.movedim(1, CHANNEL_AXIS[layout]).to(like.dtype).contiguous()
 
 
 def convolve(
@@ -195,7 +195,7 @@ def _normalize(
     x: Tensor, vectors: Branch, momentum: float, eps: float, training: bool
 ) -> tuple[Tensor, Statistics]:
     scale, bias, mean, var = vectors
-    n, axes = x[:, 0].numel(), (0, 2, 3)
+    n, axes, along = x[:, 0].numel(), (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
     if any(vector.shape != x.shape[1:2] for vector in vectors if vector is not None):
         raise ValueError(f"scale, bias, mean and var must have shape ({x.shape[1]},)")
     if not eps >= 0:
@@ -205,13 +205,13 @@ def _normalize(
     if training:
         # Shifting by a rough mean first makes a constant channel exact.
         rough = x.detach().mean(axes)
-        shifted = x - rough[:, None, None]
+        shifted = x - rough.reshape(along)
         rest = shifted.mean(axes)
-        centred = shifted - rest[:, None, None]
+        centred = shifted - rest.reshape(along)
         spread = (centred * (centred / n)).sum(axes)  # dividing first, the sum cannot overflow
         mean = momentum * mean + (1 - momentum) * (rough + rest.detach())
         var = momentum * var + (1 - momentum) * (n / max(n - 1, 1)) * spread.detach()
     else:
-        centred, spread = x - mean[:, None, None], var
-    y = centred * (_or(scale, 1) * (spread + eps).rsqrt())[:, None, None]
-    return y if bias is None else y + bias[:, None, None], (mean, var)
+        centred, spread = x - mean.reshape(along), var
+    y = centred * (_or(scale, 1) * (spread + eps).rsqrt()).reshape(along)
+    return y if bias is None else y + bias.reshape(along), (mean, var)
