@@ -1,0 +1,128 @@
+"""RMS, layer, group, L2 and spectral norm in torch, safe over each dtype's whole range.
+
+A square can overflow or underflow when the result does not, so each slice is divided by its
+largest magnitude first. Half precision is computed in float32. All are twice differentiable.
+"""
+
+from math import prod, sqrt
+
+import torch
+from torch import Tensor
+
+
+def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+    """x/√(mean x² + eps)·weight along the last axis."""
+    y = _standardize(_widen(x), eps, centre=False)
+    return _affine(y, weight, None, x.ndim - 1).to(x.dtype)
+
+
+def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    """(x − mean)/√(var + eps)·weight + bias along the last axis."""
+    y = _standardize(_widen(x), eps, centre=True)
+    return _affine(y, weight, bias, x.ndim - 1).to(x.dtype)
+
+
+def add_rms_norm(
+    x: Tensor, residual: Tensor, weight: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The RMS norm of x + residual, and that sum."""
+    _check_shape("residual", residual, tuple(x.shape))
+    total = _widen(x) + _widen(residual)
+    return rms_norm(total, weight, eps).to(x.dtype), total.to(x.dtype)
+
+
+def group_norm(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    """Standardize each sample's groups of channels, then scale and shift each channel."""
+    if x.ndim < 2:
+        raise ValueError(f"x must have shape (N, C, …), not {tuple(x.shape)}")
+    if groups < 1 or x.shape[1] % groups:
+        raise ValueError(f"groups must divide the {x.shape[1]} channels, but is {groups}")
+    rows = _widen(x).reshape(x.shape[0], groups, prod(x.shape[1:]) // groups)
+    y = _standardize(rows, eps, centre=True).reshape(x.shape)
+    return _affine(y, weight, bias, 1).to(x.dtype)
+
+
+def l2_normalize(x: Tensor, dim: int, eps: float) -> Tensor:
+    """x/max(‖x‖₂, eps) along dim."""
+    if not -x.ndim <= dim < x.ndim:
+        raise ValueError(f"dim {dim} is out of range for rank {x.ndim}")
+    _check_not_negative("eps", eps)
+    return _unit(_widen(x).transpose(dim, -1), eps).transpose(dim, -1).to(x.dtype)
+
+
+def spectral_norm(
+    w: Tensor, u: Tensor, v: Tensor, steps: int, eps: float
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """w/uᵀWv after so many steps of power iteration, and the new u and v."""
+    if w.ndim < 2:
+        raise ValueError(f"w must have at least 2 axes, not shape {tuple(w.shape)}")
+    m, n = w.shape[0], prod(w.shape[1:])
+    _check_shape("u", u, (m,))
+    _check_shape("v", v, (n,))
+    _check_not_negative("steps", steps)
+    _check_not_negative("eps", eps)
+    flat = _widen(w).reshape(m * n)
+    scale = _peak(flat, 0)
+    matrix, left, right = (flat / scale).reshape(m, n), _widen(u.detach()), _widen(v.detach())
+    fixed, guard = matrix.detach(), eps / scale
+    for _ in range(steps):  # sums of products, which unlike a matrix product never use TF32
+        right = _unit((fixed.T * left).sum(1), guard)
+        left = _unit((fixed * right).sum(1), guard)
+    sigma = (left * (matrix * right).sum(1)).sum()
+    y = (matrix / sigma).reshape(w.shape)
+    return y.to(w.dtype), (left.to(u.dtype), right.to(v.dtype))
+
+
+def _standardize(x: Tensor, eps: float, centre: bool) -> Tensor:
+    """Each row over √(its mean square + eps), after taking out its mean if asked to."""
+    _check_not_negative("eps", eps)
+    if x.numel() == 0:
+        return x
+    if centre:  # moving a row until it touches zero cannot overflow, and clears a constant one
+        low, high = x.detach().aminmax(dim=-1, keepdim=True)
+        x = x - torch.zeros_like(low).clamp(low, high)
+    scale = _peak(x, sqrt(eps))
+    x, guard = x / scale, sqrt(eps) / scale
+    if centre:
+        x = x - x.mean(-1, keepdim=True)
+    return x / ((x * x).mean(-1, keepdim=True) + guard * guard).sqrt()
+
+
+def _unit(x: Tensor, eps: Tensor | float) -> Tensor:
+    """Each row over max(its norm, eps). The root comes last, since it has no slope at zero."""
+    scale = _peak(x, eps)
+    x, guard = x / scale, eps / scale
+    return x / (x * x).sum(-1, keepdim=True).clamp(min=guard * guard).sqrt()
+
+
+def _peak(x: Tensor, floor: Tensor | float) -> Tensor:
+    """Each row's largest magnitude, but at least the floor. It cancels, so it needs no gradient."""
+    peak = x.detach().abs().amax(-1, keepdim=True) if x.numel() else x.new_ones(1)
+    return peak.clamp(min=torch.finfo(x.dtype).smallest_normal).clamp(min=floor)
+
+
+def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int) -> Tensor:
+    along = (y.shape[axis],) + (1,) * (y.ndim - 1 - axis)
+    if weight is not None:
+        _check_shape("weight", weight, along[:1])
+        y = y * _widen(weight).reshape(along)
+    if bias is not None:
+        _check_shape("bias", bias, along[:1])
+        y = y + _widen(bias).reshape(along)
+    return y
+
+
+def _widen(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _check_shape(name: str, array: Tensor, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(array.shape)}")
+
+
+def _check_not_negative(name: str, value: float) -> None:
+    if not value >= 0:
+        raise ValueError(f"{name} must not be negative, not {value}")
