@@ -145,14 +145,15 @@ class Executor:
         in_place = self.in_place and not call.twin
         # Autograd forbids writing to a leaf, so derivatives of in-place code work on a copy.
         writes = in_place and call.mode == "value"
+        cotangents = [arrays[c.name] for c in call.cotangents]
         results = getattr(self.adapter, call.mode)(
             self.bind(call, in_place and not writes),
             inputs,
-            arrays[call.cotangent.name] if call.cotangent else None,
+            cotangents if call.several else next(iter(cotangents), None),
             [arrays[t.name] for t in call.tangents],
         )
         if call.several:
-            (results,) = results
+            results = wrappers.spread(*results)
         return Reply(
             tuple(map(self._read, [inputs[0], *results] if writes else results)),
             tuple(p.operand.name for p in placed[1 if writes else 0 :] if self._changed(p)),

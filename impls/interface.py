@@ -103,13 +103,13 @@ class Call:
     mode: Mode
     inputs: tuple[Operand, ...]
     parameters: tuple[tuple[str, Any], ...]
-    cotangent: Operand | None = None
+    cotangents: tuple[Operand, ...] = ()  # one for each output
     tangents: tuple[Operand, ...] = ()
     twin: bool = False  # call the out-of-place form instead
     sampling: Sampling | None = None
     plain: bool = False  # f returns Python numbers, not an array
     expression: str = ""
-    several: bool = False  # the expression gives a list of results, which has no derivatives
+    several: bool = False  # the expression gives a list of results
     scenario: str | None = None
 
     def timeout(self, usual: float) -> float:
@@ -117,7 +117,7 @@ class Call:
 
     @property
     def operands(self) -> tuple[Operand, ...]:
-        return (*self.inputs, *([self.cotangent] if self.cotangent else []), *self.tangents)
+        return (*self.inputs, *self.cotangents, *self.tangents)
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,10 @@ class Returned:
 
 @dataclass(frozen=True)
 class Reply:
-    """The result, then any derivatives. In place: the first input, then what was returned."""
+    """The result, any derivatives, and then any other results.
+
+    In place: the first input, then what was returned.
+    """
 
     results: tuple[Returned, ...]
     changed: tuple[str, ...] = ()  # operands that were written to

@@ -42,6 +42,12 @@ def flattened(result: Any, form: tuple[Any, ...], intermediates: tuple[str, ...]
     return [*flat, *map(saved.get, intermediates)]
 
 
+def spread(results: list[Any], *derivatives: Any) -> list[Any]:
+    """The first result, each derivative, and then the other results."""
+    flat = [x for part in derivatives for x in (part if isinstance(part, list) else [part])]
+    return [results[0], *flat, *results[1:]]
+
+
 def spans(length: int, split: str) -> list[Any]:
     """Indices along the first axis: each row, or else a row and then runs of growing length."""
     if split == "rows":

@@ -17,11 +17,12 @@ from weightcheck.oracles.formats import FLOAT32, Array, Format
 
 # stepwise: every step rounds to the storage format, and sums run in any order.
 # capped:   stepwise, but no sum loses more than one of LONGEST_SUM terms may.
+# sparse:   stepwise, but zeros cost a running statistic nothing, as when they all come first.
 # blocked:  stepwise, but sums run in blocks.
 # fused:    steps round to the accumulator, and only the result to the storage format.
 # literal:  blocked, and along the formula's own route alone. It decides no verdict. Baselines
 #           store errors as shares of it, so a change to it changes what their figures mean.
-Model = Literal["stepwise", "capped", "blocked", "fused", "literal"]
+Model = Literal["stepwise", "capped", "sparse", "blocked", "fused", "literal"]
 
 LONGEST_SUM = 2**17
 SHORT = 64  # terms, up to which counting them all loses little
@@ -190,7 +191,7 @@ class Bounded:
         return self.arithmetic.scaled(value, error, self.arithmetic.division)
 
     def signed(self, signs: Array) -> "Bounded":
-        """Times −1, 0 or 1, which is exact."""
+        """Times numbers such as −1, 0 and 1, without a rounding."""
         return Bounded(self.value * signs, self.error * np.abs(signs), self.arithmetic)
 
     def blurred(self, roundings: Array | float) -> "Bounded":

@@ -12,9 +12,9 @@ from mpmath import mpf
 from weightcheck.oracles.formats import Array
 
 # value:   y, and any other results
-# reverse: the gradient of ⟨y, cotangent⟩ for each input
-# forward: the derivative of y along the tangents
-# second:  the gradient of ⟨reverse, tangents⟩ for each input, then for the cotangent
+# reverse: the gradient of ⟨y, cotangent⟩, summed over the outputs, for each input
+# forward: the derivative of each output along the tangents
+# second:  the gradient of ⟨reverse, tangents⟩ for each input, then for each cotangent
 Quantity = Literal["value", "reverse", "forward", "second"]
 ORDER: dict[Quantity, int] = {"value": 0, "reverse": 1, "forward": 1, "second": 2}
 
@@ -36,9 +36,9 @@ class Direction:
 class Point:
     """A definition of one slice's results, and the inputs at which it is to be taken."""
 
-    f: Callable[[Arrays], Arrays]
+    f: Callable[[Arrays, Arrays], Arrays]  # of the inputs as a derivative moves them, and as given
     inputs: Arrays
-    cotangent: Array | None = None
+    cotangents: Arrays = field(default_factory=dict)  # of the first results, in their order
     tangents: Arrays = field(default_factory=dict)
 
     def element(self, what: Quantity, name: str, columns: Array) -> mpf:
@@ -46,8 +46,9 @@ class Point:
         if what == "value":
             return self._results[name][columns[0]]
         tangents = [] if what == "reverse" else [self._tangents]
-        if name not in self.inputs:
-            return self._derivative(lambda y: y[columns[0]], tangents)
+        if name in self.cotangents:
+            output = list(self.cotangents).index(name)
+            return self._derivative(lambda results: results[output][columns[0]], tangents)
         return self._derivative(self._weighted, [self._axis(name, columns), *tangents])
 
     @cached_property
@@ -56,7 +57,7 @@ class Point:
 
     @cached_property
     def _results(self) -> Arrays:
-        return self.f(self._x)
+        return self.f(self._x, self._x)
 
     @cached_property
     def _scales(self) -> Mapping[str, mpf]:
@@ -80,18 +81,18 @@ class Point:
 
         return Direction(move, self._scales[name] or mpf(1))
 
-    def _weighted(self, y: Array) -> mpf:
+    def _weighted(self, results: list[Array]) -> mpf:
         """⟨y, cotangent⟩ over the defined elements. What depends on any other is not judged."""
-        assert self.cotangent is not None
-        pairs = zip(self.cotangent.astype(float).ravel().tolist(), y, strict=True)
+        cotangent = np.concatenate(list(self.cotangents.values())).astype(float).tolist()
+        pairs = zip(cotangent, np.concatenate(results[: len(self.cotangents)]), strict=True)
         return mpmath.fdot((c, yi) for c, yi in pairs if c and mpmath.isfinite(yi))
 
-    def _derivative(self, of: Callable[[Array], mpf], along: list[Direction]) -> mpf:
+    def _derivative(self, of: Callable[[list[Array]], mpf], along: list[Direction]) -> mpf:
         def moved(*steps: mpf) -> mpf:
             x = self._x
             for step, direction in zip(steps, along, strict=True):
                 x = direction.move(x, step * direction.scale)
-            return of(next(iter(self.f(x).values())))
+            return of(list(self.f(x, self._x).values()))
 
         order = len(along)
         return mpmath.diff(moved, [0] * order, [1] * order) / mpmath.fprod(d.scale for d in along)

@@ -18,7 +18,7 @@ from weightcheck.oracles.formats import FLOAT64, FORMATS, Array, Format
 from weightcheck.oracles.primitives.elementary import NARROW, Node
 from weightcheck.oracles.views import View
 
-OUTPUT = "y"  # the result that is differentiated
+OUTPUT = "y"  # the first result
 BLOCK = 2**14  # elements at a time, so that temporaries stay in cache
 EXTENDED_UP_TO = 2**14  # elements; extended precision is several times slower than float64
 EXTENDED_PRODUCTS = 2**18  # of a convolution; extended precision has no fast matrix product
@@ -31,7 +31,8 @@ PERIOD = 61
 class Oracle:
     """Both functions take the arrays and the parameters that they name.
 
-    They return the result, or a dict of results that begins with the output.
+    They return the result, or a dict of results that begins with the outputs. A definition may
+    also name `held`: the arrays as no derivative moves them, for what counts as a constant.
     """
 
     formula: Callable[..., Any]  # on nodes
@@ -40,11 +41,15 @@ class Oracle:
     def trace(self, inputs: Mapping[str, Node], parameters: Mapping[str, Any]) -> dict[str, Node]:
         return _call(self.formula, {**parameters, **inputs})
 
-    def exact(self, inputs: Arrays, parameters: Mapping[str, Any]) -> Arrays:
+    def exact(self, inputs: Arrays, held: Arrays, parameters: Mapping[str, Any]) -> Arrays:
         if self.definition:
-            return _call(self.definition, {**parameters, **inputs})
+            return _call(self.definition, {"held": held, **parameters, **inputs})
         nodes = {name: Node() for name in inputs}
         return in_mpmath(self.trace(nodes, parameters), {nodes[k]: x for k, x in inputs.items()})
+
+
+def cotangent_of(output: str) -> str:
+    return "cotangent" if output == OUTPUT else f"cotangent_{output}"
 
 
 def _call(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,7 +73,7 @@ def _names(function: Callable[..., Any]) -> tuple[str, ...]:
 class Question:
     oracle: Oracle
     storage: Format  # the narrowest among the arrays
-    arrays: Arrays  # the inputs, and any "cotangent" and tangents: "d" and the name of an input
+    arrays: Arrays  # the inputs, and any cotangents and tangents: "d" and the name of an input
     inputs: Mapping[str, View]
     results: Mapping[str, View]
     parameters: Mapping[str, Any] = field(default_factory=dict)  # None for an absent array
@@ -76,6 +81,7 @@ class Question:
     wide_inputs: Collection[str] = ()  # that are held in the accumulator's format
     wide_results: Collection[str] = ()
     fixed: Collection[str] = ()  # inputs without a gradient
+    outputs: Sequence[str] = (OUTPUT,)  # the results that are differentiated
     taps: int = 0  # the products behind one element of the output, if it is convolved
 
     def of_slices(self, chosen: Array) -> "Question":
@@ -107,7 +113,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Place:
-    """One array of an answer: a result, or the derivative for an input or for the cotangent."""
+    """One array of an answer: a result, or the derivative for an input or for a cotangent."""
 
     what: Quantity
     name: str
@@ -154,17 +160,19 @@ class Evaluation:
             return places
 
         learned = {name: x for name, x in inputs.items() if name not in question.fixed}
-        cotangent = self._leaf("cotangent", self.output)
-        found = pull_back([results[OUTPUT]], [cotangent], list(learned.values()))
+        views = {cotangent_of(name): question.results[name] for name in question.outputs}
+        cotangents = [self._leaf(name, view) for name, view in views.items()]
+        outputs = [results[name] for name in question.outputs]
+        found = pull_back(outputs, cotangents, list(learned.values()))
         if what != "reverse":
             # The gradient is linear in the cotangent, and its transpose is forward mode.
             tangents = [self._leaf(f"d{name}", question.inputs[name]) for name in learned]
-            found = pull_back(found, tangents, [*learned.values(), cotangent])
+            found = pull_back(found, tangents, [*learned.values(), *cotangents])
         by_name = dict(zip(learned, found, strict=False))
         for name, view in question.inputs.items() if what != "forward" else ():
             places.append(Place(what, name, view, name in question.wide_inputs, by_name.get(name)))
-        if what != "reverse":
-            places.append(Place(what, "cotangent", self.output, False, found[-1]))
+        for (name, view), node in zip(views.items(), found[len(learned) :], strict=False):
+            places.append(Place(what, name, view, False, node))
         return places
 
     def _repeats(self) -> bool:
@@ -258,7 +266,7 @@ def _point(question: Question, given: Arrays, number: int) -> Point:
     return Point(
         partial(question.oracle.exact, parameters=question.parameters),
         {name: row[name] for name in question.inputs},
-        row.get("cotangent"),
+        {name: row[name] for name in map(cotangent_of, question.outputs) if name in row},
         {name: row[f"d{name}"] for name in question.inputs if f"d{name}" in row},
     )
 

@@ -25,7 +25,7 @@ QUANTITY: dict[Mode, Quantity] = {
 
 @dataclass(frozen=True)
 class Case:
-    """The inputs by name, then "cotangent", then each input's tangent as "d" and its name."""
+    """The inputs by name, then the cotangents, then each input's tangent as "d" and its name."""
 
     arrays: Mapping[str, Array]
     parameters: Mapping[str, Any]

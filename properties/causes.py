@@ -110,7 +110,7 @@ def _from_numbers(
         ratio = (np.abs(rows.mean(1)) / np.maximum(rows.std(1), format.smallest_normal)).max()
         if ratio > FAR and rows.shape[1] > 1 and _needs_the_batch(trial):
             return (
-                f"A channel's |mean|/std is {ratio:.0f}. "
+                f"A slice's |mean|/std is {ratio:.0f}. "
                 "Is the variance taken in one pass, as E[x²] − E[x]²?"
             )
     p, peak = case.parameters.get("p", 2), float(np.abs(rows).max())

@@ -1,6 +1,7 @@
 """One module per framework, with the functions of `Adapter` and one for each of its modes.
 
 A mode is `mode(f, inputs, cotangent, tangents)` and returns the result, then any derivatives.
+Where f gives a list of outputs, the cotangent is a list too.
 Standalone scripts quote these functions, so they may use only NumPy and their framework.
 """
 

@@ -89,15 +89,14 @@ def together(f: Any, inputs: Any, cotangent: Any) -> Any:
 
 def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     if like := DIFFERENTIATED.get((f, *map(jax.typeof, inputs))):
-        return together(
-            f, inputs, jax.device_put(np.zeros(like.shape, like.dtype), inputs[0].device)
-        )[0]
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
+        return together(f, inputs, jax.device_put(zeros, inputs[0].device))[0]
     return alone(f, inputs)
 
 
 def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     results = together(f, inputs, cotangent)[1]
-    DIFFERENTIATED[f, *map(jax.typeof, inputs)] = jax.typeof(cotangent)
+    DIFFERENTIATED[f, *map(jax.typeof, inputs)] = jax.tree.map(jax.typeof, cotangent)
     return results
 
 

@@ -78,6 +78,10 @@ def leaf(array: Any) -> Any:
     return array
 
 
+def listed(arrays: Any) -> Any:
+    return arrays if isinstance(arrays, list) else [arrays]
+
+
 def gradients(results: Any, leaves: Any, cotangents: Any, create_graph: bool) -> Any:
     live = [k for k, result in enumerate(results) if not result.stop_gradient]
     found: Any = [None] * len(leaves)
@@ -90,13 +94,13 @@ def gradients(results: Any, leaves: Any, cotangents: Any, create_graph: bool) ->
 def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     leaves = list(map(leaf, inputs))
     y = f(*leaves)
-    return [y, *gradients([y], leaves, [cotangent], False)]
+    return [y, *gradients(listed(y), leaves, listed(cotangent), False)]
 
 
 def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
-    leaves = list(map(leaf, (*inputs, cotangent)))
-    y = f(*leaves[:-1])
-    first = gradients([y], leaves[:-1], leaves[-1:], True)
+    leaves = list(map(leaf, (*inputs, *listed(cotangent))))
+    x, weights = leaves[: len(inputs)], leaves[len(inputs) :]
+    first = gradients(listed(y := f(*x)), x, weights, True)
     return [y, *gradients(first, leaves, tangents, False)]
 
 

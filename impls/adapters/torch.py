@@ -92,41 +92,48 @@ def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     return [f(*inputs)]
 
 
-def gradients(f: Any, leaves: Any, cotangent: Any, create_graph: bool) -> Any:
-    y = f(*leaves)
-    if not y.requires_grad:  # cut off from its inputs
-        return [y, *map(torch.zeros_like, leaves)]
-    found = torch.autograd.grad(
-        y, leaves, cotangent, create_graph=create_graph, materialize_grads=True
-    )
-    return [y, *found]
+def listed(arrays: Any) -> Any:
+    return arrays if isinstance(arrays, list) else [arrays]
+
+
+def gradients(y: Any, leaves: Any, cotangent: Any, **options: bool) -> Any:
+    pairs = zip(listed(y), listed(cotangent), strict=True)
+    if not (live := [pair for pair in pairs if pair[0].requires_grad]):  # cut off from its inputs
+        return list(map(torch.zeros_like, leaves))
+    outputs, weights = zip(*live, strict=True)
+    return torch.autograd.grad(outputs, leaves, weights, materialize_grads=True, **options)
 
 
 def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
-    return gradients(f, [x.detach().requires_grad_() for x in inputs], cotangent, False)
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    y = f(*leaves)
+    return [y, *gradients(y, leaves, cotangent)]
 
 
 def reverse_with_graph(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
-    return gradients(f, [x.detach().requires_grad_() for x in inputs], cotangent, True)
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    y = f(*leaves)
+    return [y, *gradients(y, leaves, cotangent, create_graph=True)]
 
 
 def interleaved(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     """As in a model: some inputs frozen, another call before the backward pass, and that twice."""
     found = []
-    for k, x in enumerate(inputs):
+    for k in range(len(inputs)):
         leaves = [other.detach().requires_grad_(j == k) for j, other in enumerate(inputs)]
         y = f(*leaves)
         f(*(other / -2 for other in leaves))
-        gradient = torch.zeros_like(x)
-        for _ in range(2 * y.requires_grad):
-            (gradient,) = torch.autograd.grad(y, leaves[k], cotangent, True, materialize_grads=True)
+        for _ in range(2):  # a backward pass may overwrite its cotangent, so each gets a copy
+            fresh = list(map(copy, listed(cotangent)))
+            (gradient,) = gradients(y, [leaves[k]], fresh, retain_graph=True)
         found.append(gradient)
     return [y, *found]
 
 
 def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
-    leaves = [x.detach().requires_grad_() for x in (*inputs, cotangent)]
-    y, *first = gradients(f, leaves[:-1], leaves[-1], True)
+    leaves = [x.detach().requires_grad_() for x in (*inputs, *listed(cotangent))]
+    x, weights = leaves[: len(inputs)], leaves[len(inputs) :]
+    first = gradients(y := f(*x), x, list(map(copy, weights)), create_graph=True)
     live = [k for k, gradient in enumerate(first) if gradient.requires_grad]
     # Unlike grad(), backward() reaches the error that once_differentiable plants.
     torch.autograd.backward([first[k] for k in live], [tangents[k] for k in live])

@@ -236,6 +236,12 @@ NARROW: Primitive = Primitive(
     pullbacks=[lambda c, *_: NARROW(c)],
 )
 UNTOUCHED = Primitive("copy", same, Bounded.untouched, [same])
+FROZEN = Primitive(
+    "constant for derivatives",
+    exact=same,
+    bound=same,
+    kinks=lambda smoothness, _: np.where(smoothness[0] == UNDEFINED, UNDEFINED, SMOOTH),
+)
 BLUR: Primitive = Primitive(
     "further roundings",
     exact=same,
@@ -289,14 +295,16 @@ def _or_running(mean: Bounded, x: Bounded) -> Bounded:
     return Bounded(mean.value, np.maximum(mean.error, running.blurred(1).error), x.arithmetic)
 
 
+# A sum's bound counts the terms that matter. A pair that cancels leaves few even after centring.
+PAIR = Filling(("pair",), (0, 6), ("sparse",))
+
 OR_RUNNING = Primitive("mean, or running mean", same, _or_running, [same])
 SUM = Primitive(
     "sum",
     exact=lambda x: scalar(fsum(x)),
     bound=Bounded.sum,
     pullbacks=[same],
-    # The bound counts the terms that matter. A pair that cancels leaves few even after centring.
-    tight=[Filling(("pair",), (0, 6), ("sparse",))],
+    tight=[PAIR],
 )
 LIKE = Primitive(
     "sum or repetition",

@@ -14,6 +14,7 @@ from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.primitives.elementary import (
     NARROW,
+    PAIR,
     Node,
     Primitive,
     as_given,
@@ -27,7 +28,7 @@ from weightcheck.oracles.primitives.elementary import (
     scalar,
     to_mpf,
 )
-from weightcheck.oracles.primitives.norms import LINK
+from weightcheck.oracles.primitives.norms import LINK, NORM
 
 FEW = 3  # roundings of one term of the affine map, however it is folded
 
@@ -54,6 +55,14 @@ def _mean(x: Bounded) -> Bounded:
     return Bounded(x.value.mean(-1, keepdims=True), error, x.arithmetic)
 
 
+def _mean_square(x: Bounded) -> Bounded:
+    """As a sum, a running mean or a chain of `hypot`. The last two are rounded at a zero too."""
+    is_sparse = x.arithmetic.model == "sparse"
+    links = np.count_nonzero(x.value, axis=-1, keepdims=True) if is_sparse else x.length
+    total = x.power(Fraction(2)).sum(chain=2 * LINK * (links - 1))
+    return total * x.arithmetic.constant(Fraction(1, x.length))
+
+
 def _variance(deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
     """The biased one, by two passes, by Welford's updates or by a chain of `hypot`.
 
@@ -64,8 +73,7 @@ def _variance(deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
     if x.arithmetic.model == "capped" and n > LONGEST_SUM:  # so long a running mean needs blocks
         running = replace(x, arithmetic=replace(x.arithmetic, model="blocked"))
     drifted = Bounded(deviations.value, x.error + drift(running), x.arithmetic).blurred(1)
-    var = drifted.power(Fraction(2)).sum(chain=2 * LINK * (n - 1))
-    var *= x.arithmetic.constant(Fraction(1, n))
+    var = _mean_square(drifted)
     shift = mean.error + x.error.mean(-1, keepdims=True)
     return replace(var, error=var.error + shift**2)
 
@@ -76,12 +84,19 @@ MEAN = Primitive(
     bound=_mean,
     pullbacks=[lambda c, _, x: c * length(x, power=-1)],
 )
+MEAN_SQUARE = Primitive(
+    "mean square",
+    exact=lambda x: MEAN.exact(x**2),
+    bound=_mean_square,
+    pullbacks=[lambda c, _, x: c * length(x, 2, -1) * x],
+    tight=[*NORM.tight, PAIR],
+)
 VARIANCE = Primitive(
     "variance",
-    exact=lambda deviations, *_: MEAN.exact(deviations**2),
+    exact=lambda deviations, *_: MEAN_SQUARE.exact(deviations),
     bound=_variance,
     pullbacks=[lambda c, _, deviations, x, mean: c * length(x, 2, -1) * deviations],
-    tight=[SHIFTED, FAR],
+    tight=[SHIFTED, FAR, PAIR],
 )
 
 
@@ -129,6 +144,24 @@ def affine(x: Node, mean: Node, gain: Node, bias: Node | None = None) -> Node:
     """(x − mean)·gain + bias, or x·gain + (bias − mean·gain)."""
     scaled = SCALED(deviations(x, mean), gain, x, mean)
     return scaled if bias is None else scaled + blurred(bias, FEW)
+
+
+def _weighted(x: Bounded, weight: Bounded, inverse: Bounded) -> Bounded:
+    """Code may apply the weight before the inverse deviation, and lose that product's last bits."""
+    y = x * weight
+    lost = np.minimum(y.size + y.error, x.arithmetic.underflow * inverse.size)
+    return replace(y, error=y.error + lost)
+
+
+WEIGHTED: Primitive = Primitive(
+    "weighting",
+    exact=lambda x, weight, _: x * weight,
+    bound=_weighted,
+    pullbacks=(
+        lambda c, _, x, weight, inverse: c * weight,
+        lambda c, _, x, weight, inverse: WEIGHTED(x, c, inverse),
+    ),
+)
 
 
 def bessel(n: int) -> Fraction:

@@ -1,6 +1,7 @@
 """The p-norm of a slice, and its guard against zero."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from math import inf, log
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from mpmath import fsum, mpf, sqrt
 
-from weightcheck.oracles.bounded import Arithmetic, Bounded, distance
+from weightcheck.oracles.bounded import TINY, Arithmetic, Bounded, distance
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
@@ -65,7 +66,7 @@ NORM = Primitive(
 )
 
 
-def norm(x: Node, p: float = 2) -> Node:
+def norm(x: Node, p: float = 2, differentiated: bool = True) -> Node:
     """‖x‖ₚ by the longest correct route, so that its bound also covers the shorter ones.
 
     That route scales by the maximum and differentiates through it. The terms that this adds to
@@ -73,6 +74,8 @@ def norm(x: Node, p: float = 2) -> Node:
     """
     peak = x.peak()
     peak = WHERE(_IS_POSITIVE(peak), peak, exactly(1))
+    if not differentiated:
+        peak = _ANY_NUMBER(peak)
     if p == inf:
         return NORM(x, peak * (x / peak).peak(), p=p)
     route = peak * power(_CHAINED_SUM(power(x / peak, p), x, peak, p=p), 1 / Fraction(p))
@@ -107,6 +110,8 @@ _CHAINED_SUM = Primitive(
     bound=lambda terms, x, peak, p: terms.sum(_chain(x, peak.value, p)),
     pullbacks=[same],
 )
+# Whatever number code takes for the scale, it divides and multiplies by the same.
+_ANY_NUMBER = Primitive("scale", same, lambda x: Bounded(x.value, 0 * x.size, x.arithmetic))
 _IS_POSITIVE = Primitive(
     "> 0", lambda x: x > 0, lambda x: Bounded(x.value > 0, np.array(False), x.arithmetic)
 )
@@ -131,4 +136,35 @@ AT_ZERO = Primitive(
     bound=same,
     pullbacks=[same],
     kinks=lambda smoothness, y, n, order: np.where(n.value == 0, order, smoothness[0]),
+)
+
+
+def _shares(x: Bounded) -> tuple[Array, Array]:
+    """Each element over the peak, and where that is reached."""
+    peak = x.size.max(-1, keepdims=True)
+    return x.value / np.maximum(peak, TINY), (x.size == peak) & (peak > 0)
+
+
+def _to_the_peak(c: Bounded, x: Bounded) -> Bounded:
+    """The peak's gradient is two sums over the slice, which cancel."""
+    shares, at_peak = _shares(x)
+    total = c.signed(shares).blurred(2).sum()
+    return replace(c, error=c.error + np.where(at_peak, 2 * total.error, 0))
+
+
+def _from_the_peak(t: Bounded, x: Bounded) -> Bounded:
+    """The peak's tangent moves the slice along itself, and the sums that follow undo that."""
+    shares, at_peak = _shares(x)
+    mass = x.arithmetic.exact(np.abs(shares)).blurred(4).sum()
+    moved = np.abs(shares) * (t.size * at_peak).max(-1, keepdims=True)
+    return replace(t, error=t.error + moved * mass.error / np.maximum(mass.value, 1))
+
+
+# x itself, for code that divides it by its peak and differentiates through that.
+RESCALED = Primitive("scaling by the peak", same, same, [lambda c, _, x: _TO_THE_PEAK(c, x)])
+_TO_THE_PEAK: Primitive = Primitive(
+    "to the peak", same, _to_the_peak, [lambda t, _, c, x: _FROM_THE_PEAK(t, x)]
+)
+_FROM_THE_PEAK: Primitive = Primitive(
+    "from the peak", same, _from_the_peak, [lambda c, _, t, x: _TO_THE_PEAK(c, x)]
 )

@@ -41,7 +41,10 @@ def returned(
     position = 0 if name == OUTPUT else results(trial).index(name)
     if trial.setting.in_place and position:
         position += 1  # the tensor comes first, and then all that was returned
-    return trial.reply(mode, views).results[position], f"results[{position}]"
+    replies = trial.reply(mode, views).results
+    if position and QUANTITY[mode] != "value":  # it follows the derivatives
+        position += len(replies) - len(formula_of(trial).outputs)
+    return replies[position], f"results[{position}]"
 
 
 def expected(trial: Trial, name: str, model: Model = "stepwise") -> Expected:
@@ -107,39 +110,46 @@ def _is_accurate(trial: Trial, model: Model) -> Judged:
     return are_right(trial, results(trial, "output"), model=model)
 
 
-def matches_oracle(trial: Trial, mode: Mode, views: bool = False) -> Judged:
+def matches_oracle(
+    trial: Trial, mode: Mode, views: bool = False, model: Model = "stepwise"
+) -> Judged:
     """All that a call gives back is right: the statistics or the derivatives, and the output."""
-    return trial.once(_matches_oracle, mode, views)
+    return trial.once(_matches_oracle, mode, views, model)
 
 
-def _matches_oracle(trial: Trial, mode: Mode, views: bool) -> Judged:
+def _matches_oracle(trial: Trial, mode: Mode, views: bool, model: Model) -> Judged:
     if mode == "value" and not views:
-        return is_accurate(trial) | are_right(trial, results(trial, "statistic"))
+        return is_accurate(trial, model) | are_right(
+            trial, results(trial, "statistic"), model=model
+        )
     if QUANTITY[mode] == "value":
-        return are_right(trial, results(trial, "output", "statistic"), mode, views)
+        return are_right(trial, results(trial, "output", "statistic"), mode, views, model)
     trial.presume(has_signature)
     replies, call = trial.reply(mode, views).results, trial.call(mode, views)
     dtypes = [[x.values.dtype.name] for x in call.inputs if mode != "forward"]
-    dtypes.append(formula_of(trial).output_dtypes(trial.case))
-    entries = zip(derivative_names(call), dtypes, trial.expected(QUANTITY[mode]), strict=False)
+    operation, rights = formula_of(trial), trial.expected(QUANTITY[mode], model)
+    dtypes += [operation.output_dtypes(trial.case)] * len(operation.outputs)
+    entries = zip(derivative_names(operation, call), dtypes, rights, strict=False)
     judged = Judged(informative=False)
     for position, (name, allowed, right) in enumerate(entries, 1):
         got, source = replies[position], f"results[{position}]"
         check_form(trial, call, name, got, right.value.shape, source, allowed)
         assert got.values is not None
         judged |= within(call, name, got.values, right, f"wide({source})")
-    are_right(trial, [OUTPUT], mode, views)
+    are_right(trial, operation.outputs, mode, views, model)
     return judged
 
 
-def derivative_names(call: Call) -> list[str]:
+def derivative_names(operation: Formula, call: Call) -> list[str]:
     inputs = [x.name for x in call.inputs]
+    of_each = ["", *(f" of {operation.results[name].words}" for name in operation.outputs[1:])]
+    cotangents = [f"the cotangent{of}" for of in of_each]
     return {
         "reverse": [f"the gradient for {x}" for x in inputs],
         "reverse_with_graph": [f"the gradient for {x} with create_graph=True" for x in inputs],
         "interleaved": [f"the gradient for {x} alone{DURING[call.mode]}" for x in inputs],
-        "forward": ["the forward-mode derivative"],
-        "second": [f"the second derivative for {x}" for x in (*inputs, "the cotangent")],
+        "forward": [f"the forward-mode derivative{of}" for of in of_each],
+        "second": [f"the second derivative for {x}" for x in (*inputs, *cotangents)],
     }.get(call.mode, [])
 
 

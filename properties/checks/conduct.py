@@ -53,7 +53,9 @@ def leaves_inputs_alone(trial: Trial) -> Judged:
 
 def wrote_nothing(trial: Trial, mode: Mode, views: bool) -> None:
     call, reply = trial.call(mode, views), trial.reply(mode, views)
-    for name in reply.changed:
+    may_overwrite = trial.setting.convention.overwrites == "cotangent"
+    excused = [x.name for x in call.cotangents if may_overwrite]
+    for name in (name for name in reply.changed if name not in excused):
         assertion = f"assert read(placed[{name!r}]).tobytes() == {name}.tobytes()"
         raise Violation("wrote", f"the call{DURING[mode]} changed {name}", call, assertion)
     for name in reply.overrun:
@@ -102,7 +104,7 @@ def handles_views(trial: Trial) -> Judged:
 
 
 def equals_twin(trial: Trial) -> Judged:
-    (right,) = trial.expected()
+    right = trial.expected()[0]
     twin = np.where(np.isinf(right.budget), 0, trial.result(twin=True).astype(right.value.dtype))
     gap = trial.result().astype(twin.dtype) - twin
     judged = within(
@@ -134,7 +136,8 @@ def slices_are_independent(trial: Trial, gradients: bool = True) -> Judged:
 
 def properties(operation: Formula) -> Iterator[Property]:
     meaning = "no input is written to, also not backward"
-    yield Property("inputs_unchanged", meaning, leaves_inputs_alone)
+    may_overwrite = "overwrites" in operation.keys
+    yield Property("inputs_unchanged", meaning, leaves_inputs_alone, conventional=may_overwrite)
     meaning = "a call repeats, also amid poisoned memory, and spares earlier results"
     yield Property("repeatable", meaning, repeats, every=seldom(operation))
     meaning = "transposed, strided and offset views are handled as well"

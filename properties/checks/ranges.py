@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Mode
-from weightcheck.oracles.formats import Array, Format
+from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import QUANTITY, Case, Setting
 from weightcheck.properties.checks.accuracy import is_accurate, matches_oracle
 from weightcheck.properties.checks.basic import runs
@@ -21,6 +21,7 @@ from weightcheck.properties.trial import Trial
 # Rung k of the ladder is this slice times 2ᵏ. All of it is normal for every k of the format.
 RUNG = np.array([1.0, -1.3, 1.7])
 BANDS = 4  # on each side of 1; a band of rungs is one call, with one g or maxnorm
+SINGLE_RUNGS = 32  # the same, where a call has only one slice
 
 BEYOND = {
     "large": "accuracy holds up to the dtype's largest number",
@@ -28,10 +29,13 @@ BEYOND = {
 }
 
 
-def bands(format: Format, upward: bool) -> list[Array]:
+def bands(operation: Builder, setting: Setting, upward: bool) -> list[Array]:
     """Exponents, outward from 0."""
-    end = format.max_exponent + 1 if upward else format.min_exponent - 1
-    return np.array_split(np.arange(0, end) if upward else np.arange(-1, end, -1), BANDS)
+    end = setting.format.max_exponent + 1 if upward else setting.format.min_exponent - 1
+    exponents = np.arange(0, end) if upward else np.arange(-1, end, -1)
+    if operation.slices:
+        return np.array_split(exponents, BANDS)
+    return [band[-1:] for band in np.array_split(exponents, min(SINGLE_RUNGS, len(exponents)))]
 
 
 def _rungs(exponents: Array) -> Array:
@@ -45,12 +49,12 @@ def band_case(operation: Builder, setting: Setting, exponents: Array) -> Case:
 
 
 def _ladder(operation: Builder, setting: Setting, upward: bool) -> Iterator[Case]:
-    format = setting.format
-    whole_ladder = _rungs(np.concatenate(bands(format, upward)))
+    format, outward = setting.format, bands(operation, setting, upward)
+    whole_ladder = _rungs(np.concatenate(outward))
     length = 1.0 if upward else 8 * format.smallest_normal
     for turn in range(operation.turns if setting.profile.full_sweep else 1):
         yield operation.scaled_to(setting, whole_ladder, length, turn)
-    yield from (band_case(operation, setting, band) for band in bands(format, upward))
+    yield from (band_case(operation, setting, band) for band in outward)
     if upward:  # a norm that the format cannot hold, and a slice that spans most of it
         top = format.largest
         rows = [[top] * 3, [-top] * 3, [top, 1, -(top**0.5)]]
@@ -73,7 +77,7 @@ def beyond(size: str, cases: Callable[[Setting], Iterator[Case]]) -> Property:
 
 def properties(operation: Builder) -> list[Property]:
     def both_ways(setting: Setting) -> Iterator[Case]:
-        both = chain(bands(setting.format, True), bands(setting.format, False))
+        both = chain(bands(operation, setting, True), bands(operation, setting, False))
         return (band_case(operation, setting, band) for band in both)
 
     def gradient(trial: Trial) -> Judged:
@@ -113,7 +117,10 @@ def summation(operation: Builder) -> Property:
     def cases(setting: Setting) -> Iterator[Case]:
         """On a constant slice, the rounding errors of a running sum all point the same way."""
         length = 2**16 if setting.profile.full_sweep else 2**14
-        yield operation.scaled_to(setting, np.repeat([[0.3], [1.1], [7.0]], length, 1), 16.0)
+        rows = np.repeat([[0.3], [1.1], [7.0]], length, 1)
+        if operation.tensors[operation.first].values.shortest > 1:  # it needs a spread
+            rows[:, ::2] /= 3
+        yield operation.scaled_to(setting, rows, 16.0)
 
     meaning = "long sums are nearly as accurate as blocked ones"
     needs = ("runs", "signature", "accuracy")
@@ -143,7 +150,7 @@ def _climb(
     operation: Builder, bench: Bench, mode: Mode, upward: bool
 ) -> Iterator[tuple[int, bool, bool]]:
     """Each rung's exponent, whether it is right, and whether that says anything."""
-    for band in bands(bench.setting.format, upward):
+    for band in bands(operation, bench.setting, upward):
         trial = Trial(bench, band_case(operation, bench.setting, band))
         try:
             right, informative = _rungs_right(operation, trial, mode)

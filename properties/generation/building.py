@@ -80,7 +80,7 @@ class Builder(Formula):
 
     def _array(self, draft: Draft, name: str, rows: Array) -> Array:
         format = self.formats(name, draft.setting.format)[0]
-        if draft.recipe.mixed and name in self.tensors and self.tensors[name].dtype == "parameter":
+        if name in draft.recipe.mixed:
             format = format.accumulator
         view, rounded = draft.geometry.view(name), format.round(rows)
         if len(rows) < view.height:
@@ -101,15 +101,20 @@ class Builder(Formula):
                 rows = factors(rng, draft.shape(name))
             if self.tensors[name].learned:
                 arrays[f"d{name}"] = self._array(draft, name, rows)
-        return self.with_cotangent(case, setting, cotangent).with_arrays(**arrays)
+        case = self.with_cotangent(case, setting, cotangent)
+        for name in self.cotangents[1:]:  # at times zero, since it may hide the first one's share
+            rows = fill_cotangent(rng, draft.filling, like) * (draft.recipe.seed % 3 > 0)
+            case = case.with_arrays(**{name: self._array(draft, name, rows + 0)})
+        return case.with_arrays(**arrays)
 
     def _with_views(self, case: Case, recipe: Recipe, setting: Setting) -> Case:
         first, others, cotangent = recipe.layouts
-        if cotangent == "expanded" and "cotangent" in case.arrays:  # what a sum or a pooling sends
-            values = case.arrays["cotangent"]
+        cotangents = [name for name in self.cotangents if name in case.arrays]
+        for name in cotangents if cotangent == "expanded" else ():  # what a sum or a pooling sends
+            values = case.arrays[name]
             for axis in recipe.pooled or ((0,), (-1,), range(values.ndim))[recipe.seed % 3]:
                 values = values.take([-1] * values.shape[axis % values.ndim], axis % values.ndim)
-            case = case.with_arrays(cotangent=values)
+            case = case.with_arrays(**{name: values})
 
         def possible(name: str, layout: Layout) -> Layout:
             if layout == "flipped" and not setting.framework.flips:
@@ -117,7 +122,8 @@ class Builder(Formula):
             is_vector = case.arrays[name].ndim == 1
             return "strided" if is_vector and layout in ("transposed", "permuted") else layout
 
-        layouts = dict.fromkeys(self.tensors, others) | {self.first: first, "cotangent": cotangent}
+        layouts = dict.fromkeys(self.tensors, others) | {self.first: first}
+        layouts |= dict.fromkeys(cotangents, cotangent)
         views = {k: v for k, v in layouts.items() if k in case.arrays and v != "contiguous"}
         return replace(case, layouts={name: possible(name, view) for name, view in views.items()})
 
@@ -142,7 +148,7 @@ class Builder(Formula):
             geometry = geometry.sliced(tuple(self.stripes.split()))
         values = {name: arguments.get(name, self.tensors[name].values.usual) for name in present}
         if self.differentiable:
-            values["cotangent"] = np.resize([1, 0.5, -0.75], geometry.length)
+            values |= dict.fromkeys(self.cotangents, np.resize([1, 0.5, -0.75], geometry.length))
             values |= {f"d{name}": 1 for name in present if self.tensors[name].learned}
 
         def array(name: str) -> Array:

@@ -3,10 +3,10 @@
 All of it comes from the specs and from the formula's primitives, and runs on every seed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import chain, combinations, cycle, islice, repeat
+from itertools import chain, combinations, cycle, islice, product, repeat
 
 from weightcheck.oracles.evaluation import steps
 from weightcheck.oracles.fillings import Filling
@@ -32,6 +32,8 @@ PAST_16_BITS = 2**16 + 1  # where a launch's grid ends
 SQUARE, SMALL_SQUARE = (521, 523), (263, 259)
 CROSSED = ((1021, 1027), (251, 4177), (4177, 251), (33797, 31), (67, 15649))  # just within 2²⁰
 SMALL_CROSSED = ((261, 131), (33, 1031), (1031, 33))  # where slices cannot repeat
+# Slices that share an array: with few terms in each element's sum, and with very many alike.
+DIAGONALS, COUNTS = ((1031, 64), (RAGGED, 17)), (MAX_COUNT, PAST_16_BITS)
 # The side of a cube of each rank. Vectorized paths take only such multiples, and equal sides.
 ALIGNED = {1: 96, 2: 48, 3: 16, 4: 8, 5: 4}
 FAINT = Filling(("random", "positive", "negative"), (LOWEST + 1, 3, LOWEST + 1, LOWEST + 1))
@@ -46,6 +48,10 @@ def primitives(operation: Builder) -> list[Primitive]:
     return [primitive for primitive in dict.fromkeys(found) if primitive]
 
 
+def _alone_and_together(names: Sequence[str]) -> Iterable[frozenset[str]]:
+    return filter(None, dict.fromkeys(map(frozenset, [*([name] for name in names), names])))
+
+
 class Further:
     def __init__(self, operation: Builder, setting: Setting) -> None:
         self.operation, self.setting = operation, setting
@@ -57,7 +63,7 @@ class Further:
             return
         ordinary = chain(self.keywords(), self.tight(), self.aligned(), self.long_axes())
         turning = (replace(recipe, turn=turn) for turn, recipe in enumerate(ordinary))
-        recipes = chain(turning, self.large_pairs(), *map(self.form, FORMS))
+        recipes = chain(turning, self.large_pairs(), *map(self.form, FORMS), self.shared())
         # Each is also tried as a view with strides of its own, which these two do not give.
         views = cycle(layouts for layouts in VIEWS if layouts[0] not in ("contiguous", "offset"))
         for seed, (recipe, layouts) in enumerate(zip(recipes, views, strict=False), SEEDS):
@@ -70,7 +76,7 @@ class Further:
         return {axis: tuple(islice(lengths, len(ones))) for axis, ones in sizes.items()} | {
             axis: (option.usual,)
             for axis, option in self.operation.options.items()
-            if axis in sizes and axis != "dim"
+            if axis in sizes and option.if_named
         }
 
     def matrix(self, count: int, length: int, filling: Filling = PLAIN) -> Recipe:
@@ -149,6 +155,21 @@ class Further:
         for turn, (pair, lengths) in enumerate(plans):
             yield self._large(self._widened(dict(zip(pair, lengths, strict=True)))).but(turn=turn)
 
+    def shared(self) -> Iterator[Recipe]:
+        """The gradient of an array that slices share is a sum over all of them."""
+        if not (self._shares_an_array and self.setting.uses("reverse")):
+            return
+        is_thrifty = not self.full or self.setting.executed == "interpreted"
+        for count, length in DIAGONALS[: 1 if is_thrifty else None]:
+            yield self.matrix(count, length).but(cotangents=("diagonal",))
+        for count, kind in product(COUNTS[: 1 if is_thrifty else None], ("level", "signs")):
+            yield self.matrix(count, 3).but(cotangents=(kind,), periodic=True)
+
+    @cached_property
+    def _shares_an_array(self) -> bool:
+        planned = self.operation.plan(self.matrix(2, 3), self.setting)
+        return bool(planned and any(planned[0].view(k).is_shared for k in planned[0].patterns))
+
     @cached_property
     def _ones(self) -> Sizes:
         """At the lowest rank at which each run has a dimension."""
@@ -161,16 +182,17 @@ class Further:
         plain = [Recipe(self.small(2), PLAIN)]
         if self.full and not self.setting.framework.compiles:
             plain += [Recipe(self.small(4, dim=-1), PLAIN, turn=1), self.matrix(5, 257).but(turn=2)]
+            plain += [self.matrix(1031, 5).but(turn=3)] * self._shares_an_array
         reduces = not operation.is_elementwise
         recipes: list[Recipe] = []
         if name == "absent_arrays":
             optional = [k for k, tensor in operation.tensors.items() if tensor.optional]
-            alone_and_together = [{key} for key in optional] + [set(optional)]
-            for absent in filter(None, dict.fromkeys(map(frozenset, alone_and_together))):
+            for absent in _alone_and_together(optional):
                 recipes += [replace(recipe, absent=absent) for recipe in plain]
         elif name == "mixed_dtypes" and format is not format.accumulator:
-            if any(tensor.dtype == "parameter" for tensor in operation.tensors.values()):
-                recipes = [replace(recipe, mixed=True) for recipe in plain]
+            wide = [k for k, tensor in operation.tensors.items() if tensor.dtype == "parameter"]
+            for mixed in _alone_and_together(wide):
+                recipes += [replace(recipe, mixed=mixed) for recipe in plain]
         elif name == "many_slices" and reduces and operation.slices:
             recipes = [self._large(self.matrix(RAGGED, 3).sizes)]
         elif name == "single_values" and reduces:
@@ -184,15 +206,15 @@ class Further:
                 recipes += [replace(recipe, parameters={key: value}) for recipe in plain]
         return (recipe for recipe in recipes if operation.plan(recipe, self.setting))
 
-    def _is_short(self, axis: str) -> bool:
-        return axis in self.operation.longest or (axis != "dim" and axis in self.operation.options)
-
     def _is_within(self, dimension: Dimension) -> bool:
         return dimension[0] not in self.across
 
     def _dimensions(self, sizes: Sizes) -> list[Dimension]:
         return [
-            (k, place) for k in sizes if not self._is_short(k) for place in range(len(sizes[k]))
+            (axis, place)
+            for axis, lengths in sizes.items()
+            if axis not in self.operation.longest
+            for place in range(len(lengths))
         ]
 
     def _widened(self, lengths: Mapping[Dimension, int]) -> Sizes:

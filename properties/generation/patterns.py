@@ -167,6 +167,11 @@ COTANGENTS: dict[str, Callable[[Generator, Array], Array]] = {
     "zero": lambda rng, rows: np.zeros_like(rows),
     # The gradient of a shared array is a sum over the slices, and is tight if few of them count.
     "few_slices": lambda rng, rows: _edges(rng, (1, len(rows))).T * factors(rng, rows.shape),
+    # Each slice counts in one element of that sum, so that the loss of any shows.
+    "diagonal": lambda rng, rows: np.resize(np.eye(*rows.shape)[: rows.shape[1]], rows.shape),
+    # Like terms, on which a narrow sum stalls. 2¹⁷ of them still fit float16.
+    "level": lambda rng, rows: np.full_like(rows, 0.25),
+    "signs": lambda rng, rows: np.sign(rows) / 4,
 }
 
 

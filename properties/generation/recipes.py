@@ -29,7 +29,7 @@ class Recipe:
     gap: float = 0  # by this share of it, and by four times that; 0 for the least that shows
     extra: frozenset[str] = frozenset()  # the extra arrays that are given
     absent: frozenset[str] = frozenset()  # the optional arrays that are not
-    mixed: bool = False  # parameters are float32 beside half-precision data
+    mixed: frozenset[str] = frozenset()  # the parameters that are float32 beside half precision
     layouts: Layouts = ("contiguous", "contiguous", "contiguous")
     pooled: tuple[int, ...] = ()  # where an expanded cotangent is constant; by default, by the seed
     periodic: bool = False  # slices repeat, which spares the oracle all but the first

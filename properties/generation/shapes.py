@@ -1,6 +1,6 @@
 """Sizes for an operation's axes, from a plain shape or from a rank."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from math import prod
 
 from weightcheck.oracles.conventions import Convention
@@ -10,6 +10,8 @@ from weightcheck.properties.generation.patterns import MAX_COUNT
 from weightcheck.properties.spec.arguments import text_of
 from weightcheck.properties.spec.geometry import PER_SLICE, Pattern, Sizes, regrouped
 from weightcheck.properties.spec.specification import Specification
+
+FEW_CHANNELS = 8  # in a group; what a slice has beyond these goes to the run, as an image does
 
 
 def free_axes(operation: Specification, extra: Collection[str] = ()) -> list[str]:
@@ -51,9 +53,12 @@ def from_shape(
     return {**_dealt(count, across, pattern, spread), **_dealt(rest, within, pattern, spread)}
 
 
-def _dealt(lengths: Shape, axes: Sequence[str], pattern: Pattern, spread: bool) -> Sizes:
+def _dealt(lengths: Shape, axes: list[str], pattern: Pattern, spread: bool) -> Sizes:
     fixed = sum(axis not in pattern.runs for axis in axes)
     count = max(len(lengths), fixed) if fixed < len(axes) else fixed
+    is_factor = any(axes[:1] == [*group[-1:]] for group in pattern.dimensions if len(group) > 1)
+    if is_factor and count == fixed < len(axes) and prod(lengths) > FEW_CHANNELS:
+        lengths, count = regrouped(lengths, count + 1, spread)[::-1], count + 1
     lengths, sizes = regrouped(lengths, count, spread), {}
     for axis in axes:
         span = count - fixed if axis in pattern.runs else 1

@@ -93,7 +93,8 @@ def form(
     tensors, options, axes = operation.tensors, operation.options, operation.pattern.axes
     may_be_absent = [name for name, tensor in tensors.items() if tensor.optional and optional]
     absent = frozenset(name for name in may_be_absent if _once_in(6, random))
-    mixed = optional and _once_in(4, random)
+    may_be_wide = [name for name, tensor in tensors.items() if tensor.dtype == "parameter"]
+    mixed = frozenset(may_be_wide if optional and _once_in(4, random) else ())
     turn = random.choice(range(32))  # for what `fill` derives
     extra = frozenset(random.choice(operation.extra_forms))
 

@@ -38,6 +38,18 @@ def _centred(draft: Draft, name: str) -> Array:
     return centred_rows(draft.rng, draft.filling, shape, peak, draft.setting.format)
 
 
+def _centred_or_level(draft: Draft, name: str) -> Array:
+    rows = _centred(draft, name)
+    patterns = np.resize(draft.filling.patterns, len(rows))
+    rows[patterns == "zero"] = 0
+    rows[patterns == "constant"] = rows[patterns == "constant", :1].clip(-1, 1)
+    return rows
+
+
+def _is_level(rows: Array) -> Array:
+    return np.asarray((rows == rows[:, :1]).all(1) & (np.abs(rows[:, 0]) <= 1))
+
+
 # Each slice has a pattern and a magnitude of its own.
 ANY_SCALE = Values(
     lambda draft, name: fill_rows(
@@ -48,6 +60,13 @@ ANY_SCALE = Values(
 )
 # The same for what is standardized: no slice is constant, or too far from zero for its spread.
 CENTRED = Values(_centred, lambda rows: channels_in_range(rows).all(), usual=0.0, shortest=2)
+# The same, or constant and no larger than 1, as rows of padding are.
+CENTRED_OR_LEVEL = Values(
+    _centred_or_level,
+    lambda rows: (channels_in_range(rows) | _is_level(rows)).all(),
+    usual=0.0,
+    shortest=2,
+)
 # Gains and the like, of either sign and within a few octaves of 1.
 FACTORS = Values(
     lambda draft, name: factors(draft.rng, draft.shape(name)),

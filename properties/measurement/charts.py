@@ -46,7 +46,7 @@ def _by_length(operation: Builder, bench: Bench) -> Iterator[tuple[int, Trial]]:
 def _by_magnitude(operation: Builder, bench: Bench) -> list[list[float]]:
     """The range map's own cases. Each point is the worst of the rungs around it."""
     setting, blocks = bench.setting, []
-    for band in (*bands(setting.format, False), *bands(setting.format, True)):
+    for band in (*bands(operation, setting, False), *bands(operation, setting, True)):
         trial = Trial(bench, band_case(operation, setting, band))
         blocks.append(np.column_stack([band, *_relative(operation, trial)]))
     rungs = np.vstack(blocks)
@@ -58,7 +58,7 @@ def _by_magnitude(operation: Builder, bench: Bench) -> list[list[float]]:
 
 def _relative(operation: Builder, trial: Trial) -> tuple[Array, Array]:
     """Each slice's largest relative error and budget in units of u. Zeros if it is not judged."""
-    (expected,), setting = trial.expected(), trial.setting
+    expected, setting = trial.expected()[0], trial.setting
     size, rows = np.abs(expected.value), partial(operation.rows, trial.case, setting)
     judged = np.isfinite(expected.budget) & (size >= setting.format.smallest_normal)
     size, u = np.where(judged, size, 1), setting.format.roundoff
@@ -82,7 +82,7 @@ def _worst(errors: Array, budgets: Array, *others: Array) -> list[float]:
 
 
 def _ulps(trial: Trial) -> dict[str, Any]:
-    (expected,), format = trial.expected(), trial.setting.format
+    expected, format = trial.expected()[0], trial.setting.format
     ulps = (_error(trial) / format.ulp(expected.value))[np.isfinite(expected.budget)]
     counts = np.bincount(np.searchsorted(ULPS, ulps.astype(float)), minlength=len(ULPS) + 1)
     return {"edges": list(ULPS), "counts": counts.tolist()}

@@ -52,7 +52,7 @@ def arithmetic_model(operation: Builder, bench: Bench) -> str | None:
 
 
 def _correctly_rounded(trial: Trial) -> bool:
-    (expected,), format = trial.expected(), trial.setting.format
+    expected, format = trial.expected()[0], trial.setting.format
     value = expected.value
     normal = np.isfinite(expected.budget) & (np.abs(value) >= format.smallest_normal)
     result, half = trial.result(), (format.ulp(value) / 2).astype(float)

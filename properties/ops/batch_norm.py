@@ -13,6 +13,7 @@ from weightcheck.oracles.ops import batch_norm
 from weightcheck.oracles.primitives.moments import FAR, SHIFTED
 from weightcheck.oracles.views import Shape
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks import statistics
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.generation.patterns import MARGIN, MAX_RATIO, factors
 from weightcheck.properties.generation.recipes import Draft, Layouts, Recipe
@@ -193,6 +194,7 @@ class BatchNorm(TensorOperation):
         forms = (_images(SMALL[(4 + turn) % len(SMALL)]) for turn in range(24))
         yield from running_statistics.properties(self, list(plain_recipes(forms)))
         yield running_statistics.wide_statistics(self)
+        yield statistics.cancellation(self)
 
 
 def plain_recipes(forms: Iterable[Recipe]) -> Iterator[Recipe]:

@@ -11,6 +11,7 @@ from weightcheck.impls.interface import Trouble
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.views import Shape
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks import statistics
 from weightcheck.properties.checks.accuracy import (
     are_right,
     expected,
@@ -59,9 +60,7 @@ def properties(operation: Builder, plain: Sequence[Recipe]) -> Iterator[Property
     meaning = (
         "the statistics of a long batch with two nonzero values are as tight as of a short one"
     )
-    long_batches = _edge(
-        operation, "long_batches", meaning, partial(_holds, model="blocked"), _nearly_zero
-    )
+    long_batches = _edge(operation, "long_batches", meaning, statistics.is_tight, _nearly_zero)
     yield replace(long_batches, severity="error", follows=BASIC[2:])
     yield _edge(
         operation, "constant_channel", "a constant channel gives its bias", _is_level, _constants

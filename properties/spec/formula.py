@@ -123,12 +123,16 @@ class Formula(Specification):
                 return operand(f"d{name}")
             return Operand(f"d{name}", np.zeros_like(case.arrays[name]))
 
-        several = bool(self.returns) and mode in ("value", "eager")
         expression = self.expression(case, setting, self.callee(case, setting))
-        if self.returns and not several:
+        several = bool(self.returns) and mode in ("value", "eager")
+        if what != "value" and len(self.outputs) > 1:
+            several = True
+            expression += f"[:{len(self.outputs)}]" * (len(self.outputs) < len(self.results))
+        elif self.returns and not several:
             expression += "[0]"
         if what != "value" and not setting.in_place and len(self.output_dtypes(case)) > 1:
-            expression = f"KIT.cast({expression}, {setting.format.name!r})"  # as the cotangent is
+            cast = f"KIT.cast({'y' if several else expression}, {setting.format.name!r})"
+            expression = f"[{cast} for y in {expression}]" if several else cast  # as cotangents are
         unnamed = set(self.by_keyword).difference(self.keywords(setting))
         parameters = {k: None for k, x in self.tensors.items() if x.optional and k not in names}
         unnamed |= {k for k, x in self.options.items() if x.hidden and not case.parameters[k]}
@@ -137,7 +141,7 @@ class Formula(Specification):
             mode,
             tuple(map(operand, names)),
             tuple(parameters.items()),
-            operand("cotangent") if what in ("reverse", "second") else None,
+            tuple(map(operand, self.cotangents)) if what in ("reverse", "second") else (),
             tuple(map(tangent, names)) if what in ("forward", "second") else (),
             expression=expression,
             several=several,
@@ -172,7 +176,8 @@ class Formula(Specification):
             wide_inputs=[name for name in names if self.tensors[name].dtype == "accumulator"],
             wide_results=[name for name, result in self.results.items() if result.wide],
             fixed=[name for name in names if not self.tensors[name].learned],
-            taps=sum(inputs[name].width for name in filters if not inputs[name].aligned),
+            outputs=self.outputs,
+            taps=sum(inputs[name].width for name in filters if self.tensors[name].order),
         )
 
     def answer(

@@ -134,7 +134,7 @@ class Geometry:
             kept, aligned = self.slices, set(axes) <= set(every)
             if not aligned:
                 kept = tuple(axis for axis in self.slices if axis in axes)
-                every = (*kept, *order.split())
+                every = (*kept, *(order.split() or (axis for axis in axes if axis not in kept)))
             elif set(axes) == set(self.slices):
                 every = self.slices
             full = self._lengths(every)

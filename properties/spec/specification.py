@@ -10,7 +10,7 @@ import numpy as np
 
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import Format
-from weightcheck.oracles.oracle import OUTPUT, Oracle
+from weightcheck.oracles.oracle import OUTPUT, Oracle, cotangent_of
 from weightcheck.oracles.views import Shape
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.generation.patterns import MAX_COUNT, MAX_LENGTH, MAX_SIZE
@@ -61,6 +61,14 @@ class Specification(Operation):
     @cached_property
     def first(self) -> str:
         return next(iter(self.tensors))
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        return [name for name, result in self.results.items() if result.role == "output"]
+
+    @cached_property
+    def cotangents(self) -> list[str]:
+        return list(map(cotangent_of, self.outputs))
 
     @cached_property
     def usual(self) -> dict[str, Any]:
@@ -134,6 +142,7 @@ class Specification(Operation):
             for name, result in self.results.items()
             if not result.needs or given[result.needs]
         }
+        patterns |= {cotangent_of(name): results[name] for name in self.outputs[1:]}
         return Geometry(self.fit(sizes, given), slices, patterns, results, orders)
 
     def geometry(self, case: Case, convention: Convention) -> Geometry:
@@ -173,9 +182,11 @@ class Specification(Operation):
             values = tensor.values if tensor else FACTORS
             return bool(values.in_range(stripes.view(name).rows(case.arrays[name]).astype(float)))
 
+        lengths = [n for k, x in geometry.sizes.items() if k not in self.derived for n in x]
         return (
             case.first.ndim in self.ranks(setting)
-            and all(x.size <= MAX_SIZE and max(x.shape) <= MAX_LENGTH for x in case.arrays.values())
+            and max(lengths) <= MAX_LENGTH
+            and all(x.size <= MAX_SIZE for x in case.arrays.values())
             and geometry.count * geometry.length <= MAX_SIZE
             and all(max(geometry.sizes.get(k) or [1]) <= most for k, most in self.longest.items())
             and all(option.in_range(case.parameters[k]) for k, option in self.options.items())

@@ -21,7 +21,7 @@ def show_all(console: Console) -> None:
         console.print(listing)
         console.print()
 
-    operations = [*OPERATIONS.values(), *plugins.offered_operations()]
+    operations = (OPERATIONS | {op.name: op for op in plugins.offered_operations()}).values()
     section(
         ("Operations", "call", "meaning"),
         ((op.name, op.signature, op.meaning) for op in operations),

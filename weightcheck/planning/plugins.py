@@ -11,14 +11,14 @@ from weakref import WeakKeyDictionary
 from weightcheck.errors import UsageError, hint, one_of
 from weightcheck.processes.loading import load_module
 from weightcheck.properties.operation import Operation
-from weightcheck.properties.registry import OPERATIONS
+from weightcheck.properties.registry import OPERATIONS, REPLACEABLE
 
 _SOURCES: WeakKeyDictionary[Operation, str] = WeakKeyDictionary()
 
 
 def operation_for(op: object) -> Operation:
     """By name, as "file.py:name" or "module:name", or the very thing."""
-    if isinstance(op, str) and op in OPERATIONS:
+    if isinstance(op, str) and op in OPERATIONS and not _is_replaced(op):
         return OPERATIONS[op]
     if isinstance(op, Operation):
         operation = op
@@ -29,11 +29,16 @@ def operation_for(op: object) -> Operation:
     else:
         offered = _entry_points("operations")
         operation = _from_package(offered[one_of("operation", op, [*OPERATIONS, *offered])])
-    if OPERATIONS.get(operation.name, operation) is not operation:
+    is_taken = OPERATIONS.get(operation.name, operation) is not operation
+    if is_taken and operation.name not in REPLACEABLE:
         raise UsageError(f"{operation.name} is a built-in operation. Give yours another name.")
     if isinstance(op, str):
         _SOURCES[operation] = op
     return operation
+
+
+def _is_replaced(name: str) -> bool:
+    return name in REPLACEABLE and name in _entry_points("operations")
 
 
 def source_of(operation: Operation) -> str | None:

@@ -46,9 +46,9 @@ class Task:
         return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
 
     @property
-    def peers(self) -> tuple[str, str]:
+    def peers(self) -> tuple[str, str, bool]:
         """Shared by the tasks whose answers are compared with each other."""
-        return self.target.op, self.setting.format.name
+        return self.target.op, self.setting.format.name, self.is_of_a_built_in_operation
 
     def summary(self, status: Status, detail: str, **more: Any) -> Summary:
         order = self.setting.order if "order" in self.given else 0
@@ -149,13 +149,19 @@ def of_targets(targets: Sequence[Target], options: Options) -> list[Task]:
 
 
 def task_for(target: Target, dtype: str, options: Options) -> Task:
-    operation = operation_for(options.op or target.op)
     setting = setting_for(target, dtype, options)
-    return Task(target, setting, options.timeout, operation, options.given)
+    return Task(target, setting, options.timeout, _operation_of(target, options), options.given)
+
+
+def _operation_of(target: Target, options: Options) -> Operation:
+    """A user's operation may have a built-in's name, but never has its targets."""
+    if target.name in BUILT_IN:
+        return OPERATIONS[target.op]
+    return operation_for(options.op or target.op)
 
 
 def setting_for(target: Target, dtype: str, options: Options) -> Setting:
-    operation = operation_for(options.op or target.op)
+    operation = _operation_of(target, options)
     setting = Setting(
         FRAMEWORKS[target.framework],
         FORMATS[dtype],
@@ -209,7 +215,7 @@ def built_ins(pattern: str, options: Options, others: Collection[str] = ()) -> l
     return [
         replace(target, convention=options.convention or target.convention)
         for target in matches
-        if options.op_name in (None, target.op)
+        if (options.op is None or operation_for(options.op) is OPERATIONS[target.op])
         and options.framework in (None, target.framework)
         and (target.in_place or not options.in_place)
     ]

@@ -195,10 +195,13 @@ def _arrays(task: Task, violation: Violation, on_gpu: bool) -> Steps:
         if violation.kind in ("overran", "crashed") or "results[4]" in violation.assertion:
             steps += [POISON.format(arrays=by_name)] * framework.guard_bands
         return setup, [placement, *action, *steps]
-    cotangent = f"placed[{call.cotangent.name!r}]" if call.cotangent else None
-    tangents = ", ".join(f"placed[{x.name!r}]" for x in call.tangents)
-    results = "(results,)" if call.several else "results"
-    action.append(f"{results} = {call.mode}(f, inputs, {cotangent}, [{tangents}])")
+    cotangents, tangents = (
+        ", ".join(f"placed[{x.name!r}]" for x in group)
+        for group in (call.cotangents, call.tangents)
+    )
+    cotangent = f"[{cotangents}]" if len(call.cotangents) > 1 else cotangents or None
+    results = f"{call.mode}(f, inputs, {cotangent}, [{tangents}])"
+    action.append(f"results = spread(*{results})" if call.several else f"results = {results}")
     if on_gpu:
         window = "window" if framework.guard_bands else None
         band = f"with guarded({by_name}, device, put, read, {window}) as placed:"

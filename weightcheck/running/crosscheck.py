@@ -14,7 +14,7 @@ from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.planning.tasks import Task
 from weightcheck.properties.case import QUANTITY, Case
-from weightcheck.properties.checks.accuracy import derivative_names
+from weightcheck.properties.checks.accuracy import derivative_names, formula_of
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
 from weightcheck.properties.outcomes import NotJudged, OutOfPatience, Unsupported
@@ -85,8 +85,9 @@ def answers(task: Task, bench: Bench, asked: Sequence[Question]) -> Answers:
             if not isinstance(reply := trial.answer(mode), Reply):
                 continue
             call = trial.call(mode)
-            names = derivative_names(call) or ["the result"]
-            results = reply.results[1:] if derivative_names(call) else reply.results
+            derivatives = derivative_names(formula_of(trial), call)
+            names = derivatives or ["the result"]
+            results = reply.results[1:] if derivatives else reply.results
             for name, result, right in zip(
                 names, results, trial.expected(QUANTITY[mode]), strict=False
             ):

@@ -16,7 +16,8 @@ from weightcheck.planning.options import Options
 from weightcheck.planning.plugins import operation_for
 from weightcheck.planning.tasks import Task, task_for
 from weightcheck.properties.case import Case
-from weightcheck.properties.operation import Property
+from weightcheck.properties.operation import Operation, Property
+from weightcheck.properties.registry import OPERATIONS
 from weightcheck.report.records import JUDGED, REGRESSIONS, Finding
 from weightcheck.report.report import Report
 from weightcheck.report.storage import case_from_data, read_report, refusing_damage
@@ -75,9 +76,9 @@ def _obstacle(finding: Finding, declaration: dict[str, Any]) -> str:
     return ""
 
 
-def _operation(declaration: dict[str, Any]) -> str | None:
+def _operation(declaration: dict[str, Any]) -> Operation | str | None:
     if "op_source" not in declaration:
-        return str(declaration["op"])
+        return OPERATIONS[one_of("operation", declaration["op"], OPERATIONS)]
     return _source(declaration["op_source"], declaration["absolute_op_source"])
 
 
