@@ -1,9 +1,17 @@
 """The built-in targets: our references, and real libraries under their own conventions."""
 
-from weightcheck.impls.catalog import initializers, kernels, modifiers, norms, stateful, units
+from weightcheck.impls.catalog import (
+    initializers,
+    kernels,
+    modifiers,
+    normalization,
+    norms,
+    stateful,
+    units,
+)
 
 BUILT_IN = {
     target.name: target
-    for family in (norms, modifiers, stateful, units, kernels, initializers)
+    for family in (norms, normalization, modifiers, stateful, units, kernels, initializers)
     for target in family.TARGETS
 }
