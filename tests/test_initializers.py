@@ -1,6 +1,8 @@
 """Initializers through the whole product: diagnosis, real libraries, scripts and replay."""
 
+import sys
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -82,6 +84,8 @@ def failure(function, op, framework, dtype, prop, **options):
         ("paddle/trunc_normal", "float32", "extreme_parameters"),
         ("paddle/normal", "float32", "views"),
         ("torch/trunc_normal", "bfloat16", "mean"),
+        ("timm/trunc_normal", "bfloat16", "outliers"),
+        ("jax/variance_scaling", "float16", "extreme_parameters"),
     ],
 )
 def test_faults_of_real_libraries_are_found_and_confirmed_by_their_scripts(
@@ -93,6 +97,46 @@ def test_faults_of_real_libraries_are_found_and_confirmed_by_their_scripts(
     task = task_for(target.op, target.framework, dtype, target.source, **options)
     script = standalone_script(task, Loaded("cpu", ()), prop, violation)
     assert "AssertionError" in run_script(script, tmp_path).stderr
+
+
+def test_timms_rare_outliers_are_found_and_shown_without_torchvision(tmp_path):
+    run, report = audit("timm/trunc_normal", "--dtype", "float32", cwd=tmp_path)
+    (finding,) = (f for f in report["findings"] if f["severity"] == "error")
+    assert (run.returncode, finding["property"]) == (1, "outliers")
+    assert "std=0.02  a=-2  b=2" in finding["input"] and "timm" in report["environment"]
+    script = f"sys.modules['torchvision'] = None\n{finding['script']}"
+    assert "AssertionError: -2.0" in run_script(script, tmp_path).stderr
+
+
+def test_without_timm_its_targets_say_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    load("weightcheck.impls.bindings.timm:weight_init").cache_clear()
+    (tally,) = sweep(bench_of("timm/lecun_normal", "float32"), "runs").tallies.values()
+    assert tally.status == "unsupported" and "pip install --no-deps timm" in tally.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "untruncated_normal"),
+    [("jax", "unsupported"), ("keras", "pass"), ("timm", "unsupported")],
+)
+def test_each_library_is_held_to_its_own_names(name, untruncated_normal):
+    bench = bench_of(f"{name}/variance_scaling", "float32")
+    for spelling, status in (("normal", "pass"), ("untruncated_normal", untruncated_normal)):
+        assert statuses(sweep(bench, f"spelled_{spelling}")) == {f"spelled_{spelling}": status}
+
+
+def test_a_normal_that_is_declared_truncated_and_is_not_gets_its_flag():
+    reference = load(BUILT_IN["ref-numpy/variance_scaling"].source)
+    options = {"set": {"normal_means": "truncated"}, "profile": "quick"}
+    (tally,) = examine(bench_for(reference, "variance_scaling", **options)).failures
+    assert tally.explained_by == [{"normal_means": "untruncated"}]
+
+
+@pytest.mark.parametrize("op", ["xavier_uniform", "variance_scaling", "fans", "conv_init"])
+def test_the_references_take_the_layout_of_mlx(op):
+    reference = partial(load(BUILT_IN[f"ref-numpy/{op}"].source), layout="out_k_in")
+    bench = bench_for(reference, op, set={"fan_layout": "out_k_in"}, profile="quick")
+    assert set(statuses(examine(bench)).values()) == {"pass"}
 
 
 def test_a_hang_beyond_the_working_range_is_a_warning(tmp_path):
@@ -142,6 +186,8 @@ def test_a_sampler_that_fails_only_on_a_half_normal_draws_a_warning(tmp_path):
         "forgets_layer_norm",
         "vector_is_reversed",
         "fans_of_the_transpose",
+        "fan_avg_is_a_sum",
+        "untruncated_is_found_by_a_substring",
     ],
 )
 def test_a_script_fails_until_the_fault_is_fixed(name, tmp_path):

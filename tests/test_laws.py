@@ -56,6 +56,7 @@ def test_known_values():
         ("out_in", (3, 2), (105, 70)),
         ("in_out", (2, 3), (70, 105)),
         ("k_in_out", (2, 3), (30, 42)),
+        ("out_k_in", (3, 2), (105, 30)),
         ("mixed", (2, 3), (105, 70)),
     ],
 )
@@ -73,6 +74,29 @@ def test_conventions_change_the_law():
     assert law_of("xavier_normal", (4096, 4096), jax, gain=0.01).moments[1] == pytest.approx(
         1.5625e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("convention", "distribution", "reach"),
+    [
+        ("textbook", "uniform", sqrt(3)),
+        ("textbook", "truncated_normal", 2 / 0.87962566),
+        ("jax", "normal", inf),
+        ("timm", "normal", inf),
+        ("keras", "normal", 2 / 0.87962566),
+        ("keras", "untruncated_normal", inf),
+    ],
+)
+def test_variance_scaling_keeps_its_variance_under_each_name(convention, distribution, reach):
+    keywords = {"scale": 1.25, "mode": "fan_avg", "distribution": distribution}
+    law = law_of("variance_scaling", (2, 8), named(convention, "variance_scaling"), **keywords)
+    assert law.moments == pytest.approx((0, 0.5))
+    assert law.support == pytest.approx((-reach / 2, reach / 2))
+
+
+def test_lecun_has_a_variance_of_one_over_fan_in():
+    assert law_of("lecun_normal", (9, 4), Convention()) == Normal(0, 0.5)
+    assert law_of("lecun_uniform", (3, 9), named("keras", "lecun_uniform")) == Uniform(-1, 1)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, product
+from itertools import cycle
 
 from hypothesis import strategies as st
 
@@ -243,7 +243,8 @@ class VarianceScaling(Sampler):
         return [name for name in spellings.DISPUTED if name == case.parameters["distribution"]]
 
     def on_every_shape(self) -> Iterable[Keywords]:
-        return ({"mode": m, "distribution": d} for m, d in product(MODES, self.distributions))
+        pairs = zip(MODES, self.distributions, strict=True)  # the variants have the other pairs
+        return ({"mode": mode, "distribution": name} for mode, name in pairs)
 
     def variants(self) -> Iterator[Keywords]:
         for scale, mode in zip((2.0, 1 / 16, 16.0, 1 / 3, 0.1, 3.0), cycle(MODES)):
@@ -252,9 +253,15 @@ class VarianceScaling(Sampler):
             )
 
     def unseeded(self, setting: Setting) -> Iterator[Case]:
+        full = setting.profile.full_sweep
+        for name in self.distributions:  # an average of 2.5, which must not be rounded
+            keywords = {"mode": "fan_avg", "distribution": name}
+            yield self.case(
+                setting, (2, 3), keywords, values=2**14, most_draws=2048 if full else 512
+            )
         yield from super().unseeded(setting)
         for name, values in (("uniform", self.large_values), ("plain", TAILED)):
-            values = values + 2**20 if setting.profile.full_sweep else 2**22
+            values = values + 2**20 if full else 2**22
             yield self.case(setting, LARGE, {"distribution": name}, values=values)
 
     def search(self, case: Case, setting: Setting) -> Case | None:

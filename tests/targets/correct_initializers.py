@@ -5,7 +5,15 @@ from math import erf, prod, sqrt
 import jax
 import numpy as np
 import torch
-from faulty_initializers import fans, he_std
+from faulty_initializers import (
+    CUT_STD,
+    fan_of,
+    fans,
+    he_std,
+    kernel_in_the_middle,
+    of_unit_variance,
+    scaled,
+)
 from marks import correct
 from scipy import special
 
@@ -100,3 +108,34 @@ def box_muller_reaches_nine_sigma(rng, shape, dtype, mean, std):
 def rounded_and_then_scaled(rng, shape, dtype, gain):
     bound = dtype.type(gain * sqrt(6 / sum(fans(shape))))
     return ((2 * rng.random(shape, np.float32) - 1).astype(dtype) * bound).astype(dtype)
+
+
+@correct("variance_scaling")
+def knows_only_the_names_that_keras_documents(rng, shape, dtype, scale, mode, distribution):
+    z = of_unit_variance(rng, shape, distribution)
+    return (z * sqrt(scale / fan_of(shape, mode))).astype(dtype)
+
+
+@correct("variance_scaling", set={"normal_means": "truncated", "fan_layout": "out_k_in"})
+def keras_names_on_mlx_kernels(rng, shape, dtype, scale, mode, distribution):
+    variance = scale / fan_of(shape, mode, kernel_in_the_middle)
+    return scaled(rng, shape, dtype, variance, distribution, normal="truncated_normal")
+
+
+@correct("variance_scaling", framework="torch")
+def any_other_name_is_uniform(tensor, scale, mode, distribution):
+    std, wide = sqrt(scale / fan_of(tensor.shape, mode)), tensor.double()
+    if distribution == "normal":
+        wide.normal_()
+    elif distribution == "truncated_normal":
+        torch.nn.init.trunc_normal_(wide).div_(CUT_STD)
+    else:
+        wide.uniform_(-sqrt(3), sqrt(3))
+    tensor.copy_(wide * std)
+
+
+@correct("conv_init", set={"fan_layout": "out_k_in"})
+def inputs_are_the_last_axis(rng, layer):
+    _, height, width, inputs = layer["kernel"].shape
+    bound = 1 / sqrt(height * width * inputs)
+    return {k: rng.uniform(-bound, bound, x.shape).astype(x.dtype) for k, x in layer.items()}

@@ -157,6 +157,94 @@ def is_truncated_without_saying_so(rng, shape, dtype, **keywords):
     return (z * he_std(shape, **keywords)).astype(dtype)
 
 
+# Variance scaling
+
+CUT_STD = 0.8796256610342398  # of a standard normal within ±2
+
+
+def fan_of(shape, mode, fans=fans):
+    fan_in, fan_out = fans(shape)
+    return {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode]
+
+
+def kernel_in_the_middle(shape):
+    return prod(shape[1:]), prod(shape[:-1])
+
+
+def of_unit_variance(rng, shape, distribution):
+    """Under keras's names, but for "normal"."""
+    if distribution == "uniform":
+        return rng.uniform(-sqrt(3), sqrt(3), shape)
+    if distribution == "truncated_normal":
+        return special.ndtri(rng.uniform(special.ndtr(-2), special.ndtr(2), shape)) / CUT_STD
+    if distribution == "untruncated_normal":
+        return rng.standard_normal(shape)
+    raise ValueError(f"no distribution {distribution}")
+
+
+def scaled(rng, shape, dtype, variance, distribution, normal="untruncated_normal"):
+    name = normal if distribution == "normal" else distribution
+    return (sqrt(variance) * of_unit_variance(rng, shape, name)).astype(dtype)
+
+
+@faulty("variance_scaling", "scale", cause="the fans are summed, not averaged")
+def fan_avg_is_a_sum(rng, shape, dtype, scale, mode, distribution):
+    fan = sum(fans(shape)) if mode == "fan_avg" else fan_of(shape, mode)
+    return scaled(rng, shape, dtype, scale / fan, distribution)
+
+
+@faulty("variance_scaling", "scale", elements=6)
+def fan_avg_is_rounded_down(rng, shape, dtype, scale, mode, distribution):
+    return scaled(rng, shape, dtype, scale / int(fan_of(shape, mode)), distribution)
+
+
+@faulty("variance_scaling", "scale", cause="scale multiplies the deviation")
+def scale_is_taken_for_a_gain(rng, shape, dtype, scale, mode, distribution):
+    return scaled(rng, shape, dtype, scale**2 / fan_of(shape, mode), distribution)
+
+
+@faulty(
+    "variance_scaling", "scale", cause="not widened", explained_by={"truncation": "uncorrected"}
+)
+def truncation_is_not_made_up_for(rng, shape, dtype, scale, mode, distribution):
+    scale *= CUT_STD**2 if distribution == "truncated_normal" else 1
+    return scaled(rng, shape, dtype, scale / fan_of(shape, mode), distribution)
+
+
+@faulty("variance_scaling", "scale", cause="once too often")
+def every_normal_is_widened(rng, shape, dtype, scale, mode, distribution):
+    scale /= CUT_STD**2 if distribution in ("normal", "untruncated_normal") else 1
+    return scaled(rng, shape, dtype, scale / fan_of(shape, mode), distribution)
+
+
+@faulty("variance_scaling", "shape", cause="truncated", explained_by={"normal_means": "truncated"})
+def normal_is_keras_without_saying_so(rng, shape, dtype, scale, mode, distribution):
+    return scaled(rng, shape, dtype, scale / fan_of(shape, mode), distribution, "truncated_normal")
+
+
+@faulty("variance_scaling", "spelled_untruncated_normal")
+def untruncated_is_found_by_a_substring(rng, shape, dtype, scale, mode, distribution):
+    name = "truncated_normal" if "truncated" in distribution else distribution
+    return scaled(rng, shape, dtype, scale / fan_of(shape, mode), name)
+
+
+@faulty("variance_scaling", "scale", elements=12, explained_by={"fan_layout": "out_k_in"})
+def layout_is_mlx_without_saying_so(rng, shape, dtype, scale, mode, distribution):
+    return scaled(
+        rng, shape, dtype, scale / fan_of(shape, mode, kernel_in_the_middle), distribution
+    )
+
+
+@faulty("lecun_uniform", "scale", cause="the gain is √2, not 1")
+def lecun_is_he(rng, shape, dtype):
+    return scaled(rng, shape, dtype, 2 / fans(shape)[0], "uniform")
+
+
+@faulty("lecun_normal", "shape", cause="truncated", explained_by={"truncation": "corrected"})
+def lecun_is_truncated_without_saying_so(rng, shape, dtype):
+    return scaled(rng, shape, dtype, 1 / fans(shape)[0], "truncated_normal")
+
+
 # Dependence, positions, seeds and bits
 
 
