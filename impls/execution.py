@@ -13,6 +13,7 @@ from typing import Any
 from weightcheck.impls import drawing, wrappers
 from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.failures import trouble_from
+from weightcheck.impls.frameworks import framework_named
 from weightcheck.impls.guard_bands import guarded
 from weightcheck.impls.interface import (
     FRAMEWORKS,
@@ -20,6 +21,7 @@ from weightcheck.impls.interface import (
     Operand,
     Reply,
     Returned,
+    Trouble,
     same_bits,
 )
 from weightcheck.impls.layouts import Storage, lay_out
@@ -75,7 +77,7 @@ class Executor:
         in_place: bool,
         twin: Callable[..., Any] | None,
     ) -> None:
-        self.adapter, self.framework = adapter_for(framework), FRAMEWORKS[framework]
+        self.adapter, self.framework = adapter_for(framework), framework_named(framework)
         self.device = device
         # Beside a transfer and a launch, poison costs little. On the CPU only `repeat` has it.
         self.always_guarded = device != "cpu"
@@ -93,6 +95,9 @@ class Executor:
 
     def run(self, call: Call) -> Reply:
         """Raises Trouble for whatever the target raises."""
+        on_layers = call.scenario or (call.sampling and call.sampling.layer)
+        if on_layers and self.framework.name not in FRAMEWORKS:
+            raise Trouble("unsupported", f"layers are audited only on {', '.join(FRAMEWORKS)}")
         try:
             if call.plain:
                 return drawing.query(self.adapter, self.device, self.function, call)

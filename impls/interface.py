@@ -35,8 +35,10 @@ class Framework:
     has_float64: bool = True  # without being told to
     fills: bool = False  # its initializers work in place
     guard_bands: bool = False  # an array can lie inside poisoned memory, and not know it
+    adapter: str = ""  # its adapter's module, unless it is built in
 
 
+# The built-in ones. impls/frameworks.py adds those of other packages.
 FRAMEWORKS = {
     framework.name: framework
     for framework in (

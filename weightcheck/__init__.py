@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from weightcheck.defining import operation
     from weightcheck.errors import AccuracyWarning, InternalError, UsageError
     from weightcheck.gate.testing import as_test
+    from weightcheck.impls.interface import Framework
     from weightcheck.report.records import Finding, Result
     from weightcheck.report.report import Report
 
 __all__ = [
     "AccuracyWarning",
     "Finding",
+    "Framework",
     "InternalError",
     "Report",
     "Result",
@@ -37,6 +39,7 @@ _HOMES = {
     "AccuracyWarning": "errors",
     "InternalError": "errors",
     "UsageError": "errors",
+    "Framework": "impls.interface",
     "Finding": "report.records",
     "Report": "report.report",
     "Result": "report.records",

@@ -1,6 +1,5 @@
 """`weightcheck.assert_accurate`."""
 
-import sys
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from weightcheck.impls.wrappers import flattened
 from weightcheck.oracles.expected import MUCH, Disagreement, Expected
 from weightcheck.oracles.formats import FORMATS, Array, Format
 from weightcheck.planning.options import declare
-from weightcheck.planning.plugins import operation_for
+from weightcheck.planning.plugins import imported_adapters, operation_for
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.confirmation import OWN_DATA, confirmed
 from weightcheck.properties.engine import TensorOperation
@@ -205,5 +204,5 @@ def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
 def _adapter_of(array: Any) -> Adapter | None:
     if isinstance(array, np.generic):
         return adapter_for("numpy")
-    adapters = (adapter_for(framework) for framework in FRAMEWORKS if framework in sys.modules)
+    adapters = imported_adapters(array)
     return next((adapter for adapter in adapters if isinstance(array, adapter.ARRAY)), None)

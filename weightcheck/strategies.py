@@ -8,13 +8,11 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from weightcheck.errors import UsageError, one_of
-from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.execution import bound, place
-from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.oracles.expected import MUCH
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.planning.options import Options, declare
-from weightcheck.planning.plugins import operation_for
+from weightcheck.planning.plugins import adapter_here, framework_for, operation_for
 from weightcheck.properties.case import Setting
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.generation.strategies import form, of_forms
@@ -61,8 +59,8 @@ def arguments(
     for name in varied:
         one_of("keyword", name, operation.by_keyword)
     usual = [name for name in operation.by_keyword if name not in varied]
-    declared, adapter = declare(convention, operation, set or {}), adapter_for(framework)
-    common = Setting(FRAMEWORKS[framework], FORMATS["float32"], declared, keywords=varied)
+    declared, adapter = declare(convention, operation, set or {}), adapter_here(framework)
+    common = Setting(framework_for(framework), FORMATS["float32"], declared, keywords=varied)
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Arguments:

@@ -6,10 +6,12 @@ Standalone scripts quote these functions, so they may use only NumPy and their f
 """
 
 from contextlib import AbstractContextManager
+from functools import cache
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from weightcheck.impls.interface import Array
+from weightcheck.impls.frameworks import BrokenFramework, adapter_module, framework_named
+from weightcheck.impls.interface import FRAMEWORKS, Array, Framework
 
 
 class Adapter(Protocol):
@@ -58,5 +60,28 @@ class Adapter(Protocol):
         """Whether this error is the framework's way of saying "not implemented"."""
 
 
+@cache
 def adapter_for(framework: str) -> Adapter:
-    return cast(Adapter, import_module(f"{__name__}.{framework}"))
+    """Raises BrokenFramework for another package's, so that no target is blamed for its faults."""
+    module = adapter_module(framework)
+    try:
+        adapter = import_module(module)
+    except (Exception, SystemExit) as error:
+        if framework in FRAMEWORKS or isinstance(error, MemoryError):
+            raise
+        cause = f"importing {module} raised {type(error).__name__}: {error}"
+        raise BrokenFramework.of(framework, cause) from None
+    if lacking := [name for name in _needs(framework_named(framework)) if name not in dir(adapter)]:
+        raise BrokenFramework.of(framework, f"{module} lacks {', '.join(lacking)}")
+    return cast(Adapter, adapter)
+
+
+def _needs(framework: Framework) -> list[str]:
+    return [
+        *("ARRAY", "KIT", "prepare", "precision", "put", "read", "describe", "lacks_kernel"),
+        *(mode for mode in framework.modes if mode != "repeat"),
+        "initializer",
+        *["view", "copy"] * framework.mutable,
+        *["set_trainable", "is_trainable"] * framework.fills,
+        *["window"] * framework.guard_bands,
+    ]

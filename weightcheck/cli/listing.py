@@ -1,16 +1,27 @@
 """`weightcheck list`."""
 
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 
 from rich.console import Console
 
 from weightcheck.gate import config
 from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.frameworks import BrokenFramework, framework_named, framework_names
 from weightcheck.oracles.conventions import KEYS, NAMED
 from weightcheck.planning import plugins
 from weightcheck.planning.tasks import extra_for, is_installed
 from weightcheck.properties.registry import OPERATIONS
 from weightcheck.report.terminal import plain, table
+
+
+def _framework_row(name: str) -> tuple[str, str, str]:
+    try:
+        modes = framework_named(name).modes
+    except BrokenFramework as error:
+        return name, "", str(error)
+    derivatives = ", ".join(mode for mode in ("reverse", "forward", "second") if mode in modes)
+    return name, derivatives, "" if find_spec(name) else "not installed"
 
 
 def show_all(console: Console) -> None:
@@ -52,6 +63,7 @@ def show_all(console: Console) -> None:
             for name, key in KEYS.items()
         ),
     )
+    section(("Frameworks", "derivatives", ""), map(_framework_row, framework_names()))
     section(
         ("Built-in targets", "operation", "convention", ""),
         (

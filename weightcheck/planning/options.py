@@ -11,10 +11,9 @@ from typing import Any
 
 from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError, one_of
-from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.oracles.conventions import KEYS, NAMED, Convention, named
 from weightcheck.oracles.formats import FORMATS
-from weightcheck.planning.plugins import operation_for
+from weightcheck.planning.plugins import framework_for, operation_for
 from weightcheck.properties.case import PROFILES
 from weightcheck.properties.operation import Operation
 from weightcheck.properties.strategies import MAX_RANK
@@ -54,12 +53,10 @@ class Options:
     def __post_init__(self) -> None:
         if self.op is not None:
             operation_for(self.op)
-        for what, name, choices in (
-            ("framework", self.framework, list(FRAMEWORKS)),
-            ("convention", self.convention, list(NAMED)),
-        ):
-            if name is not None:
-                one_of(what, name, choices)
+        if self.framework is not None:
+            framework_for(self.framework)
+        if self.convention is not None:
+            one_of("convention", self.convention, NAMED)
         one_of("profile", self.profile, PROFILES)
         for dtype in self.dtypes:
             one_of("dtype", dtype, FORMATS)

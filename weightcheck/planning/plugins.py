@@ -1,14 +1,17 @@
-"""Operations and targets that are not ours: from a user's file, or from an installed package."""
+"""Operations, targets and frameworks that are not ours: from a user's file, or from a package."""
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from weightcheck.errors import UsageError, hint, one_of
+from weightcheck.impls.adapters import Adapter, adapter_for
+from weightcheck.impls.frameworks import BrokenFramework, framework_named, framework_names
+from weightcheck.impls.interface import FRAMEWORKS, Framework
 from weightcheck.processes.loading import load_module
 from weightcheck.properties.operation import Operation
 from weightcheck.properties.registry import OPERATIONS, REPLACEABLE
@@ -54,6 +57,35 @@ def source_of(operation: Operation) -> str | None:
     if not (module and file and names) or module.__name__ == "__main__":
         return None
     return f"{os.path.relpath(file)}:{names[0]}"
+
+
+def framework_for(name: object) -> Framework:
+    if isinstance(name, str) and name in FRAMEWORKS:  # which spares a search of all packages
+        return FRAMEWORKS[name]
+    try:
+        return framework_named(one_of("framework", name, framework_names()))
+    except BrokenFramework as error:
+        raise UsageError(str(error)) from None
+
+
+def adapter_here(name: str) -> Adapter:
+    """For the functions that run in a user's own test, which holds the framework anyway."""
+    try:
+        return adapter_for(name)
+    except BrokenFramework as error:
+        raise UsageError(str(error)) from None
+
+
+def imported_adapters(array: object) -> Iterator[Adapter]:
+    """Those of the frameworks in this process. A broken one matters only to its own arrays."""
+    yield from (adapter_for(name) for name in FRAMEWORKS if name in sys.modules)
+    for name in framework_names():
+        if name in sys.modules and name not in FRAMEWORKS:
+            try:
+                yield adapter_here(name)
+            except UsageError:
+                if type(array).__module__.partition(".")[0] == name:
+                    raise
 
 
 def offered_operations() -> list[Operation]:

@@ -11,11 +11,12 @@ from typing import Any
 from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError, hint
 from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.frameworks import MLX, framework_names
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.planning.options import Options, declare, domain_flag, ranks_in
-from weightcheck.planning.plugins import operation_for, source_of
+from weightcheck.planning.plugins import framework_for, operation_for, source_of
 from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.diagnosis import changes
 from weightcheck.properties.engine import TensorOperation
@@ -131,16 +132,17 @@ def default_order(target: Target, operation: Operation) -> int:
     """In-place code is mostly written for no_grad, so its derivatives are checked on request."""
     if not isinstance(operation, TensorOperation):
         return 0
-    return int("reverse" in FRAMEWORKS[target.framework].modes and not target.in_place)
+    return int("reverse" in framework_for(target.framework).modes and not target.in_place)
 
 
 def is_installed(target: Target) -> bool:
-    return all(find_spec(module) for module in (target.framework, target.library) if module)
+    is_known = target.framework in FRAMEWORKS or target.framework in framework_names()
+    return is_known and all(map(find_spec, filter(None, (target.framework, target.library))))
 
 
 def extra_for(target: Target) -> str:
     library = target.library or target.framework
-    return library if library in (*FRAMEWORKS, "triton") else "libraries"
+    return library if library in (*FRAMEWORKS, MLX.name, "triton") else "libraries"
 
 
 def of_targets(targets: Sequence[Target], options: Options) -> list[Task]:
@@ -163,7 +165,7 @@ def _operation_of(target: Target, options: Options) -> Operation:
 def setting_for(target: Target, dtype: str, options: Options) -> Setting:
     operation = _operation_of(target, options)
     setting = Setting(
-        FRAMEWORKS[target.framework],
+        framework_for(target.framework),
         FORMATS[dtype],
         declare(target.convention, operation, options.keys),
         default_order(target, operation) if options.order is None else options.order,
@@ -190,8 +192,9 @@ def own_target(name: str, source: str | None, options: Options) -> Target:
             f"say what {name} computes with --op. `weightcheck list` shows the choices."
         )
     if options.framework is None:
-        raise UsageError(f"say whose arrays {name} takes with --framework: {', '.join(FRAMEWORKS)}")
-    if options.in_place and not FRAMEWORKS[options.framework].mutable:
+        choices = ", ".join(framework_names())
+        raise UsageError(f"say whose arrays {name} takes with --framework: {choices}")
+    if options.in_place and not framework_for(options.framework).mutable:
         raise UsageError(f"{options.framework} arrays cannot be written in place")
     convention = options.convention or "textbook"
     target = Target(name, op, options.framework, source, convention, options.in_place)
@@ -222,5 +225,7 @@ def built_ins(pattern: str, options: Options, others: Collection[str] = ()) -> l
 
 
 def not_installed(name: str, target: Target) -> UsageError:
+    if target.framework not in (*FRAMEWORKS, MLX.name):  # none of our extras brings it
+        return UsageError(f"{name} needs {target.framework}, which is not installed")
     command = f"pip install 'weightcheck[{extra_for(target)}]'"
     return UsageError(f"{name} needs {target.library or target.framework}. Install it: {command}")

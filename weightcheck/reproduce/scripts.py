@@ -12,6 +12,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from math import ceil, isnan
 
+from weightcheck.impls.frameworks import adapter_module
 from weightcheck.impls.interface import FILLER, Call, Target, draws_per_part
 from weightcheck.impls.layers import module_for
 from weightcheck.impls.layouts import lay_out
@@ -98,12 +99,12 @@ def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violatio
     modules = [
         f"weightcheck.{m}"
         for m in (
-            f"impls.adapters.{target.framework}",
             "impls.guard_bands",
             "processes.loading",
             "reproduce.helpers",
         )
     ]
+    modules.insert(0, adapter_module(target.framework))
     modules += ["weightcheck.impls.wrappers"] * bool(call.expression)
     modules += [loaded.language.watcher] if loaded.language else []
     modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)

@@ -11,9 +11,9 @@ import numpy as np
 from weightcheck.errors import UsageError, one_of
 from weightcheck.gate.shards import declaration_in
 from weightcheck.impls.catalog import BUILT_IN
-from weightcheck.impls.interface import FRAMEWORKS, Target
+from weightcheck.impls.interface import Target
 from weightcheck.planning.options import Options
-from weightcheck.planning.plugins import operation_for
+from weightcheck.planning.plugins import framework_for, operation_for
 from weightcheck.planning.tasks import Task, task_for
 from weightcheck.properties.case import Case
 from weightcheck.properties.operation import Operation, Property
@@ -95,7 +95,7 @@ def _task(declaration: dict[str, Any], dtype: str, options: Options) -> Task:
     if name in BUILT_IN:
         target = replace(BUILT_IN[name], convention=convention)
     else:
-        framework = one_of("framework", declaration["framework"], FRAMEWORKS)
+        framework = framework_for(declaration["framework"]).name
         source = _source(declaration["source"], declaration["absolute_source"])
         target = Target(
             name, declaration["op"], framework, source, convention, declaration["in_place"]

@@ -1,0 +1,107 @@
+"""The MLX adapter. MLX is lazy, so each mode evaluates its results before it returns."""
+
+import re
+from types import SimpleNamespace
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+ARRAY = mx.array
+KIT = SimpleNamespace(
+    array=ARRAY,
+    frozen=mx.stop_gradient,
+    join=mx.concatenate,
+    cast=lambda x, dtype: x.astype(getattr(mx, dtype)),
+)
+
+
+def prepare(device: str) -> str:
+    if device != "cpu":
+        raise LookupError("weightcheck runs MLX only on the CPU")
+    return device
+
+
+def precision(dtype: str) -> Any:
+    # Where there is a GPU it is the default, and it has no float64.
+    return mx.stream(mx.Device(mx.cpu))
+
+
+def put(values: Any, device: str) -> Any:
+    # As bits, since MLX would narrow float64.
+    bits = mx.array(values.copy().view(f"u{values.itemsize}"))
+    return evaluated(bits.view(getattr(mx, values.dtype.name.replace("bool", "bool_"))))
+
+
+def view(memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+    return evaluated(mx.as_strided(memory, shape, strides, offset))
+
+
+def copy(array: Any) -> Any:
+    return mx.array(array)
+
+
+def read(array: Any) -> Any:
+    if array.dtype == mx.bfloat16:
+        from ml_dtypes import bfloat16  # slow to import
+
+        return np.array(array.view(mx.uint16)).view(bfloat16)
+    return np.array(array)
+
+
+def describe(array: Any) -> tuple[str, str]:
+    return str(array.dtype).rpartition(".")[2], "cpu"  # its arrays belong to no device
+
+
+def lacks_kernel(error: Exception) -> bool:
+    signs = r"\] Not implemented for|\] Unsupported type|\] No (Metal|CUDA) back-end"
+    signs += r"|\] Only supports the GPU|without gpu backend"
+    return bool(re.search(signs, str(error)))
+
+
+def evaluated(results: Any) -> Any:
+    mx.eval(results)
+    return results
+
+
+def differentiated(transform: Any, f: Any, inputs: Any, vectors: Any) -> Any:
+    """f's result in the form that f gave it, and the list of products from mx.vjp or mx.jvp."""
+    given = []
+
+    def noted(*arrays: Any) -> Any:
+        given.append(f(*arrays))
+        return given[0]
+
+    outputs, products = transform(noted, inputs, listed(vectors))
+    return outputs if isinstance(given[0], list) else outputs[0], products
+
+
+def listed(arrays: Any) -> Any:
+    return arrays if isinstance(arrays, list) else [arrays]
+
+
+def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    return evaluated([f(*inputs)])
+
+
+def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    y, gradients = differentiated(mx.vjp, f, inputs, cotangent)
+    return evaluated([y, *gradients])
+
+
+def forward(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    y, derivatives = differentiated(mx.jvp, f, inputs, tangents)
+    return evaluated([y, *derivatives])
+
+
+def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
+    def first(*arrays: Any) -> Any:
+        return mx.vjp(f, arrays[: len(inputs)], arrays[len(inputs) :])[1]
+
+    _, derivatives = mx.vjp(first, [*inputs, *listed(cotangent)], tangents)
+    return evaluated([f(*inputs), *derivatives])
+
+
+def initializer(f: Any, seed: int, recording: bool) -> Any:
+    mx.random.seed(seed)
+    return lambda blank: evaluated(f(copy(blank)))
