@@ -149,6 +149,11 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         "variance_scaling": {"normal_means": "truncated"},
     },
     "optax": {},
+    "mlx": {
+        "initializers": {"fan_layout": "out_k_in"},
+        "clip_global_norm": {"eps": 1e-6},
+        "batch_norm": {"momentum_weights": "new"},
+    },
     "timm": {"initializers": {"truncation": "corrected"}},
     "brainstorm": {"renorm": {"min_rank": 2}},
 }

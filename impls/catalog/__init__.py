@@ -3,6 +3,7 @@
 from weightcheck.impls.catalog import (
     initializers,
     kernels,
+    mlx,
     modifiers,
     normalization,
     norms,
@@ -12,6 +13,6 @@ from weightcheck.impls.catalog import (
 
 BUILT_IN = {
     target.name: target
-    for family in (norms, normalization, modifiers, stateful, units, kernels, initializers)
+    for family in (norms, normalization, modifiers, stateful, units, kernels, initializers, mlx)
     for target in family.TARGETS
 }
