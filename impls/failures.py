@@ -4,7 +4,7 @@ import re
 
 from weightcheck.impls.adapters import Adapter
 from weightcheck.impls.guard_bands import Overrun
-from weightcheck.impls.interface import Accident, Trouble
+from weightcheck.impls.interface import MISCALLED, Accident, Miscalled, Trouble
 from weightcheck.impls.wrappers import WrongResult
 
 MAX_DETAIL = 400  # characters of an error's message
@@ -41,6 +41,8 @@ def trouble_from(error: BaseException, adapter: Adapter, device: str) -> Trouble
         isinstance(error, Exception) and adapter.lacks_kernel(error)
     ):
         return Trouble("unsupported", summary)
+    if MISCALLED in getattr(error, "__notes__", ()):
+        return Miscalled("raised", f"raised {summary} (in the expression that calls the target)")
     return Trouble("raised", f"raised {summary}")
 
 

@@ -1,6 +1,6 @@
 """The target interface: what is asked of a function under test, and what comes back."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal
@@ -18,6 +18,7 @@ Mode = Literal[
 # What an initializer's tensor holds beforehand, and what lies around a view. Every format holds
 # it, no law reaches it, and unlike NaN it shows being scaled.
 FILLER = 12288.0
+MISCALLED = "raised by the way of calling the target"  # a note on such an exception
 PART = 2**20  # the most values that one call of an initializer brings back
 
 Layout = Literal[
@@ -62,6 +63,24 @@ FRAMEWORKS = {
 
 
 @dataclass(frozen=True)
+class Signature:
+    """The names of an operation's arguments, as a target gets them."""
+
+    positional: tuple[str, ...]
+    keywords: tuple[str, ...] = ()
+    if_named: tuple[str, ...] = ()  # only a target that names these gets them
+    defaults: tuple[tuple[str, str], ...] = ()  # in Python, of those that some calls leave out
+    optional: tuple[str, ...] = ()  # the arrays that may be None
+    on_tensors: bool = False  # so a layer may stand for it
+
+    def head(self, named: Collection[str] = ()) -> str:
+        """The parameters of a function that takes them."""
+        defaults = {name: f"{name}={value}" for name, value in self.defaults}
+        more = [defaults.get(name, name) for name in self.if_named if name in named]
+        return ", ".join([*self.positional, *["*"] * bool(self.keywords), *self.keywords, *more])
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     op: str
@@ -72,6 +91,9 @@ class Target:
     twin: str | None = None  # the source of an in-place target's out-of-place form
     library: str | None = None  # a module that it needs beside its framework
     pickled: bytes | None = None  # the function itself, when it was handed over as an object
+    call: str = ""  # how to call it: Python over `f` and the names of the signature
+    signature: Signature | None = None  # of its operation, unless it is a built-in
+    pickled_names: bytes | None = None  # those of its file that `call` uses, if it has no source
 
 
 @dataclass(frozen=True)
@@ -178,6 +200,10 @@ class Trouble(Exception):
 
 class Accident(Trouble):
     """Trouble that may not be the call's doing: a lack of memory, or a signal from outside."""
+
+
+class Miscalled(Trouble):
+    """The expression that calls the target has failed, and not the target."""
 
 
 def draws_per_part(blank: Array) -> int:

@@ -18,6 +18,7 @@ from weightcheck.impls.kernels.languages import make_kernels_picklable
 from weightcheck.planning import job
 from weightcheck.planning.options import Options
 from weightcheck.planning.tasks import own_target
+from weightcheck.processes.adapting import names_in
 from weightcheck.properties.operation import Operation
 from weightcheck.report.destinations import Destinations
 from weightcheck.report.report import Report
@@ -30,6 +31,7 @@ def audit(
     op: str | Operation | None = None,
     framework: str | None = None,
     *,
+    call: str | None = None,
     dtypes: Iterable[str] | str | None = None,
     device: str | None = None,
     order: int | None = None,
@@ -51,7 +53,7 @@ def audit(
     markdown: File = None,
     junit: File = None,
 ) -> Report:
-    """Audit a function, or whatever the command line takes as a target.
+    """Audit a function, a layer class, or whatever the command line takes as a target.
 
     The keywords are the options of `weightcheck audit`, with its defaults. The function runs in
     another process, so it must survive pickling; lambdas and closures do. Raises UsageError for a
@@ -60,6 +62,7 @@ def audit(
     chosen = job.given(
         op=op,
         framework=framework,
+        call=call,
         dtypes=dtypes,
         device=device,
         order=order,
@@ -114,6 +117,10 @@ def wrap(function: Callable[..., Any], options: Options) -> Target:
     try:
         if by_value:
             cloudpickle.register_pickle_by_value(module)
+        if options.call and not source:  # a worker cannot import the names of its file
+            names = getattr(module, "__dict__", {})
+            used = {k: names[k] for k in names_in(options.call).intersection(names) - {"f"}}
+            target = replace(target, pickled_names=cloudpickle.dumps(used))
         return replace(target, pickled=cloudpickle.dumps(function))
     except (pickle.PicklingError, TypeError, RuntimeError, ValueError) as error:
         raise UsageError(f"cannot send {name} to a worker process: {error}") from None

@@ -61,7 +61,7 @@ def audit(
         list[str] | None,
         typer.Argument(
             metavar="[TARGET]...",
-            help="file.py:function, module:function, or a built-in name or glob. "
+            help="file.py:function, module:function, a layer class, or a built-in name or glob. "
             "Default: those of [tool.weightcheck], or else every built-in that is installed.",
             show_default=False,
         ),
@@ -72,6 +72,10 @@ def audit(
     ] = None,
     framework: Annotated[
         str | None, option("--framework", "NAME", "Whose arrays it takes.")
+    ] = None,
+    call: Annotated[
+        str | None,
+        option("--call", "EXPRESSION", 'How to call it, such as "f(x, weight, eps=eps)".'),
     ] = None,
     dtypes: Annotated[
         list[str] | None,
@@ -131,6 +135,7 @@ def audit(
     chosen = job.given(
         op=op,
         framework=framework,
+        call=call,
         dtypes=dtypes or None,
         device=device,
         order=order,

@@ -93,9 +93,10 @@ class Measured(Keyed):
     accuracy: dict[str, Accuracy]  # of the value and of the gradient
     by_test: bool = False  # a test file asks for it, so the configuration need not
     rules: int = 0  # under which it was audited
+    call: str = ""  # the expression of --call
 
     def as_data(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value not in (False, 0)}
+        return {key: value for key, value in asdict(self).items() if value not in (False, 0, "")}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,17 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.report import files
 
 FILE = "pyproject.toml"
-OF_A_TARGET = ("op", "framework", "convention", "dtypes", "set", "domain", "order", "in_place")
+OF_A_TARGET = (
+    "op",
+    "framework",
+    "convention",
+    "dtypes",
+    "set",
+    "domain",
+    "order",
+    "in_place",
+    "call",
+)
 OF_THE_RUN = ("baseline", "profile", "seed", "strict", "timeout", "jobs", "device")
 
 

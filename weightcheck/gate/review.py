@@ -23,6 +23,7 @@ NO_EXTENTS = (
     "The baseline {} does not say how large some of its faults were on today's cases, so they "
     "could grow unseen. Update it."
 )
+OTHER_CALL = "The baseline {} has {} as it was audited {}, which this run does not do."
 NEWER_CHECKS = (
     "Some findings come from checks that are newer than the baseline {}, so they do not fail the "
     "run. Read them with `weightcheck report --ignore-baseline`, and update it."
@@ -56,6 +57,9 @@ class Review:
             outcome.entries = self._accept(comparison), self._measured(outcome, accuracy, ran)
             return
 
+        if self.measured and (call := self.measured.call) != outcome.task.target.call:
+            how = f'with --call "{call}"' if call else "without --call"
+            outcome.notes = (*outcome.notes, OTHER_CALL.format(self.path, self.key[0], how))
         if comparison.newer:
             outcome.notes = (*outcome.notes, NEWER_CHECKS.format(self.path))
         upgrades = list(self._upgrades(outcome))
@@ -95,7 +99,8 @@ class Review:
         if old := self.measured:
             checked |= set(old.checked) - tried
             accuracy = (old.accuracy if ran else {}) | accuracy
-        return Measured(*self.key, sorted(checked), accuracy, self.by_test, RULES)
+        call = outcome.task.target.call
+        return Measured(*self.key, sorted(checked), accuracy, self.by_test, RULES, call)
 
     def _upgrades(self, outcome: Outcome) -> Iterator[str]:
         for name, version in (environment([outcome.task.target]) | outcome.environment).items():

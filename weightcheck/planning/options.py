@@ -13,6 +13,7 @@ from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError, one_of
 from weightcheck.oracles.conventions import KEYS, NAMED, Convention, named
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.planning.calls import check_expression
 from weightcheck.planning.plugins import framework_for, operation_for
 from weightcheck.properties.case import PROFILES
 from weightcheck.properties.operation import Operation
@@ -31,6 +32,7 @@ class Options:
     convention: str | None = None
     keys: Mapping[str, Any] = field(default_factory=dict)
     domain: Mapping[str, Any] = field(default_factory=dict)
+    call: str | None = None
     in_place: bool = False
     profile: str = "standard"
     seed: int = 0
@@ -66,6 +68,8 @@ class Options:
             raise UsageError(f"unknown device {self.device!r}. Use cpu, cuda or cuda:N.")
         if isinstance(self.order, bool | float) or self.order not in (None, 0, 1, 2):
             raise UsageError(f"the order must be 0, 1 or 2, not {self.order!r}")
+        if self.call is not None:
+            check_expression(self.call)
         check_timeout(self.timeout)
         if self.jobs is not None and not (type(self.jobs) is int and self.jobs >= 1):
             raise UsageError(f"jobs must be a whole number and at least 1, not {self.jobs!r}")

@@ -15,6 +15,7 @@ from weightcheck.impls.frameworks import MLX, framework_names
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.planning.calls import with_call
 from weightcheck.planning.options import Options, declare, domain_flag, ranks_in
 from weightcheck.planning.plugins import framework_for, operation_for, source_of
 from weightcheck.properties.case import PROFILES, Setting
@@ -69,6 +70,7 @@ class Task:
         words = ["weightcheck", "audit", target.name if built_in else target.source]
         if not built_in:
             words += ["--op", op, "--framework", target.framework]
+            words += ["--call", target.call] * bool(target.call)
             words += ["--in-place"] * target.in_place
         words += ["--dtype", setting.format.name]
         for option, value, default in (
@@ -100,6 +102,8 @@ class Task:
         }
         if self.setting.ranks:
             declared["domain"] = {"rank": list(self.setting.ranks)}
+        if target.call:
+            declared["call"] = target.call
         if not self.is_of_a_built_in_operation:
             op = source_of(self.operation)
             declared |= {"op_source": op, "absolute_op_source": op and absolute(op)}
@@ -152,6 +156,7 @@ def of_targets(targets: Sequence[Target], options: Options) -> list[Task]:
 
 def task_for(target: Target, dtype: str, options: Options) -> Task:
     setting = setting_for(target, dtype, options)
+    target = with_call(target, _operation_of(target, options), setting.framework, options.call)
     return Task(target, setting, options.timeout, _operation_of(target, options), options.given)
 
 

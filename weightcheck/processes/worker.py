@@ -22,6 +22,7 @@ from weightcheck.impls.failures import summarize
 from weightcheck.impls.interface import Call, Target, Trouble
 from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of
 from weightcheck.processes import inspection
+from weightcheck.processes.adapting import Adaptation, Adapted, adapt, advice
 from weightcheck.processes.loading import load, load_module
 
 NO_MEMORY = 112  # the exit status of a worker that has run out of it
@@ -39,10 +40,17 @@ class Loaded:
     language: Language | None = None  # of its kernels, whose launches are watched
     compiled: bool = False
     memory: int = 0  # the bytes of its GPU that may be used
+    adaptation: Adaptation | None = None  # unless it has the operation's signature
+    advice: str = ""  # on how to call it, should it fail
+    keras_backend: str = ""  # if a user's target has imported keras
 
 
 class LaunchesRequest:
     """Where the target's kernels have run so far."""
+
+
+class AdaptationRequest:
+    """How the target is called, as far as its calls have shown."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,8 @@ def _answer_requests(connection: Connection) -> None:
                 answer = _survey(request)
             elif isinstance(request, LaunchesRequest):
                 answer = dict(launches)
+            elif executor and isinstance(request, AdaptationRequest):
+                answer = _adaptation(executor)
             else:
                 executor, answer, launches = _load(*request)
                 gc.freeze()  # a framework's many objects would slow every collection
@@ -111,7 +121,11 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
             if device == "cpu":
                 raise
             raise NoDevice(f"the device {device} cannot be used: {summarize(error)}") from None
+        if target.framework in ("jax", "torch") and target.signature:
+            os.environ.setdefault("KERAS_BACKEND", target.framework)
         function, module = _find(target)
+        names = pickle.loads(target.pickled_names) if target.pickled_names else {}
+        adapted = adapt(target, function, getattr(module, "__dict__", names))
         twin = load(target.twin) if target.twin else None
         source, language = inspection.source_of(module), None
         if target.name not in BUILT_IN or inspection.is_our_kernel(target):
@@ -121,15 +135,22 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
         raise
     except BaseException as error:
         raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
-    executor = Executor(target.framework, device, function, target.in_place, twin)
+    executor = Executor(target.framework, device, adapted, target.in_place, twin)
     compiled = getattr(function, "__module__", None) == inspection.COMPILED
     notes = () if compiled else inspection.notes_on_compiling(target.name, source)
     loaded = Loaded(device, inspection.script_path(module), executor.keywords)
     loaded = replace(loaded, notes=notes, language=language, compiled=compiled)
+    loaded = replace(loaded, adaptation=_adaptation(executor), advice=advice(target, adapted))
+    if target.signature and "keras" in sys.modules:
+        loaded = replace(loaded, keras_backend=os.environ.get("KERAS_BACKEND", ""))
     if device != "cpu":  # after the import, which may have changed the settings
         environment, memory = inspection.gpu(adapter, target.framework, device)
         loaded = replace(loaded, executed="gpu", environment=environment, memory=memory)
     return executor, loaded, launches
+
+
+def _adaptation(executor: Executor) -> Adaptation | None:
+    return executor.function.adaptation if isinstance(executor.function, Adapted) else None
 
 
 def _survey(request: SurveyRequest) -> object:

@@ -16,8 +16,15 @@ from typing import Any
 from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Accident, Call, Reply, Target, Trouble
+from weightcheck.processes.adapting import Adaptation
 from weightcheck.processes.inspection import is_our_kernel
-from weightcheck.processes.worker import NO_MEMORY, LaunchesRequest, Loaded, NoDevice
+from weightcheck.processes.worker import (
+    NO_MEMORY,
+    AdaptationRequest,
+    LaunchesRequest,
+    Loaded,
+    NoDevice,
+)
 from weightcheck.properties.outcomes import OutOfPatience
 
 LOAD_TIMEOUT = 120.0  # seconds at least, since a framework's import is not the target's time
@@ -256,6 +263,10 @@ class Session:
 
     def launches(self) -> dict[str, int]:
         found: dict[str, int] = self._retried(self._request, LaunchesRequest(), LOAD_TIMEOUT)
+        return found
+
+    def adaptation(self) -> Adaptation:
+        found: Adaptation = self._retried(self._request, AdaptationRequest(), LOAD_TIMEOUT)
         return found
 
     def _retried(self, attempt: Callable[..., Any], *arguments: object) -> Any:

@@ -12,11 +12,13 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from math import ceil, isnan
 
+from weightcheck.impls import classes
 from weightcheck.impls.frameworks import adapter_module
 from weightcheck.impls.interface import FILLER, Call, Target, draws_per_part
 from weightcheck.impls.layers import module_for
 from weightcheck.impls.layouts import lay_out
 from weightcheck.planning.tasks import Task, absolute
+from weightcheck.processes.adapting import Adaptation
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.outcomes import Violation
 from weightcheck.reproduce.literals import literal
@@ -64,7 +66,8 @@ Steps = tuple[list[str], list[str]]  # the lines that prepare the call, and thos
 
 def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violation) -> str | None:
     target, dtype = task.target, task.setting.format.name
-    if target.source is None or loaded.script_path is None:
+    is_ours = (target.source or "").startswith("weightcheck.")  # only its definition is quoted
+    if target.source is None or loaded.script_path is None or (is_ours and loaded.adaptation):
         return None
     unsafe = violation.kind in ("exited", "crashed", "hung")
     call = violation.call
@@ -106,6 +109,9 @@ def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violatio
     ]
     modules.insert(0, adapter_module(target.framework))
     modules += ["weightcheck.impls.wrappers"] * bool(call.expression)
+    library = loaded.adaptation.library if loaded.adaptation else ""
+    modules += ["weightcheck.impls.calling"] * bool(loaded.adaptation)
+    modules += [classes.module_for("state"), classes.module_for(library)] * bool(library)
     modules += [loaded.language.watcher] if loaded.language else []
     modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)
     ours = [s for s in (call.scenario, target.source, target.twin) if s]
@@ -118,6 +124,8 @@ def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violatio
     title = "".join(c if c.isprintable() else "?" for c in title)
     head = [f"# {line}" for line in textwrap.wrap(title, 98)]
     head.append("# This script exits non-zero while the fault lasts.")
+    if loaded.keras_backend:
+        head += ["import os", f'os.environ["KERAS_BACKEND"] = {loaded.keras_backend!r}']
     if loaded.language and loaded.language.name == "Triton" and loaded.device == "cpu":
         head += ["import os", 'os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported']
     return (
@@ -143,7 +151,10 @@ def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[s
     assert target.source
     if loaded.script_path:
         yield f"sys.path[:0] = {list(loaded.script_path)!r}"
-    yield f"function = {_found(target.source)}"
+    if loaded.adaptation:
+        yield from _adapting(target, loaded.adaptation)
+    else:
+        yield f"function = {_found(target.source)}"
     if target.twin and "twin(" in violation.assertion:
         yield f"out_of_place = {_found(target.twin)}"
     is_selected = target.framework == "torch" and loaded.device != "cpu"
@@ -154,6 +165,16 @@ def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[s
     )
     if loaded.language:
         yield "watch_launches(device)"
+
+
+def _adapting(target: Target, adaptation: Adaptation) -> Iterator[str]:
+    assert target.source
+    place, _, name = absolute(target.source).rpartition(":")
+    yield f"module = load_module({place!r})"
+    yield f"call = {adaptation.source!r}"
+    yield f"function = adapted(call, module.{name}, vars(module), {target.framework!r})"
+    if adaptation.library:
+        yield f"function = on_a_layer(function, run_layer, {adaptation.unused!r})"
 
 
 def _found(source: str) -> str:

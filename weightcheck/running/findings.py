@@ -72,7 +72,7 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
             input=call_text(violation.call),
             mismatch=mismatch_data(mismatch, format) if mismatch else None,
             explained_by=tally.explained_by,
-            cause=_cause(task, tally),
+            cause=_advice(tally, loaded) or _cause(task, tally),
             same_fault_as=_id(task, tally.follows) if tally.follows else None,
             command=task.command(),
             script=standalone_script(task, loaded, name, violation),
@@ -95,6 +95,12 @@ def _id(task: Task, tally: Tally) -> str:
 
 def _corner(tally: Tally) -> str:
     return ", ".join(sorted(tally.corners))
+
+
+def _advice(tally: Tally, loaded: Loaded) -> str:
+    """Arguments in the wrong places show on any input, and no convention explains them."""
+    is_basic = tally.prop.name in ("runs", "signature") or tally.prop.decisive
+    return loaded.advice if is_basic and not tally.explained_by else ""
 
 
 def _cause(task: Task, tally: Tally) -> str:

@@ -11,6 +11,7 @@ from weightcheck.processes.worker_pool import Session
 from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.operation import Bench, Operation
 from weightcheck.properties.outcomes import OutOfPatience
+from weightcheck.running.fitting import fitted
 
 COMPILED = (
     "Compiled targets got a few shapes of rank 2 and 3 and no random cases, "
@@ -34,16 +35,23 @@ def bench_for(session: Session, operation: Operation, asked: Setting) -> tuple[B
         asked, device=loaded.device, keywords=loaded.keywords, executed=loaded.executed
     )
     bench = Bench(operation, setting, session.run)
+    if loaded.adaptation:
+        bench, loaded = fitted(session, bench, loaded)
+        setting = bench.setting
     if loaded.compiled:
         profile = replace(setting.profile, full_sweep=False, draws=0)
         framework = replace(setting.framework, compiles=True)
         setting = replace(setting, profile=profile, framework=framework, compiled=True)
         return replace(bench, setting=setting), replace(loaded, notes=(*loaded.notes, COMPILED))
-    return _with_kernels(session, bench, loaded.language) if loaded.language else (bench, loaded)
+    if loaded.language:
+        return _with_kernels(session, bench, loaded, loaded.language)
+    return bench, loaded
 
 
-def _with_kernels(session: Session, bench: Bench, language: Language) -> tuple[Bench, Loaded]:
-    loaded, is_deep = session.loaded, bench.setting.profile.name == "deep"
+def _with_kernels(
+    session: Session, bench: Bench, loaded: Loaded, language: Language
+) -> tuple[Bench, Loaded]:
+    is_deep = bench.setting.profile.name == "deep"
     reduced = replace(bench.setting, executed="interpreted", profile=PROFILES["quick"])
     where, trouble = _first_launch(session, bench.operation, reduced)
     if where != "interpreted":

@@ -90,6 +90,7 @@ def _task(declaration: dict[str, Any], dtype: str, options: Options) -> Task:
         dtypes=[dtype],
         order=declaration["order"],
         keys=declaration["keys"],
+        call=declaration.get("call"),
         domain=declaration.get("domain", {}),
     )
     if name in BUILT_IN:
