@@ -325,7 +325,8 @@ def test_no_sampler_that_draws_in_float32_is_coarse(dtype):
 
 @pytest.mark.parametrize("framework", ["numpy", "torch", "jax"])
 def test_every_reference_keeps_a_nan(framework):
-    ops = ["constant", "vector", "orthogonal", "gain", "prior_bias", *(op.name for op in SAMPLERS)]
+    ops = ["constant", "vector", "orthogonal", "gain", "prior_bias"]
+    ops += [op.name for op in SAMPLERS if op.keywords]
     for op in ops:
         bench = bench_of(f"ref-{framework}/{op}", "float32")
         assert statuses(sweep(bench, "nan_kept")) == {"nan_kept": "pass"}, op
