@@ -19,8 +19,14 @@ def fused_rms_norm(x: Any, residual: Any, weight: Any, eps: float) -> Any:
     return fused(x, weight, None, eps, x.ndim - 1, residual=residual)[:2]
 
 
+def row_length(x: Any) -> Any:
+    if x.ndim == 1:
+        raise NotImplementedError("Paddle's layer norm takes ranks from 2 up")
+    return x.shape[-1]
+
+
 def layer_norm(x: Any, weight: Any, bias: Any, eps: float) -> Any:
-    return functional.layer_norm(x, x.shape[-1], weight, bias, eps)
+    return functional.layer_norm(x, row_length(x), weight, bias, eps)
 
 
 def group_norm(x: Any, groups: int, weight: Any, bias: Any, eps: float) -> Any:
@@ -45,7 +51,7 @@ def holding(layer: Any, **arrays: Any) -> Any:
 
 
 def LayerNorm(x: Any, weight: Any, bias: Any, eps: float) -> Any:
-    return holding(nn.LayerNorm(x.shape[-1], eps), weight=weight, bias=bias)(x)
+    return holding(nn.LayerNorm(row_length(x), eps), weight=weight, bias=bias)(x)
 
 
 def GroupNorm(x: Any, groups: int, weight: Any, bias: Any, eps: float) -> Any:

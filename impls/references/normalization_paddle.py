@@ -70,9 +70,9 @@ def spectral_norm(
     matrix, left, right = (flat / scale).reshape([m, n]), _widen(u.detach()), _widen(v.detach())
     fixed, guard = matrix.detach(), _number(eps) / scale
     for _ in range(steps):
-        right = _unit(_sum(fixed.T * left).flatten(), guard)
-        left = _unit(_sum(fixed * right).flatten(), guard)
-    sigma = _sum(left * _sum(matrix * right).flatten())
+        right = _unit((fixed.T * left).sum(1), guard)
+        left = _unit((fixed * right).sum(1), guard)
+    sigma = _sum(left * (matrix * right).sum(1))
     y = (matrix / sigma).reshape(w.shape)
     return y.astype(w.dtype), (left.astype(u.dtype), right.astype(v.dtype))
 
