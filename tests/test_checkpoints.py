@@ -257,7 +257,7 @@ def test_torch_files_are_read_as_weights_only(tmp_path, reader, zipped):
 
 @pytest.mark.slow
 def test_each_library_is_called_in_its_own_convention(tmp_path):
-    for module in ("torch", "paddle", "flax", "equinox"):
+    for module in ("torch", "paddle", "flax", "equinox", "mlx"):
         if not find_spec(module):
             pytest.skip(f"needs {module}")
     last = {"last.weight_v": weights(4, 3, 5), "last.weight_g": weights(1, 1, 5)}
@@ -265,7 +265,7 @@ def test_each_library_is_called_in_its_own_convention(tmp_path):
     save_file(last | whole, tmp_path / "m.safetensors")
     for found in examine(tmp_path, [], FLOAT32_ONLY).layers:
         libraries = [result.target.partition("/")[0] for result in found.results]
-        assert libraries == ["torch", "paddle", "flax", "equinox", "ref-numpy"]
+        assert libraries == ["torch", "paddle", "flax", "equinox", "ref-mlx", "ref-numpy"]
         assert all(r.status == "pass" and 0 < r.error < 1e-6 for r in found.results)
 
 

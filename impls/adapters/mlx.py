@@ -64,20 +64,13 @@ def evaluated(results: Any) -> Any:
     return results
 
 
-def differentiated(transform: Any, f: Any, inputs: Any, vectors: Any) -> Any:
-    """f's result in the form that f gave it, and the list of products from mx.vjp or mx.jvp."""
-    given = []
-
-    def noted(*arrays: Any) -> Any:
-        given.append(f(*arrays))
-        return given[0]
-
-    outputs, products = transform(noted, inputs, listed(vectors))
-    return outputs if isinstance(given[0], list) else outputs[0], products
-
-
 def listed(arrays: Any) -> Any:
     return arrays if isinstance(arrays, list) else [arrays]
+
+
+def pull_back(f: Any, inputs: Any, cotangent: Any) -> Any:
+    # mx.vjp mislays cotangents if an output comes twice or is a stop_gradient, so each is made new.
+    return mx.vjp(lambda *arrays: [y * 1 for y in listed(f(*arrays))], inputs, listed(cotangent))
 
 
 def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
@@ -85,20 +78,19 @@ def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
 
 
 def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
-    y, gradients = differentiated(mx.vjp, f, inputs, cotangent)
-    return evaluated([y, *gradients])
+    y, gradients = pull_back(f, inputs, cotangent)
+    return evaluated([y if isinstance(cotangent, list) else y[0], *gradients])
 
 
 def forward(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
-    y, derivatives = differentiated(mx.jvp, f, inputs, tangents)
-    return evaluated([y, *derivatives])
+    return evaluated([f(*inputs), *mx.jvp(f, inputs, tangents)[1]])
 
 
 def second(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
     def first(*arrays: Any) -> Any:
-        return mx.vjp(f, arrays[: len(inputs)], arrays[len(inputs) :])[1]
+        return pull_back(f, arrays[: len(inputs)], list(arrays[len(inputs) :]))[1]
 
-    _, derivatives = mx.vjp(first, [*inputs, *listed(cotangent)], tangents)
+    _, derivatives = pull_back(first, [*inputs, *listed(cotangent)], tangents)
     return evaluated([f(*inputs), *derivatives])
 
 

@@ -73,7 +73,8 @@ def spectral_norm(
         right = _unit((fixed.T * left).sum(1), eps * scale)
         left = _unit((fixed * right).sum(1), eps * scale)
     sigma = (left * (matrix * right).sum(1)).sum()
-    y = (matrix / sigma).reshape(w.shape)
+    unit = 1 / stop_gradient(sigma)  # a quotient's gradient has the divisor's square
+    y = (matrix * unit / (sigma * unit)).reshape(w.shape)
     return y.astype(w.dtype), (left.astype(u.dtype), right.astype(v.dtype))
 
 
