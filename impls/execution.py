@@ -78,7 +78,7 @@ class Executor:
         twin: Callable[..., Any] | None,
     ) -> None:
         self.adapter, self.framework = adapter_for(framework), framework_named(framework)
-        self.device = device
+        self.device, self.most = device, MAX_RESULT
         # Beside a transfer and a launch, poison costs little. On the CPU only `repeat` has it.
         self.always_guarded = device != "cpu"
         self.function, self.in_place, self.twin = function, in_place, twin
@@ -98,6 +98,7 @@ class Executor:
         on_layers = call.scenario or (call.sampling and call.sampling.layer)
         if on_layers and self.framework.name not in FRAMEWORKS:
             raise Trouble("unsupported", f"layers are audited only on {', '.join(FRAMEWORKS)}")
+        self.most = max([MAX_RESULT, *(x.values.size for x in call.inputs)])
         try:
             if call.plain:
                 return drawing.query(self.adapter, self.device, self.function, call)
@@ -200,7 +201,7 @@ class Executor:
             return Returned(type(result).__name__)
         dtype, device = self.adapter.describe(result)
         shape = tuple(map(int, result.shape))  # type: ignore[attr-defined]
-        readable = dtype in FLOATS and device != "meta" and prod(shape) <= MAX_RESULT
+        readable = dtype in FLOATS and device != "meta" and prod(shape) <= self.most
         return Returned(
             "array", dtype, shape, device, self.adapter.read(result) if readable else None
         )

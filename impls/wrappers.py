@@ -1,8 +1,8 @@
 """Call wrappers, for operations whose arguments or results are more than single arrays.
 
 A call's expression may use these beside `function`, the target, and `KIT`, which has the
-framework's `array` type, `frozen(x)` without a gradient, `join(arrays)` and `cast(x, dtype)`.
-They are differentiated with the target.
+framework's `array` type, `frozen(x)` without a gradient, `join(arrays, axis=0)` and
+`cast(x, dtype)`. They are differentiated with the target.
 Standalone scripts quote them, so they may use only the standard library.
 """
 
@@ -89,6 +89,44 @@ def check_parts(results: Any, parts: list[Any], kit: Any) -> None:
         got, wanted = (f"{a.dtype} of shape {tuple(a.shape)}" for a in (result, part))
         if got != wanted:
             raise WrongResult(f"result {number} is {got}, not {wanted}")
+
+
+def with_copies(x: Any, kit: Any, plan: list[Any]) -> Any:
+    """Along each axis of the plan, x fills some runs of a longer array, and copies the rest."""
+    for axis, length, runs in plan:
+        before, pieces, taken, reached = (slice(None),) * axis, [], 0, 0
+        copies = kit.frozen(x)
+        for start, stop in [*runs, (length, length)]:
+            while copies.shape[axis] < start - reached:
+                copies = kit.join([copies, copies], axis)
+            pieces += [copies[(*before, slice(start - reached))]]
+            pieces += [x[(*before, slice(taken, taken + stop - start))]]
+            taken, reached = taken + stop - start, stop
+        x = kit.join([piece for piece in pieces if piece.shape[axis]], axis)
+    return x
+
+
+def sampled(y: Any, kit: Any, shape: tuple[int, ...], plan: list[Any]) -> Any:
+    """The inverse of `with_copies`. What is no array is left for the checks to speak of."""
+    if not isinstance(y, kit.array):
+        return y
+    if tuple(y.shape) != shape:
+        raise WrongResult(f"a result has shape {tuple(y.shape)}, not {shape}")
+    for axis, _, runs in plan:
+        y = y[(*[slice(None)] * axis, [k for run in runs for k in range(*run)])]
+    return y
+
+
+def at_full_size(f: Any, kit: Any, inputs: list[Any], outputs: list[Any], in_place: bool) -> Any:
+    """Calls f on huge arrays that hold the given slices, and gives back those of its results."""
+    arrays = [with_copies(x, kit, plan) for x, plan in inputs]
+    results = f(*arrays)
+    if in_place:
+        x, plan = inputs[0]
+        x[...] = sampled(arrays[0], kit, tuple(arrays[0].shape), plan)
+    if len(outputs) == 1:
+        return sampled(results, kit, *outputs[0])
+    return [sampled(y, kit, *output) for y, output in zip(results, outputs, strict=True)]
 
 
 def padding_for(function: Any, padding: int | None, k: int, dilation: int) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
 from mpmath import mpf
 
 from weightcheck.oracles.conventions import KEYS, Convention
@@ -54,7 +55,8 @@ def _measure_guard(operation: Builder, bench: Bench) -> tuple[float, float]:
     n, best = 1.0, (1.0, 1.0)
     while n >= max(2.0**-60, 4 * format.smallest_normal) and best[1] < 2 * best[0]:
         try:
-            (y,) = Trial(bench, operation.scaled_to(bench.setting, [[n]], n / 2)).result().flat
+            row = n * np.eye(1, bench.setting.domain.length_like(1))
+            y = Trial(bench, operation.scaled_to(bench.setting, row, n / 2)).result().flat[0]
         except (NotJudged, Unsupported):
             break
         if not format.smallest_normal <= float(y) <= n:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 from weightcheck.impls.interface import FRAMEWORKS, Framework, Layout, Mode
@@ -10,6 +11,11 @@ from weightcheck.oracles.bands import ALPHA
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.exact import ORDER, Quantity
 from weightcheck.oracles.formats import FORMATS, Array, Format
+from weightcheck.oracles.views import Shape
+from weightcheck.properties.domain import Domain
+
+# By an axis and a place in it: the length that the target gets, and where in that the case lies.
+Sample = Mapping[tuple[str, int], tuple[int, tuple[int, ...]]]
 
 QUANTITY: dict[Mode, Quantity] = {
     "value": "value",
@@ -30,16 +36,23 @@ class Case:
     arrays: Mapping[str, Array]
     parameters: Mapping[str, Any]
     layouts: Mapping[str, Layout] = field(default_factory=dict)  # the arrays to pass as views
+    sample: Sample = field(default_factory=dict)  # if the arrays are some slices of huge ones
 
     @property
     def first(self) -> Array:
         return next(iter(self.arrays.values()))
 
+    @property
+    def full_size(self) -> int:
+        """Of the first array, as the target gets it."""
+        kept = prod(len(places) for _, places in self.sample.values())
+        return self.first.size // kept * prod(length for length, _ in self.sample.values())
+
     @cached_property
     def fingerprint(self) -> int:
         """Equal cases share it, within one process."""
         arrays = ((name, x.shape, x.tobytes()) for name, x in self.arrays.items())
-        return hash((*arrays, *self.layouts.items(), repr(self.parameters)))
+        return hash((*arrays, *self.layouts.items(), *self.sample.items(), repr(self.parameters)))
 
     def with_arrays(self, **arrays: Array) -> "Case":
         return replace(self, arrays={**self.arrays, **arrays})
@@ -84,7 +97,8 @@ class Setting:
     executed: str = "cpu"  # or "gpu", or "interpreted" for a kernel without its device
     charts: bool = False  # also measure what a report plots
     compiled: bool = False  # each new rank, dim or layout costs seconds of compilation
-    ranks: tuple[int, ...] = ()  # of the first array, if not the operation's own
+    domain: Domain = field(default_factory=Domain)
+    shapes: tuple[Shape, ...] = ()  # of the first array, to be checked as well
 
     @staticmethod
     def plain(dtype: str = "float32") -> "Setting":

@@ -1,8 +1,10 @@
 """An operation on tensors: from its formula and its specs come cases, properties and diagnosis."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby, islice
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.expected import MUCH
 from weightcheck.oracles.formats import FLOAT64, Array
 from weightcheck.oracles.screen import Factor, cleared
+from weightcheck.oracles.views import Shape
 from weightcheck.properties import candidates, causes
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.checks import accuracy, conduct, edges, ranges
-from weightcheck.properties.generation import strategies
+from weightcheck.properties.checks import accuracy, claims, conduct, edges, ranges
+from weightcheck.properties.domain import Domain
+from weightcheck.properties.generation import given_shapes, strategies
 from weightcheck.properties.generation.building import Builder
 from weightcheck.properties.generation.further import Further
 from weightcheck.properties.generation.recipes import Recipe
@@ -67,6 +71,7 @@ class TensorOperation(Builder):
             *edges.optional_forms(self),
             *(ranges.properties(self) if self.has_range_map else ()),
             *self.own_properties(),
+            *claims.properties(self),
             *edges.warnings(self),
         ]
         named = {prop.name: prop for prop in found} | {p.name: p for p in self.own_properties()}
@@ -81,6 +86,18 @@ class TensorOperation(Builder):
 
     def search_space(self, setting: Setting) -> SearchStrategy[Case | None]:
         return strategies.recipes(self, setting).map(partial(self.build, setting=setting))
+
+    def probes(self, setting: Setting) -> Iterator[Case]:
+        return self.build_all(Further(self, setting).probes(), setting)
+
+    def of_shape(self, shape: Shape, setting: Setting) -> Iterator[Case]:
+        return given_shapes.cases(self, shape, setting)
+
+    def footprint(self, shape: Shape, setting: Setting) -> tuple[int, int]:
+        recipes = given_shapes.recipes(self, shape, setting)
+        like_first = [x for x in self.tensors.values() if x.shape == self.tensors[self.first].shape]
+        arrays = (len(like_first) + len(self.outputs)) * len(self.modes(setting))
+        return arrays * prod(shape), max(given_shapes.size(self, recipe) for recipe, _ in recipes)
 
     def sample(self, setting: Setting, every: int) -> Iterator[Case]:
         """The sweep's cases for one in so many of its forms, each of which is a compilation."""
@@ -143,7 +160,8 @@ class TensorOperation(Builder):
         return causes.likely_cause(self, Trial(bench, case), violation, misreadings)
 
     def measure(self, bench: Bench) -> dict[str, Any]:
-        questions = list(self.open_questions(bench.setting))
+        # Each question names its input, so it is put as it is, or not at all.
+        questions = list(self.open_questions(replace(bench.setting, domain=Domain())))
         measured = measurements.of_the_range(self, bench) if self.has_range_map else {}
         if questions or measured:
             measured["open"] = list(measurements.open_behaviour(bench, questions))

@@ -1,7 +1,7 @@
 """The declaration of an operation: all that the harness knows of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
@@ -13,7 +13,9 @@ from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.conventions import KEYS, Convention
 from weightcheck.oracles.exact import Quantity
 from weightcheck.oracles.expected import Expected
+from weightcheck.oracles.views import Shape
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.domain import Traits
 from weightcheck.properties.outcomes import Judged, Violation
 
 Severity = Literal["error", "warning"]
@@ -99,6 +101,40 @@ class Operation(ABC):
     def optional_forms(self, case: Case, setting: Setting) -> list[str]:
         """Those that the case has. A target may refuse it for any of them."""
         return []
+
+    def domain_keys(self, setting: Setting) -> Mapping[str, Sequence[Any]]:
+        """The keys that its domain may have, each with values that are worth an experiment."""
+        return {}
+
+    def domain_value(self, key: str, value: Any) -> Any:
+        """An argument's value as a case holds it. Raises TypeError or ValueError if it is none."""
+        return value
+
+    def traits(self, case: Case, setting: Setting) -> Traits:
+        """As far as they can be told of a case that may be invalid."""
+        return {}
+
+    def in_domain(self, case: Case, setting: Setting) -> bool:
+        return not setting.domain or setting.domain.holds(self.traits(case, setting))
+
+    def probes(self, setting: Setting) -> Iterator[Case]:
+        """A few small and plain cases, which show whether a target takes the setting's domain."""
+        return iter(())
+
+    def of_shape(self, shape: Shape, setting: Setting) -> Iterator[Case]:
+        """Cases whose first array has this shape."""
+        return iter(())
+
+    def footprint(self, shape: Shape, setting: Setting) -> tuple[int, int]:
+        """The elements in the target's arrays for such a case, and those that are judged.
+
+        Raises ValueError, with the cause, if there is no such case.
+        """
+        raise ValueError("it has no array that could have any shape")
+
+    def full_shape(self, case: Case, setting: Setting) -> Shape:
+        """Of the first array, as the target gets it."""
+        return case.first.shape
 
     def passes(self, setting: Setting) -> Sequence[Pass]:
         """The ways to shrink a failing case, boldest first."""

@@ -71,6 +71,10 @@ class Refused(NotJudged):
         self.trouble = trouble
 
 
+class Outside(NotJudged):
+    """The case lies outside the declared domain, so the target does not get it."""
+
+
 class Unsupported(Exception):
     """The target says that it does not implement this case."""
 

@@ -39,6 +39,7 @@ class Passes:
 
         return [
             without_views,
+            self.fewer_copies,
             self.plainer_arrays,
             adjusted(self.cuts),
             self.fewer_dimensions,
@@ -64,6 +65,7 @@ class Passes:
             return clutter(array)
 
         return (
+            case.full_size,
             case.first.size,
             sum(operation.tensors[name].extra for name in names),
             sum(x.optional and k not in names for k, x in operation.tensors.items()),
@@ -108,7 +110,12 @@ class Passes:
                     array = array.take(np.arange(start, start + after) % before, place)
             return array.reshape(new.shape(name))
 
-        yield replace(case, arrays={name: cut(name, x) for name, x in case.arrays.items()})
+        sample = dict(case.sample)
+        for (axis, k), (length, places) in case.sample.items():
+            if new.sizes[axis][k] == len(chosen) < len(places):
+                sample[axis, k] = length, tuple(places[index] for index in chosen)
+        arrays = {name: cut(name, x) for name, x in case.arrays.items()}
+        yield replace(case, arrays=arrays, sample=sample)
 
     def reshaped(self, case: Case, sizes: Sizes, **changes: Any) -> Iterator[Case]:
         """The same slices in other shapes, if these hold them."""
@@ -120,15 +127,24 @@ class Passes:
                 arrays = {name: new.view(name).restore(x).copy() for name, x in rows.items()}
                 yield replace(case, arrays=arrays)
 
+    def fewer_copies(self, case: Case, _: Violation) -> Iterator[Case]:
+        """A sample alone, or as one of smaller arrays. Places beyond their end move up to it."""
+        yield replace(case, sample={})
+        for dimension, (length, places) in case.sample.items():
+            yield replace(case, sample={k: x for k, x in case.sample.items() if k != dimension})
+            for size in (2**k + more for k in range(length.bit_length()) for more in (0, 1)):
+                if len(places) < size < length:
+                    moved = tuple(min(x, size - len(places) + k) for k, x in enumerate(places))
+                    yield replace(case, sample={**case.sample, dimension: (size, moved)})
+
     def plainer_arrays(self, case: Case, _: Violation) -> Iterator[Case]:
         """Without an extra array, with an optional one, and in one dtype."""
         operation, format = self.operation, self.setting.format
         for extra in operation.extra_forms:
             gone = {k for k, x in operation.tensors.items() if x.extra and k not in extra}
             arrays = {k: x for k, x in case.arrays.items() if k not in gone and k[1:] not in gone}
-            yield Case(
-                arrays, case.parameters, {k: v for k, v in case.layouts.items() if k in arrays}
-            )
+            layouts = {k: v for k, v in case.layouts.items() if k in arrays}
+            yield replace(case, arrays=arrays, layouts=layouts)
         if absent := [
             k for k, x in operation.tensors.items() if x.optional and k not in case.arrays
         ]:
@@ -164,8 +180,12 @@ class Passes:
     def _shortened(
         self, case: Case, violation: Violation, dimension: Dimension, size: int
     ) -> Iterator[Case]:
-        sizes = self.geometry(case).sizes
-        length = sizes[dimension[0]][dimension[1]]
+        geometry = self.operation.striped(self.geometry(case))
+        sizes, length = geometry.sizes, geometry.sizes[dimension[0]][dimension[1]]
+        if dimension[0] in geometry.within:
+            size = self.setting.domain.length_from(size, geometry.length // length)
+        if size >= length:
+            return
         choices = [self._by_importance(case, violation, dimension)[:size]]
         choices += [np.arange(size) + start for start in (0, length - size)]
         if dimension[0] in self.operation.longest:  # a filter's middle taps

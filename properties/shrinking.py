@@ -43,9 +43,12 @@ def shrink(
         nonlocal effort
         if not admits(candidate, setting) or measure(candidate) >= bar:
             return None
+        if not operation.in_domain(candidate, setting):
+            return None
         if not (wanted(candidate) and operation.may_shrink_to(candidate, case, setting)):
             return None
         signature = repr(([x.shape for x in candidate.arrays.values()], candidate.parameters))
+        signature += repr(candidate.sample)
         if candidate.fingerprint in tried:
             return None
         effort -= operation.effort(candidate)

@@ -14,7 +14,7 @@ from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import Case
 from weightcheck.properties.operation import Bench, Check
-from weightcheck.properties.outcomes import NotJudged, Refused, Unsupported, Violation
+from weightcheck.properties.outcomes import NotJudged, Outside, Refused, Unsupported, Violation
 
 T = TypeVar("T")
 
@@ -54,6 +54,8 @@ class Trial:
     ) -> Reply | Trouble:
         if not self.setting.uses(mode):
             raise Unsupported(f"{self.setting.framework.name} has no derivatives")
+        if not self.in_domain:
+            raise Outside
         key = (mode, views, twin)
         if key not in self._answers:
             try:
@@ -99,6 +101,10 @@ class Trial:
         """Work out these ahead of the checks, derivatives first, as they bring the value."""
         for what in sorted(quantities, key=lambda what: -ORDER[what]):
             self.expected(what)
+
+    @cached_property
+    def in_domain(self) -> bool:
+        return self.operation.in_domain(self.case, self.setting)
 
     @cached_property
     def optional_forms(self) -> list[str]:

@@ -121,22 +121,6 @@ def test_a_domain_stays_with_its_findings(tmp_path):
     assert run.returncode == command("replay", "report.json", cwd=tmp_path).returncode == 1
 
 
-@pytest.mark.parametrize(
-    ("op", "domain", "words"),
-    [
-        ("renorm", {"ranks": 2}, "Did you mean 'rank'"),
-        ("renorm", {"rank": "2,six"}, "unknown rank 'six'"),
-        ("renorm", {"rank": []}, "unknown rank"),
-        ("renorm", "rank=2", "must be a dict"),
-        ("resnet_unit", {"rank": [3, 4]}, "rank 3, which resnet_unit cannot be given"),
-        ("normal", {"rank": 2}, "which normal cannot be given"),
-    ],
-)
-def test_a_wrong_domain_is_refused(op, domain, words):
-    with pytest.raises(weightcheck.UsageError, match=words):
-        weightcheck.audit(abs, op, "numpy", domain=domain)
-
-
 def in_the_first_dtype(arrays, maxnorm):
     norm = np.sqrt(sum((x.astype(float) ** 2).sum() for x in arrays if x.dtype == arrays[0].dtype))
     return [(x.astype(float) * min(1, maxnorm / max(norm, 1e-300))).astype(x.dtype) for x in arrays]

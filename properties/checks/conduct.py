@@ -141,7 +141,12 @@ def properties(operation: Formula) -> Iterator[Property]:
     meaning = "a call repeats, also amid poisoned memory, and spares earlier results"
     yield Property("repeatable", meaning, repeats, every=seldom(operation))
     meaning = "transposed, strided and offset views are handled as well"
-    yield Property("views", meaning, handles_views, applies=lambda s: s.framework.mutable)
+    yield Property(
+        "views",
+        meaning,
+        handles_views,
+        applies=lambda s: s.framework.mutable and s.domain.allows("views", "yes"),
+    )
     yield Property(
         "in_place",
         "the in-place form agrees with the other",

@@ -28,7 +28,11 @@ def optional_forms(operation: Builder) -> Iterator[Property]:
     """Each says whether its form is taken. A wrong answer to one fails `accuracy` or the like."""
 
     def applies(form: str, setting: Setting) -> bool:
-        return not setting.compiled and any(Further(operation, setting).form(form))
+        recipes = () if setting.compiled else Further(operation, setting).form(form)
+        if not setting.domain:
+            return any(recipes)
+        cases = operation.build_all(recipes, setting)  # a domain may rule it out, or demand it
+        return any(operation.optional_forms(case, setting) == [form] for case in cases)
 
     for form, words in FORMS.items():
         if any(applies(form, Setting.plain(dtype)) for dtype in ("float16", "float32")):
@@ -122,8 +126,11 @@ def _invalid_dims(operation: Builder, setting: Setting) -> Iterator[Case]:
 
 def _oversized(operation: Builder, name: str, setting: Setting) -> Iterator[Case]:
     """Too long rather than too short, so that an unchecked kernel reads its own memory."""
-    larger = operation.example(setting, ROWS)
-    yield operation.example(setting, [[3, 4], [5, 12]]).with_arrays(**{name: larger.arrays[name]})
+    case, larger = (operation.example(setting, rows) for rows in ([[3, 4], [5, 12]], ROWS))
+    if (array := larger.arrays.get(name)) is not None:
+        if array.size <= case.arrays[name].size:  # a domain has given both one length
+            array = case.arrays[name].repeat(2, np.argmax(array.shape))
+        yield case.with_arrays(**{name: array})
 
 
 def _survives_empty(trial: Trial) -> Judged:

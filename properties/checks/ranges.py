@@ -33,7 +33,8 @@ def bands(operation: Builder, setting: Setting, upward: bool) -> list[Array]:
     """Exponents, outward from 0."""
     end = setting.format.max_exponent + 1 if upward else setting.format.min_exponent - 1
     exponents = np.arange(0, end) if upward else np.arange(-1, end, -1)
-    if operation.slices:
+    two = operation.example(setting, _rungs(exponents[:2]))  # a domain may allow only one slice
+    if operation.geometry(two, setting.convention).count > 1:
         return np.array_split(exponents, BANDS)
     return [band[-1:] for band in np.array_split(exponents, min(SINGLE_RUNGS, len(exponents)))]
 
@@ -156,7 +157,8 @@ def _climb(
             right, informative = _rungs_right(operation, trial, mode)
         except (NotJudged, Unsupported):
             right = informative = np.zeros(len(band), bool)
-        yield from zip(band.tolist(), right.tolist(), informative.tolist(), strict=True)
+        # A domain may have had the rungs repeated.
+        yield from zip(band.tolist(), right.tolist(), informative.tolist(), strict=False)
         if not right.all():
             return
 

@@ -52,7 +52,15 @@ def is_tight(trial: Trial) -> Judged:
 
 def _lengths(lengths: Sequence[int], setting: Setting) -> list[int]:
     is_thorough = setting.profile.full_sweep and setting.executed != "interpreted"
-    return sorted(lengths if is_thorough else lengths[:2])
+    fitted = {level_length(n, setting) for n in (lengths if is_thorough else lengths[:2])}
+    return sorted(fitted - {0})
+
+
+def level_length(n: int, setting: Setting) -> int:
+    """In the domain, and such that no block parts the pair. It is 0 if there is none."""
+    n = setting.domain.length_like(n)
+    whole = (k for k in (n, n - setting.domain.multiple) if k % 4 != 1 and k >= min(FAR))
+    return next((k for k in whole if setting.domain.allows("length", k)), 0)
 
 
 def long_slices(operation: Builder) -> Property:
@@ -61,10 +69,7 @@ def long_slices(operation: Builder) -> Property:
             rows, cotangent = np.zeros((2, 2, n))
             faint = (n * operation.usual["eps"]) ** 0.5  # so that eps matters
             rows[:, -2:], cotangent[:, -3:] = [[70.3, -70.3], [-faint, faint]], [1, 0.5, -0.75]
-            case = operation.example(setting, rows)
-            for name in operation.cotangents:
-                case = operation.with_rows(case, setting, name, setting.format.round(cotangent))
-            yield case
+            yield operation.example(setting, rows, **dict.fromkeys(operation.cotangents, cotangent))
 
     meaning = "the statistics of a long slice with two nonzero values are as tight as a short one's"
     return Property("long_slices", meaning, is_tight, cases=cases, needs=NEEDS, shrinks=False)

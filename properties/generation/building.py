@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from weightcheck.impls.interface import Layout
 from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import Case, Setting
-from weightcheck.properties.generation import shapes
+from weightcheck.properties.generation import fitting, shapes
 from weightcheck.properties.generation.patterns import factors, fill_cotangent
 from weightcheck.properties.generation.recipes import Draft, Recipe
 from weightcheck.properties.spec.formula import Formula
@@ -43,21 +43,15 @@ class Builder(Formula):
         present = [k for k, tensor in self.tensors.items() if not tensor.extra or k in recipe.extra]
         given = self.given(present, parameters, setting.convention)
         try:
-            geometry = self.lay_out(sizes, given)
+            fitted, given = fitting.sizes(self, replace(recipe, sizes=sizes), given, setting)
+            geometry = self.lay_out(fitted, given)
         except ValueError:
             return None
         return (geometry, given) if self.can_pass(geometry.sizes, given, setting) else None
 
-    def from_sizes(self, sizes: Sizes, dim: int | None) -> dict[str, Any]:
-        """The options that are an axis's length or place. `dim` stays None or negative."""
-        found: dict[str, Any] = {k: sizes[k][0] for k in self.options if k in self.pattern.axes}
-        if "dim" in found:
-            from_the_end = shapes.rank_of(self, sizes) if dim and dim < 0 else 0
-            found["dim"] = None if dim is None else len(sizes["before"]) - from_the_end
-        return found
-
     def build(self, recipe: Recipe, setting: Setting) -> Case | None:
-        """None if the recipe gives no case in the working range."""
+        """None if the recipe gives no case in the working range and the domain."""
+        recipe = fitting.recipe(self, recipe, setting)
         if not (planned := self.plan(recipe, setting)):
             return None
         geometry, rng = planned[0], np.random.default_rng(recipe.seed)
@@ -71,6 +65,10 @@ class Builder(Formula):
             parameters = {**{k: draft.given[k] for k in self.options}, **recipe.parameters}
             present = [k for k in self.tensors if draft.given[k] and k not in recipe.absent]
             case = Case({k: self._array(draft, k, draft.rows[k]) for k in present}, parameters)
+            if setting.domain and not (
+                self.is_valid(case, setting) and self.in_domain(case, setting)
+            ):
+                return None  # as when a declared bound lies beyond the other one
             if self.attempts == 1 or self.in_range(case, setting):
                 return self._with_views(self._with_derivatives(case, draft), recipe, setting)
         return None
@@ -139,24 +137,33 @@ class Builder(Formula):
         )
 
     def by_hand(self, setting: Setting, sizes: Sizes, arguments: Mapping[str, Any]) -> Case:
-        """Arrays are given as rows, or as one number."""
-        present = [k for k, tensor in self.tensors.items() if not tensor.extra or k in arguments]
-        parameters = {name: arguments.get(name, usual) for name, usual in self.usual.items()}
-        parameters |= self.from_sizes(sizes, 0)
-        geometry = self.lay_out(sizes, self.given(present, parameters, setting.convention))
+        """Arrays are given as rows, or as one number. A domain may repeat or cut the rows."""
+        chosen = {name: arguments.get(name, usual) for name, usual in self.usual.items()}
+        extra = frozenset(
+            k for k, tensor in self.tensors.items() if tensor.extra and k in arguments
+        )
+        recipe = fitting.recipe(self, Recipe(sizes, parameters=chosen, extra=extra), setting)
+        sizes = {**shapes.ones(self, self.pattern.lowest_rank, 0, recipe.extra), **sizes}
+        present = [k for k, tensor in self.tensors.items() if not tensor.extra or k in recipe.extra]
+        parameters = {**recipe.parameters, **self.from_sizes(sizes, 0)}
+        given = self.given(present, parameters, setting.convention)
+        sizes, given = fitting.sizes(self, replace(recipe, sizes=sizes), given, setting, whole=True)
+        geometry = self.lay_out(sizes, given)
+        present = [name for name in present if name not in recipe.absent]
         if self.stripes:
             geometry = geometry.sliced(tuple(self.stripes.split()))
         values = {name: arguments.get(name, self.tensors[name].values.usual) for name in present}
         if self.differentiable:
-            values |= dict.fromkeys(self.cotangents, np.resize([1, 0.5, -0.75], geometry.length))
+            usual = np.resize([1, 0.5, -0.75], geometry.length)
+            values |= {name: arguments.get(name, usual) for name in self.cotangents}
             values |= {f"d{name}": 1 for name in present if self.tensors[name].learned}
 
         def array(name: str) -> Array:
             view, format = geometry.view(name), self.formats(name, setting.format)[0]
-            rows = np.broadcast_to(values[name], (view.height, view.width))
+            rows = _repeated(np.atleast_2d(values[name]), view.height, view.width)
             return view.restore(format.round(rows)).copy()
 
-        return Case({name: array(name) for name in values}, parameters)
+        return Case({name: array(name) for name in values}, {k: given[k] for k in self.options})
 
     def scaled_to(self, setting: Setting, rows: ArrayLike, norm: float, turn: int = 0) -> Case:
         """A matrix whose slices are to be given this norm, with each option's choice in turn."""
@@ -169,3 +176,10 @@ class Builder(Formula):
     def turns(self) -> int:
         """After so many, each option has had each of its choices."""
         return max((len(x.choices) for x in self.options.values() if x.takes_turns), default=1)
+
+
+def _repeated(rows: Array, height: int, width: int) -> Array:
+    """Cyclically, or cut short."""
+    if not rows.size:
+        return np.empty(0).reshape(height, width)  # a ValueError, if there can be no empty case
+    return rows[np.arange(height) % len(rows)][:, np.arange(width) % rows.shape[1]]

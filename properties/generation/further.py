@@ -64,6 +64,7 @@ class Further:
         ordinary = chain(self.keywords(), self.tight(), self.aligned(), self.long_axes())
         turning = (replace(recipe, turn=turn) for turn, recipe in enumerate(ordinary))
         recipes = chain(turning, self.large_pairs(), *map(self.form, FORMS), self.shared())
+        recipes = chain(recipes, self.declared())
         # Each is also tried as a view with strides of its own, which these two do not give.
         views = cycle(layouts for layouts in VIEWS if layouts[0] not in ("contiguous", "offset"))
         for seed, (recipe, layouts) in enumerate(zip(recipes, views, strict=False), SEEDS):
@@ -92,6 +93,36 @@ class Further:
                     if self.full:
                         recipes.append(self.matrix(3, 2**11 + 1, Filling(("sparse",), (6,))))
                     yield from (replace(recipe, parameters={name: value}) for recipe in recipes)
+
+    def declared(self) -> Iterator[Recipe]:
+        """Both ends of the domain's lengths, and each value that it names."""
+        domain = self.setting.domain
+        ends = [domain.length_from(n) for n in domain["min_length"]]
+        ends += [n - n % domain.multiple for n in domain["max_length"] if n <= MAX_LENGTH]
+        for length, filling in product(ends, (PLAIN, REVEALING)):
+            yield self.matrix(3, length, filling)
+        for name in (name for name in self.operation.options if name in domain):
+            for value, rank in product(domain[name], self.ranks):
+                sizes = self.small(rank, dim=value or 0) if name == "dim" else self.small(rank)
+                if name == "dim":
+                    yield Recipe(sizes, PLAIN, dim=value)
+                elif name in sizes:
+                    yield Recipe({**sizes, name: (value,)}, PLAIN)
+                else:
+                    yield Recipe(sizes, PLAIN, parameters={name: value})
+
+    def probes(self) -> Iterator[Recipe]:
+        """Two of each rank. They have the views and the dtypes that the domain asks for."""
+        domain, tensors = self.setting.domain, self.operation.tensors
+        wide = frozenset(k for k, tensor in tensors.items() if tensor.dtype == "parameter")
+        views = cycle(VIEWS if "yes" in domain["views"] else [Recipe.layouts])
+        for rank in self.ranks:
+            few = self.small(rank, dim=-1)
+            more = {k: tuple(n + 2 for n in x) for k, x in self.small(rank).items()}
+            more |= {k: few[k] for k in self.operation.longest if k in few}
+            for turn, sizes in enumerate((few, more)):
+                mixed = wide if "yes" in domain["mixed_dtypes"] else frozenset()
+                yield Recipe(sizes, PLAIN, -1 + turn, turn=turn, mixed=mixed, layouts=next(views))
 
     def tight(self) -> Iterator[Recipe]:
         """Each primitive's own inputs, on slices from short to long."""

@@ -155,6 +155,8 @@ def recipes(operation: Builder, setting: Setting) -> st.SearchStrategy[Recipe]:
     if not setting.framework.compiles:
         return of_forms(draw_form)
     count = max(setting.profile.draws // FILLINGS_PER_COMPILATION, 1)
-    drawn = map(draw_form, repeat(Random(setting.seed)))
+    drawn = map(draw_form, repeat(Random(setting.seed), 100 * count))
     few = list(islice((x for x in drawn if operation.plan(x, setting)), count))
+    if not few:  # the domain asks for a keyword that the target lacks
+        return of_forms(draw_form)
     return of_forms(lambda random: random.choice(few))

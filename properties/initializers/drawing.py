@@ -101,7 +101,7 @@ def basics(*view_checks: Check) -> list[Property]:
             "views",
             "a view is written through, and nothing around it",
             partial(handles_views, view_checks),
-            applies=lambda setting: setting.framework.fills,
+            applies=lambda s: s.framework.fills and s.domain.allows("views", "yes"),
         ),
     ]
 

@@ -11,6 +11,7 @@ import numpy as np
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks import claims
 from weightcheck.properties.initializers.drawing import basics, can_be_read, courtesies, parts
 from weightcheck.properties.initializers.operation import Initializer, Shape, blank
 from weightcheck.properties.initializers.undefined import nan_kept
@@ -47,11 +48,21 @@ class Fill(Initializer):
         return np.array(case.parameters[self.keywords[0]] if self.keywords else self.value, float)
 
     def case(self, setting: Setting, shape: Shape, value: float = 0.1, **how: Any) -> Case:
-        keywords: Mapping[str, Any] = dict.fromkeys(self.keywords, value)
+        keywords: Mapping[str, Any] = dict.fromkeys(
+            self.keywords, setting.domain.fit("val", value, sum(shape))
+        )
+        shape = self.fitted(shape, setting)
         if self.name == "vector":
             shape = (prod(shape),)
             keywords = {"vector": [significant(value + k / 7, 6) for k in range(shape[0])]}
         return blank(setting, shape, keywords, **how)
+
+    def domain_keys(self, setting: Setting) -> Mapping[str, Sequence[Any]]:
+        keys = super().domain_keys(setting)
+        return {"views": keys["views"]} if self.name == "vector" else keys
+
+    def domain_value(self, key: str, value: Any) -> Any:
+        return float(value)
 
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         for (shape, layout), value in zip(self.shapes(), cycle(VALUES)):
@@ -76,7 +87,7 @@ class Fill(Initializer):
         warnings = courtesies(self.case)
         if self.keywords:
             warnings.append(nan_kept(lambda setting: self.case(setting, (2, 3)), self.keywords))
-        return [runs, signature, accuracy, views, *warnings]
+        return [runs, signature, accuracy, views, *claims.properties(self), *warnings]
 
 
 FILLS = (

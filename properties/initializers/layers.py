@@ -1,6 +1,6 @@
 """The declarations of the rules that initialize a whole layer or model. A case is one parameter."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -63,6 +63,9 @@ class LayerRule(Sampler):
     def search(self, case: Case, setting: Setting) -> Case | None:
         return None
 
+    def domain_keys(self, setting: Setting) -> Mapping[str, Sequence[Any]]:
+        return {}
+
     def right(self, case: Case) -> Array:
         return np.array(float(case.parameters["part"] == "weight"))
 
@@ -105,7 +108,7 @@ class LayerRule(Sampler):
     @cached_property
     def properties(self) -> Sequence[Property]:
         # Only an embedding's law has a support that leaves room for outliers.
-        left_out = ("views",) if self.nested else ("views", "outliers")
+        left_out = ("views", "given_shapes", *["outliers"] * (not self.nested))
         common = [
             p
             for p in super().properties

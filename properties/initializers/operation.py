@@ -1,7 +1,7 @@
 """What the declarations of all initializers share: a blank tensor, keywords, and a seed."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import cycle
 from math import prod
 from typing import Any
@@ -10,7 +10,10 @@ import numpy as np
 
 from weightcheck.impls.interface import FILLER, PART, Call, Layout, Mode, Operand, Sampling
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.domain import YES_NO, Traits
 from weightcheck.properties.operation import Operation
+from weightcheck.properties.spec.geometry import regrouped
+from weightcheck.properties.strategies import MAX_RANK
 
 Shape = tuple[int, ...]
 
@@ -66,7 +69,42 @@ class Initializer(Operation):
         return zip(shapes, cycle(LAYOUTS))
 
     def is_valid(self, case: Case, setting: Setting) -> bool:
-        return case.first.ndim >= self.min_rank and 0 < case.first.size <= PART
+        most = max([PART, *map(prod, setting.shapes)])
+        return case.first.ndim >= self.min_rank and 0 < case.first.size <= most
+
+    def case(self, setting: Setting, shape: Shape, *arguments: Any, **how: Any) -> Case:
+        """With the usual parameters, unless others follow the shape, and inside the domain."""
+        raise NotImplementedError
+
+    def fitted(self, shape: Shape, setting: Setting) -> Shape:
+        """At a declared rank. A shape that should be refused stays as it is."""
+        if len(shape) < self.min_rank or setting.domain.allows("rank", len(shape)):
+            return shape
+        return regrouped(shape, setting.domain.fit("rank", len(shape), sum(shape)), spread=True)
+
+    def domain_keys(self, setting: Setting) -> Mapping[str, Sequence[Any]]:
+        keys = {"rank": range(self.min_rank, MAX_RANK + 1), **dict.fromkeys(self.keywords, ())}
+        return keys | {"views": YES_NO if setting.framework.fills else ()}
+
+    def traits(self, case: Case, setting: Setting) -> Traits:
+        return {"rank": case.first.ndim, "views": YES_NO[bool(case.layouts)], **self.given(case)}
+
+    def probes(self, setting: Setting) -> Iterator[Case]:
+        layouts = LAYOUTS if "yes" in setting.domain["views"] else (None,)
+        pairs = zip(MATRICES[:4], cycle(layouts))
+        return seeded((self.case(setting, x, values=2**14, layout=y) for x, y in pairs), setting)
+
+    def of_shape(self, shape: Shape, setting: Setting) -> Iterator[Case]:
+        return seeded([self.case(setting, shape, values=2**20)], setting)
+
+    def footprint(self, shape: Shape, setting: Setting) -> tuple[int, int]:
+        if "rank" not in (keys := self.domain_keys(setting)):
+            return super().footprint(shape, setting)
+        if len(shape) not in keys["rank"]:
+            raise ValueError(f"its tensor cannot have rank {len(shape)}")
+        if not setting.domain.allows("rank", len(shape)):
+            raise ValueError(f"the domain has no rank {len(shape)}")
+        return 2 * prod(shape), prod(shape) // 4  # a statistic needs less memory than a budget
 
     def in_range(self, case: Case, setting: Setting) -> bool:
         return self.is_valid(case, setting)
@@ -102,7 +140,8 @@ def blank(
         most_draws = min(most_draws, 8)
     draws = min(max(values // max(prod(shape), 1), 2), most_draws)
     tensor = np.full(shape, FILLER, setting.format.dtype)
-    layouts = {"tensor": layout} if layout and setting.framework.fills else {}
+    has_views = setting.framework.fills and setting.domain.allows("views", "yes")
+    layouts = {"tensor": layout} if layout and has_views else {}
     return Case({"tensor": tensor}, {**parameters, "draws": draws, "seed": 0}, layouts)
 
 

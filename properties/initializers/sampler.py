@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from weightcheck.oracles.formats import FLOAT32
 from weightcheck.oracles.initializers import law_of
-from weightcheck.oracles.laws import Law
+from weightcheck.oracles.laws import Law, Normal
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.checks import claims
 from weightcheck.properties.checks.basic import refuses
 from weightcheck.properties.initializers import causes, dependence, distribution
 from weightcheck.properties.initializers.drawing import basics, courtesies
@@ -43,6 +44,7 @@ PROBE: Shape = (13, 47, 7, 11, 13)  # its fans differ by no ratio that a gain co
 SEARCHED: Shape = (255, 257)  # it fits in a cache, where a value costs least
 # With the sweep's large case. Then one outlier in 10⁷ escapes one audit in a million.
 SEARCH_VALUES = 2**27 + 2**23
+FAR_TAIL = 1e-4  # of a normal law; the working range's intervals hold more
 BEYOND_SECONDS = 15.0
 NAN_SECONDS = 5.0  # for six values, where nothing has to be compiled
 
@@ -93,8 +95,32 @@ class Sampler(Initializer):
     def case(
         self, setting: Setting, shape: Shape, keywords: Keywords | None = None, **how: Any
     ) -> Case:
-        passed = self.passed({**self.usual, **(keywords or {})}, setting)
-        return self.affordable(blank(setting, shape, passed, **how), setting)
+        shape, wanted = self.fitted(shape, setting), {**self.usual, **(keywords or {})}
+        case = blank(setting, shape, passed := self.inside(wanted, shape, setting), **how)
+        if passed != self.passed(wanted, setting) and not self.is_likely(case, setting):
+            case = case.with_parameters(**self.inside(self.usual, shape, setting))
+        return self.affordable(case, setting)
+
+    def inside(self, keywords: Keywords, shape: Shape, setting: Setting) -> Keywords:
+        """As passed, and in the domain. Numbers are fitted first, as bounds may follow them."""
+        turn, fit = sum(shape) + len(repr(keywords)), setting.domain.fit
+        numbers = {k: fit(k, x, turn) for k, x in keywords.items() if not isinstance(x, str)}
+        passed = self.passed({**keywords, **numbers}, setting)
+        return {key: fit(key, value, turn) for key, value in passed.items()}
+
+    def is_likely(self, case: Case, setting: Setting) -> bool:
+        """Whether declared parameters go with the others, and leave no law in a far tail."""
+        if not self.is_valid(case, setting):
+            return False
+        return not isinstance(law := self.law(case, setting), Normal) or law.kept > FAR_TAIL
+
+    def domain_keys(self, setting: Setting) -> Mapping[str, Sequence[Any]]:
+        each = [self.passed({**self.usual, **x}, setting) for x in ({}, *self.variants())]
+        values = {key: list(dict.fromkeys(x[key] for x in each)) for key in self.keywords}
+        return {**super().domain_keys(setting), **values}
+
+    def domain_value(self, key: str, value: Any) -> Any:
+        return type(self.usual[key])(value)
 
     def unseeded(self, setting: Setting) -> Iterator[Case]:
         case, full = partial(self.case, setting), setting.profile.full_sweep
@@ -119,11 +145,11 @@ class Sampler(Initializer):
     def search(self, case: Case, setting: Setting) -> Case | None:
         """The further draws that follow the large case, to look for rare outliers."""
         thorough = setting.profile.full_sweep and setting.format is FLOAT32
-        if not thorough or case.first.shape != LARGE:
+        if not thorough or case.first.shape != self.fitted(LARGE, setting):
             return None
-        keywords = self.passed({**self.usual, **self.searched}, setting)
+        keywords = self.inside({**self.usual, **self.searched}, SEARCHED, setting)
         values = SEARCH_VALUES - self.telling_values()
-        further = blank(setting, SEARCHED, keywords, values, None, MAX_DRAWS)
+        further = blank(setting, self.fitted(SEARCHED, setting), keywords, values, None, MAX_DRAWS)
         return further.with_parameters(seed=case.parameters["seed"] + case.parameters["draws"])
 
     def telling_values(self) -> int:
@@ -186,7 +212,7 @@ class Sampler(Initializer):
         outliers = Property("outliers", meaning, has_no_outliers, follows=names)
         errors += [outliers] * self.independent
         errors += [replace(prop, needs=("runs", "signature", *names)) for prop in self.own_errors()]
-        warnings = [*self._warnings(names), *courtesies(self.case)]
+        warnings = [*claims.properties(self), *self._warnings(names), *courtesies(self.case)]
         # Last, since an audit ends at its second hang, and NaN may bring one.
         if numbers := [k for k in self.keywords if isinstance(self.usual[k], float)]:
             warnings.append(nan_kept(self._tiny, numbers))

@@ -47,6 +47,9 @@ class UniformOp(Sampler):
         ends += [(-0.3, 0.7), (2.0, 5.0), (-7.0, -0.1), (-1.0, 0.0)]
         return ({"a": a, "b": b} for a, b in ends)
 
+    def is_valid(self, case: Case, setting: Setting) -> bool:
+        return case.parameters["a"] < case.parameters["b"] and super().is_valid(case, setting)
+
     def own_warnings(self) -> Iterable[Property]:
         def cases(setting: Setting) -> Iterator[Case]:
             intervals = ({"a": 0.0, "b": 1.0}, {"a": 64.0, "b": 65.0})
@@ -240,7 +243,8 @@ class VarianceScaling(Sampler):
         return {**keywords, "distribution": spellings.of_plain_normal(setting)}
 
     def optional_forms(self, case: Case, setting: Setting) -> list[str]:
-        return [name for name in spellings.DISPUTED if name == case.parameters["distribution"]]
+        names = () if "distribution" in setting.domain else spellings.DISPUTED
+        return [name for name in names if name == case.parameters["distribution"]]
 
     def on_every_shape(self) -> Iterable[Keywords]:
         pairs = zip(MODES, self.distributions, strict=True)  # the variants have the other pairs

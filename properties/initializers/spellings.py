@@ -23,7 +23,13 @@ def of_plain_normal(setting: Setting) -> str:
 def spelled(name: str, cases: Callable[[Setting], Iterable[Case]]) -> Property:
     meaning = f'distribution="{name}" gives its law, or is refused by raising'
     return Property(
-        f"spelled_{name}", meaning, _gives_its_law, cases=cases, conventional=True, optional=True
+        f"spelled_{name}",
+        meaning,
+        _gives_its_law,
+        applies=lambda setting: "distribution" not in setting.domain,  # which says what it takes
+        cases=cases,
+        conventional=True,
+        optional=True,
     )
 
 

@@ -28,7 +28,7 @@ def charts(operation: Builder, bench: Bench) -> dict[str, Any]:
         for length, trial in _by_length(operation, bench):
             error, budget = _relative(operation, trial)
             found.setdefault("length", []).append([length, *_worst(error, budget)])
-            if length == LENGTHS[2]:
+            if length == bench.setting.domain.length_like(LENGTHS[2]):
                 found["ulps"] = _ulps(trial)
         found["magnitude"] = _by_magnitude(operation, bench)
     return found
@@ -37,7 +37,7 @@ def charts(operation: Builder, bench: Bench) -> dict[str, Any]:
 def _by_length(operation: Builder, bench: Bench) -> Iterator[tuple[int, Trial]]:
     """Positive slices, the first of them constant: there a running sum drifts the most."""
     rng = np.random.default_rng(bench.setting.seed)
-    for length in LENGTHS:
+    for length in sorted(set(map(bench.setting.domain.length_like, LENGTHS))):
         rows = rng.uniform(0.25, 1, (max(ELEMENTS // length, 2), length))
         rows[0] = 0.3
         yield length, Trial(bench, operation.scaled_to(bench.setting, rows, 0.3))
@@ -48,7 +48,9 @@ def _by_magnitude(operation: Builder, bench: Bench) -> list[list[float]]:
     setting, blocks = bench.setting, []
     for band in (*bands(operation, setting, False), *bands(operation, setting, True)):
         trial = Trial(bench, band_case(operation, setting, band))
-        blocks.append(np.column_stack([band, *_relative(operation, trial)]))
+        blocks.append(
+            np.column_stack([band, *(x[: len(band)] for x in _relative(operation, trial))])
+        )
     rungs = np.vstack(blocks)
     ladder = rungs[rungs[:, 2] > 0]
     ladder = ladder[ladder[:, 0].argsort()]

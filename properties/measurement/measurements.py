@@ -18,7 +18,7 @@ from weightcheck.properties.generation.building import Builder
 from weightcheck.properties.generation.sweep import Sweep
 from weightcheck.properties.measurement.charts import charts
 from weightcheck.properties.operation import Bench
-from weightcheck.properties.outcomes import Unsupported
+from weightcheck.properties.outcomes import NotJudged, Unsupported
 from weightcheck.properties.trial import Trial
 
 UNDECIDED = 64  # elements of a case, up to which mpmath says whether they are correctly rounded
@@ -76,7 +76,7 @@ def open_behaviour(
     for question, case, mode in questions:
         if not bench.setting.uses(mode):
             continue
-        with suppress(Unsupported):
+        with suppress(NotJudged, Unsupported):
             answer = Trial(bench, case).answer(mode)
             if not isinstance(answer, Reply):
                 yield {"question": question, "observed": answer.detail}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import cycle
+from itertools import count, cycle
 
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.ops import normalization
@@ -113,7 +113,8 @@ class GroupNorm(LayerNorm):
 
     def own_properties(self) -> Iterator[Property]:
         def cases(setting: Setting) -> Iterator[Case]:
-            yield self.example(setting, [[3, 4, 1, 5, 12]]).with_parameters(groups=2)
+            case = self.example(setting, [[3, 4, 1, 5, 12]])
+            yield case.with_parameters(groups=next(n for n in count(2) if case.first.shape[1] % n))
 
         yield from super().own_properties()
         yield refuses(

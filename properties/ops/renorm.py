@@ -65,7 +65,7 @@ class NormLimit(TensorOperation):
         length = draft.geometry.length * (1 if self.slices else draft.geometry.count)
         # A short decimal, which no binary format holds.
         limit = significant(0.6 * 2.0 ** (1 if scale is None else scale) * length ** (1 / p), 3)
-        draft.given[self.sets_norm] = limit
+        limit = draft.given[self.sets_norm] = draft.recipe.parameters.get(self.sets_norm) or limit
         if draft.recipe.near:
             gap = max(draft.recipe.gap, GAP[draft.setting.format.name])
             sides = 1 + np.resize([1, -1, 4, -4], (len(rows), 1)) * gap

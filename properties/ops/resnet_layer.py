@@ -10,6 +10,7 @@ from weightcheck.impls.interface import Call, Mode
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.checks.accuracy import matches_oracle
 from weightcheck.properties.checks.basic import refuses
+from weightcheck.properties.domain import Traits
 from weightcheck.properties.generation.recipes import Recipe
 from weightcheck.properties.operation import Check, Property
 from weightcheck.properties.ops import resnet_start
@@ -29,6 +30,8 @@ SHARED = (
     "inference",
     "invalid_layout",
     "nan_kept",
+    "given_shapes",
+    "outside_domain",
 )
 
 
@@ -47,7 +50,8 @@ class ResNetLayer(ResNetUnit):
         def missing_z(switch: str) -> Property:
             cases = lambda setting: [self.example(setting, [[1, 3]])]  # noqa: E731
             refusal = refuses(f"{switch}_without_z", f"{switch} without a z", cases)
-            return replace(refusal, check=partial(_switched, switch, refusal.check))
+            check = partial(_switched, switch, refusal.check)
+            return replace(refusal, check=check, applies=lambda s: s.domain.allows("z", "none"))
 
         shared = {prop.name: prop for prop in ResNetUnit().properties}
         found = [
@@ -106,6 +110,9 @@ class ResNetLayer(ResNetUnit):
 
     def optional_forms(self, case: Case, setting: Setting) -> list[str]:
         return [] if "seed" in case.parameters else super().optional_forms(case, setting)
+
+    def traits(self, case: Case, setting: Setting) -> Traits:
+        return {} if "seed" in case.parameters else super().traits(case, setting)
 
     def validated(self, case: Case, setting: Setting, valid: bool) -> Case:
         if "seed" in case.parameters:

@@ -226,6 +226,7 @@ class ResNetUnit(TensorOperation):
             "unfused",
             "each branch is also right as a plain unit of its own, on either side of relu",
             _branches_alone,
+            applies=lambda setting: setting.domain.allows("z", "given"),
             cases=partial(running_statistics.some_cases, self, plain),
             follows=running_statistics.BASIC,
             corollary=True,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from math import sqrt
+from math import prod, sqrt
 
 import numpy as np
 
@@ -43,19 +43,29 @@ def properties(operation: Builder, plain: Sequence[Recipe]) -> Iterator[Property
         "running_statistics",
         "the new running mean and variance are within budget",
         partial(_statistics, training=True),
+        applies=_trains,
         follows=("accuracy",),
         conventional=True,
         decisive=True,
     )
     yield Property(
-        "inference", "inference changes no statistic", partial(_statistics, training=False)
+        "inference",
+        "inference changes no statistic",
+        partial(_statistics, training=False),
+        applies=lambda setting: setting.domain.allows("training", False),
     )
     relation = partial(Property, cases=partial(some_cases, operation, plain), follows=BASIC)
     yield relation(
-        "layouts", "NHWC and NCHW agree", partial(_layouts_agree, operation), corollary=True
+        "layouts",
+        "NHWC and NCHW agree",
+        partial(_layouts_agree, operation),
+        applies=lambda setting: len(setting.domain["layout"]) != 1,
+        corollary=True,
     )
     meaning = "the running statistics are right when three steps each get those of the last"
-    yield relation("several_steps", meaning, _several_steps, applies=lambda s: not s.in_place)
+    yield relation(
+        "several_steps", meaning, _several_steps, applies=lambda s: _trains(s) and not s.in_place
+    )
 
     meaning = (
         "the statistics of a long batch with two nonzero values are as tight as of a short one"
@@ -71,6 +81,10 @@ def properties(operation: Builder, plain: Sequence[Recipe]) -> Iterator[Property
     )
 
 
+def _trains(setting: Setting) -> bool:
+    return setting.domain.allows("training", True)
+
+
 def wide_statistics(operation: Builder) -> Property:
     def check(trial: Trial) -> Judged:
         with prefixed("beside float32 arithmetic"):
@@ -83,7 +97,7 @@ def wide_statistics(operation: Builder) -> Property:
 
     meaning = "statistics of half-precision data are as accurate as float32 allows"
     prop = _edge(operation, "wide_statistics", meaning, check, cases)
-    return replace(prop, applies=lambda setting: setting.format is not setting.format.accumulator)
+    return replace(prop, applies=lambda s: _trains(s) and s.format is not s.format.accumulator)
 
 
 def some_cases(operation: Builder, plain: Sequence[Recipe], setting: Setting) -> Iterator[Case]:
@@ -100,7 +114,7 @@ def _edge(
     cases: Callable[[Builder, Setting], Iterator[Case]],
 ) -> Property:
     own = partial(cases, operation)
-    return Property(name, meaning, check, "warning", cases=own, needs=BASIC, shrinks=False)
+    return Property(name, meaning, check, "warning", _trains, own, needs=BASIC, shrinks=False)
 
 
 def _statistics(trial: Trial, training: bool) -> Judged:
@@ -114,6 +128,7 @@ def _statistics(trial: Trial, training: bool) -> Judged:
 
 def in_layout(operation: Builder, case: Case, setting: Setting, layout: str) -> Case:
     sizes = operation.geometry(case, setting.convention).sizes
+    layout = setting.domain.fit("layout", layout)
     return next(Passes(operation, setting).reshaped(case, sizes, layout=layout))
 
 
@@ -215,14 +230,18 @@ def _long(operation: Builder, setting: Setting) -> Iterator[Case]:
 def _nearly_zero(operation: Builder, setting: Setting) -> Iterator[Case]:
     """The mean is 0 in any order, and two squares are nonzero. A running mean meets them last."""
     for height in (33, 129, 513) if setting.profile.full_sweep else (33,):
-        rows = np.zeros((2, height * 32))
+        if not (n := statistics.level_length(height * 32, setting)):
+            return
+        rows = np.zeros((2, n))
         rows[:, -2:] = [[30, -30], [-700, 700]]
         case = _as_images(operation.example(setting, rows, momentum=0.25), (height, 32))
         yield in_layout(operation, case, setting, "NCHW" if height == 33 else "NHWC")
 
 
 def _as_images(case: Case, sides: Shape) -> Case:
-    if case.first.ndim != 4:
+    if case.first.shape[3:] != (2,) or case.parameters["layout"] != "NHWC":
+        return case
+    if case.first.size % (2 * prod(sides)) or case.parameters.get("stride", 1) != 1:  # in a domain
         return case
     images = {k: x for k, x in case.arrays.items() if x.shape == case.first.shape}
     return case.with_arrays(**{k: x.reshape(-1, *sides, 2) for k, x in images.items()})

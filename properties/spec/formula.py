@@ -15,6 +15,7 @@ from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.oracles.oracle import Question
 from weightcheck.oracles.views import Shape
 from weightcheck.properties.case import QUANTITY, Case, Setting
+from weightcheck.properties.spec import sampling
 from weightcheck.properties.spec.specification import Specification
 
 
@@ -22,7 +23,6 @@ class Formula(Specification):
     """An operation on arrays that has one right result, so that targets can be compared."""
 
     call_form = ""  # as in "f(x, main, *, eps)", unless the arguments all go by position
-    groups: Mapping[str, Sequence[str]] = {}  # arguments that are tuples of arrays
     returns: tuple[Any, ...] = ()  # the names of several results, nested as they are returned
     differentiable = True
 
@@ -112,7 +112,8 @@ class Formula(Specification):
     def call(self, case: Case, setting: Setting, mode: Mode, views: bool = False) -> Call:
         if not self.differentiable and QUANTITY[mode] != "value":
             mode = "value"
-        case, names, what = self.passed(case, setting), self.inputs(case), QUANTITY[mode]
+        plain, names, what = case, self.inputs(case), QUANTITY[mode]
+        case = self.passed(plain, setting)
 
         def operand(name: str) -> Operand:
             layout = case.layouts.get(name, "contiguous") if views else "contiguous"
@@ -124,6 +125,8 @@ class Formula(Specification):
             return Operand(f"d{name}", np.zeros_like(case.arrays[name]))
 
         expression = self.expression(case, setting, self.callee(case, setting))
+        if case.sample:
+            expression = sampling.at_full_size(self, plain, case, setting, expression)
         several = bool(self.returns) and mode in ("value", "eager")
         if what != "value" and len(self.outputs) > 1:
             several = True
@@ -137,6 +140,8 @@ class Formula(Specification):
         parameters = {k: None for k, x in self.tensors.items() if x.optional and k not in names}
         unnamed |= {k for k, x in self.options.items() if x.hidden and not case.parameters[k]}
         parameters |= {k: case.parameters[k] for k in self.options if k not in unnamed}
+        if case.sample:
+            parameters |= sampling.parameters(self, case)
         return Call(
             mode,
             tuple(map(operand, names)),

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from weightcheck.oracles.formats import Format
 from weightcheck.oracles.oracle import OUTPUT, Oracle, cotangent_of
 from weightcheck.oracles.views import Shape
 from weightcheck.properties.case import Case, Setting
+from weightcheck.properties.domain import GIVEN_NONE, LENGTH_KEYS, YES_NO, Domain, Traits
 from weightcheck.properties.generation.patterns import MAX_COUNT, MAX_LENGTH, MAX_SIZE
 from weightcheck.properties.generation.values import FACTORS
 from weightcheck.properties.operation import Operation
-from weightcheck.properties.spec.arguments import Given, Option, Result, Tensor, Text, text_of
-from weightcheck.properties.spec.geometry import PER_SLICE, Geometry, Pattern, Sizes
+from weightcheck.properties.spec.arguments import Dim, Given, Option, Result, Tensor, Text, text_of
+from weightcheck.properties.spec.geometry import PER_SLICE, Geometry, Pattern, Sizes, with_length
 from weightcheck.properties.strategies import MAX_RANK
+
+AXIS_LENGTHS = (1, 2, 3, 4, 8, 16, 32, 64)  # for experiments on an argument such as `groups`
 
 
 class Specification(Operation):
@@ -32,6 +36,7 @@ class Specification(Operation):
     axis_words: Mapping[str, str] = {}  # how a finding speaks of an axis, with {} for its length
     stripes: str | None = None  # the axes that a filling's lists are dealt along, if not `slices`
     extra_forms: Sequence[Sequence[str]] = [()]  # the extra arrays that can be given together
+    groups: Mapping[str, Sequence[str]] = {}  # arguments that are tuples of arrays
     formerly: Mapping[str, str] = {}  # the names under which older releases stored parameters
 
     def fit(self, sizes: Sizes, given: Given) -> Sizes:
@@ -57,6 +62,14 @@ class Specification(Operation):
     @cached_property
     def options(self) -> dict[str, Option]:
         return {name: spec for name, spec in self.arguments.items() if isinstance(spec, Option)}
+
+    @cached_property
+    def omissible(self) -> dict[str, str]:
+        """The arguments that may be None, each with an array that is there if it is given."""
+        parts = {part for group in self.groups.values() for part in group}
+        names = {k: k for k in self.tensors if k not in parts}
+        names |= {name: group[0] for name, group in self.groups.items()}
+        return {k: x for k, x in names.items() if self.tensors[x].optional or self.tensors[x].extra}
 
     @cached_property
     def first(self) -> str:
@@ -101,10 +114,20 @@ class Specification(Operation):
         if len(declared) > 1:  # a single rank is only the usual one, and a domain may widen it
             lowest = max(lowest, min(declared))
         lowest = max(lowest, setting.convention.min_rank)
-        return [rank for rank in setting.ranks or declared if lowest <= rank <= highest]
+        if dims := setting.domain["dim"]:
+            lowest = max(lowest, min(0 if dim is None else max(dim + 1, -dim) for dim in dims))
+        return [rank for rank in setting.domain["rank"] or declared if lowest <= rank <= highest]
 
     def nearest_rank(self, rank: int, setting: Setting) -> int:
         return min(self.ranks(setting), key=lambda other: abs(other - rank))
+
+    def from_sizes(self, sizes: Sizes, dim: int | None) -> dict[str, Any]:
+        """The options that are an axis's length or place. `dim` stays None or negative."""
+        found: dict[str, Any] = {k: sizes[k][0] for k in self.options if k in self.pattern.axes}
+        if "dim" in found:
+            from_the_end = len(self.pattern.shape(sizes)) if dim and dim < 0 else 0
+            found["dim"] = None if dim is None else len(sizes["before"]) - from_the_end
+        return found
 
     def inputs(self, case: Case) -> list[str]:
         return [name for name in self.tensors if name in case.arrays]
@@ -150,6 +173,21 @@ class Specification(Operation):
         shapes = tuple((name, array.shape) for name, array in case.arrays.items())
         return _geometry(self, shapes, tuple(case.parameters.items()), convention)
 
+    def full_geometry(self, case: Case, convention: Convention) -> Geometry:
+        """That of the huge arrays which the case is a sample of."""
+        geometry = self.geometry(case, convention)
+        if not case.sample:
+            return geometry
+        sizes = geometry.sizes
+        for (axis, k), (length, places) in case.sample.items():
+            if axis not in geometry.slices or sizes[axis][k : k + 1] != (len(places),):
+                raise ValueError(f"the sample does not fit the axis {axis}")
+            sizes = with_length(sizes, (axis, k), length)
+        return self.lay_out(sizes, self.given(case.arrays, case.parameters, convention))
+
+    def full_shape(self, case: Case, setting: Setting) -> Shape:
+        return self.full_geometry(case, setting.convention).shape(self.first)
+
     def validate(self, case: Case, setting: Setting) -> Geometry:
         """The same, and for the dtypes."""
         for name, array in case.arrays.items():
@@ -157,6 +195,7 @@ class Specification(Operation):
             if all(array.dtype != format.dtype for format in formats):
                 names = " or ".join(format.name for format in formats)
                 raise ValueError(f"{name} must be {names}, not {array.dtype.name}")
+        self.full_geometry(case, setting.convention)
         return self.geometry(case, setting.convention)
 
     def is_valid(self, case: Case, setting: Setting) -> bool:
@@ -183,13 +222,17 @@ class Specification(Operation):
             return bool(values.in_range(stripes.view(name).rows(case.arrays[name]).astype(float)))
 
         lengths = [n for k, x in geometry.sizes.items() if k not in self.derived for n in x]
+        most = max([MAX_SIZE, *map(prod, setting.shapes)])  # a user's shapes and domain widen it
         return (
-            case.first.ndim in self.ranks(setting)
-            and max(lengths) <= MAX_LENGTH
-            and all(x.size <= MAX_SIZE for x in case.arrays.values())
-            and geometry.count * geometry.length <= MAX_SIZE
+            case.first.ndim in (*self.ranks(setting), *map(len, setting.shapes))
+            and max(lengths) <= max([MAX_LENGTH, *map(max, setting.shapes)])
+            and all(x.size <= most for x in case.arrays.values())
+            and geometry.count * geometry.length <= most
             and all(max(geometry.sizes.get(k) or [1]) <= most for k, most in self.longest.items())
-            and all(option.in_range(case.parameters[k]) for k, option in self.options.items())
+            and all(
+                option.in_range(case.parameters[k]) or case.parameters[k] in setting.domain[k]
+                for k, option in self.options.items()
+            )
             and all(map(has_its_values, case.arrays))
             and self.admits(case, setting)
         )
@@ -199,13 +242,16 @@ class Specification(Operation):
         return geometry if geometry.within else geometry.sliced(())
 
     def optional_forms(self, case: Case, setting: Setting) -> list[str]:
+        """What the domain names is optional no more."""
+        domain = setting.domain
         forms = [
             form
             for name, option in self.options.items()
             if option.forms and (form := option.forms.get(case.parameters[name]))
+            if name not in domain
         ]
         for name, tensor in self.tensors.items():
-            if tensor.optional and name not in case.arrays:
+            if tensor.optional and name not in case.arrays and name not in domain:
                 forms.append("absent_arrays")
             elif (
                 tensor.dtype == "parameter"
@@ -216,16 +262,59 @@ class Specification(Operation):
             if (geometry := self.geometry(case, setting.convention)).within:
                 if geometry.count > MAX_COUNT:
                     forms.append("many_slices")
-                if geometry.length == 1:
+                if geometry.length == 1 and 1 not in domain["min_length"] + domain["max_length"]:
                     forms.append("single_values")
-        return list(dict.fromkeys(forms))
+        return [form for form in dict.fromkeys(forms) if form not in domain]
+
+    def domain_keys(self, setting: Setting) -> Mapping[str, Sequence[Any]]:
+        ranks = self.ranks(setting := replace(setting, domain=Domain()))
+        keys: dict[str, Sequence[Any]] = {"rank": ranks, **dict.fromkeys(LENGTH_KEYS, ())}
+        for name, option in self.options.items():
+            if isinstance(option, Dim):
+                dims = sorted(range(-max(ranks), max(ranks)), key=lambda dim: abs(dim + 0.75))
+                keys[name] = [*dims, *[None] * option.whole]
+            elif option.if_named and name not in setting.keywords:
+                keys[name] = ()
+            elif name in self.pattern.axes:
+                keys[name] = [n for n in AXIS_LENGTHS if option.in_range(n)]
+            elif not option.hidden:
+                keys[name] = () if option.derived else list(dict.fromkeys(option.choices))
+        for name, array in self.omissible.items():
+            keys[name] = GIVEN_NONE if self.tensors[array].optional else GIVEN_NONE[::-1]
+        return keys | {"views": YES_NO if setting.framework.mutable else (), "mixed_dtypes": YES_NO}
+
+    def domain_value(self, key: str, value: Any) -> Any:
+        if key in self.omissible:
+            if (word := "none" if value is None else value) not in GIVEN_NONE:
+                raise ValueError(f"{key} is an optional array, and so given or none")
+            return word
+        self.options[key].validate(key, value := self.options[key].read(value))
+        return value
+
+    def traits(self, case: Case, setting: Setting) -> Traits:
+        forms = self.optional_forms(case, replace(setting, domain=Domain()))
+        traits = {"rank": case.first.ndim, **case.parameters}
+        traits |= {k: GIVEN_NONE[x not in case.arrays] for k, x in self.omissible.items()}
+        traits["views"] = YES_NO[bool(case.layouts) and setting.framework.mutable]
+        traits["mixed_dtypes"] = YES_NO["mixed_dtypes" in forms]
+        with suppress(ValueError):
+            geometry = self.full_geometry(case, setting.convention)
+            traits |= {
+                k: geometry.sizes[k][0]
+                for k, _ in case.sample
+                if k in self.options.keys() - {"dim"}
+            }
+            if case.first.size:
+                traits["length"] = self.striped(geometry).length
+        return traits
 
     def slice_length(self, case: Case, setting: Setting) -> int:
         return self.striped(self.geometry(case, setting.convention)).length
 
     def effort(self, case: Case) -> float:
         inputs = [case.arrays[name] for name in self.inputs(case)]
-        return min(max(len(inputs) - 1, 1), 4) * (1 + sum(x.size for x in inputs) / 2**13)
+        copying = min(case.full_size / 2**15, 60) if case.sample else 0  # no oracle is at work
+        return copying + min(max(len(inputs) - 1, 1), 4) * (1 + sum(x.size for x in inputs) / 2**13)
 
     def upgraded(self, case: Case) -> Case:
         """Older releases left usual parameters out, and stored some that meant nothing."""

@@ -95,7 +95,16 @@ def audit(
     ] = None,
     domain: Annotated[
         list[str] | None,
-        option("--domain", "rank=N[,N...]", "The ranks that its first array may have."),
+        option(
+            "--domain",
+            "KEY=VALUE[,VALUE...]",
+            "What it claims to handle: rank, min_length, max_length, length_multiple, views, "
+            "mixed_dtypes, or an argument. Repeatable.",
+        ),
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        option("--shape", "4096x1x3x3", "A shape of the first array to check as well. Repeatable."),
     ] = None,
     in_place: Annotated[
         bool, option("--in-place", None, "The result is written into the first array.")
@@ -142,6 +151,7 @@ def audit(
         convention=convention,
         set=parse_assignments("--set", assignments) if assignments else None,
         domain=parse_assignments("--domain", domain) if domain else None,
+        shapes=shapes or None,
         in_place=in_place or None,
         profile=profile,
         seed=seed,

@@ -60,7 +60,9 @@ class Witness:
             return None
         setting = replace(bench.setting, order=min(self.order, bench.setting.order))
         try:
-            return bench.operation.validated(case_from_data(self.case), setting, valid=prop.shrinks)
+            case = bench.operation.validated(case_from_data(self.case), setting, valid=prop.shrinks)
+            is_inside = bench.operation.in_domain(case, setting)
+            return case if is_inside != (prop.name == "outside_domain") else None
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             return None
 
@@ -94,9 +96,13 @@ class Measured(Keyed):
     by_test: bool = False  # a test file asks for it, so the configuration need not
     rules: int = 0  # under which it was audited
     call: str = ""  # the expression of --call
+    domain: dict[str, Any] = field(default_factory=dict)
+    shapes: list[str] = field(default_factory=list)
 
     def as_data(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value not in (False, 0, "")}
+        return {
+            k: value for k, value in asdict(self).items() if value or k in ("checked", "accuracy")
+        }
 
 
 @dataclass(frozen=True)

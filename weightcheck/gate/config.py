@@ -22,6 +22,7 @@ OF_A_TARGET = (
     "dtypes",
     "set",
     "domain",
+    "shapes",
     "order",
     "in_place",
     "call",

@@ -79,7 +79,7 @@ def measure(bench: Bench) -> tuple[str, dict[str, list[Score]]]:
     assert isinstance(operation, TensorOperation)
     judged = {prop.against for prop in operation.properties if prop.applies(setting)} | {"value"}
     modes = {name: m for name, m in QUANTITIES.items() if setting.uses(m) and QUANTITY[m] in judged}
-    shapes, scores = sha256(), defaultdict(list)
+    shapes, scores = sha256(str(setting.domain).encode()), defaultdict(list)
     for size, case in frozen_cases(operation, setting):
         shapes.update(repr(operation.frozen_shapes(case)).encode())
         trial = Trial(bench, case, lenient=False)

@@ -11,6 +11,7 @@ from weightcheck.gate.extent import Extents
 from weightcheck.gate.known import Comparison
 from weightcheck.gate.ratchet import Accuracy
 from weightcheck.gate.regressions import Regressions
+from weightcheck.planning import claims
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
@@ -24,6 +25,10 @@ NO_EXTENTS = (
     "could grow unseen. Update it."
 )
 OTHER_CALL = "The baseline {} has {} as it was audited {}, which this run does not do."
+OTHER_CLAIMS = (
+    "The baseline {} has {} with {}, and this run has it with {}. Cases that differ are not "
+    "compared. Update it."
+)
 NEWER_CHECKS = (
     "Some findings come from checks that are newer than the baseline {}, so they do not fail the "
     "run. Read them with `weightcheck report --ignore-baseline`, and update it."
@@ -62,6 +67,15 @@ class Review:
             outcome.notes = (*outcome.notes, OTHER_CALL.format(self.path, self.key[0], how))
         if comparison.newer:
             outcome.notes = (*outcome.notes, NEWER_CHECKS.format(self.path))
+        if old := self.measured:
+            now, then = (
+                " ".join(claims.flags(x.get("domain", {}), x.get("shapes", [])))
+                or "no --domain or --shape"
+                for x in (claims.as_data(bench.setting), old.as_data())
+            )
+            if now != then:
+                other = OTHER_CLAIMS.format(self.path, old.target, then, now)
+                outcome.notes = (*outcome.notes, other)
         upgrades = list(self._upgrades(outcome))
         regressions = Regressions(outcome, bench, loaded, str(self.path), upgrades)
         regressions.compare(self.measured, cases, scores)
@@ -99,8 +113,8 @@ class Review:
         if old := self.measured:
             checked |= set(old.checked) - tried
             accuracy = (old.accuracy if ran else {}) | accuracy
-        call = outcome.task.target.call
-        return Measured(*self.key, sorted(checked), accuracy, self.by_test, RULES, call)
+        call, claimed = outcome.task.target.call, claims.as_data(outcome.task.setting)
+        return Measured(*self.key, sorted(checked), accuracy, self.by_test, RULES, call, **claimed)
 
     def _upgrades(self, outcome: Outcome) -> Iterator[str]:
         for name, version in (environment([outcome.task.target]) | outcome.environment).items():

@@ -14,8 +14,8 @@ from weightcheck.gate import config, shards
 from weightcheck.gate.config import Config, Entry
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
-from weightcheck.planning import plugins
-from weightcheck.planning.options import Options, domain_flag, ranks_in
+from weightcheck.planning import claims, plugins
+from weightcheck.planning.options import Options
 from weightcheck.planning.tasks import (
     Roster,
     Task,
@@ -94,7 +94,11 @@ def given(**options: Any) -> Chosen:
     chosen = {key: value for key, value in options.items() if value is not None}
     checked = Options.of(chosen)
     # An iterator or a random seed must be read only once.
-    return chosen | {key: getattr(checked, key) for key in ("seed", "dtypes") if key in chosen}
+    return chosen | {
+        key: getattr(checked, key)
+        for key in ("seed", "dtypes", "domain", "shapes")
+        if key in chosen
+    }
 
 
 def of_function(target: Target, options: Options) -> Job:
@@ -145,9 +149,11 @@ def of_entries(entries: Sequence[Entry], chosen: Chosen, found: Config | None) -
 
 
 def layered(*layers: Chosen) -> dict[str, Any]:
-    """Later layers win, and so do their convention keys, one by one."""
+    """Later layers win, and so do their convention keys and domain keys, one by one."""
     merged = {key: value for layer in layers for key, value in layer.items()}
-    return merged | {"set": {k: v for layer in layers for k, v in layer.get("set", {}).items()}}
+    for name in ("set", "domain"):
+        merged[name] = {k: v for layer in layers for k, v in layer.get(name, {}).items()}
+    return merged
 
 
 def _entries_named(name: str, found: Config) -> list[Entry]:
@@ -213,7 +219,9 @@ def _command(names: Sequence[str], chosen: Chosen) -> str:
         elif key == "set":
             words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
         elif key == "domain":
-            words += domain_flag(ranks_in(value))
+            words += claims.flags(value, ())
+        elif key == "shapes":
+            words += claims.flags({}, value)
         elif key == "op":
             words += [flag, plugins.source_of(plugins.operation_for(value)) or value.name]
         elif key not in UNSPOKEN and value is not False:

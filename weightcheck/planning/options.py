@@ -13,11 +13,11 @@ from weightcheck.defaults import DEFAULT_TIMEOUT
 from weightcheck.errors import UsageError, one_of
 from weightcheck.oracles.conventions import KEYS, NAMED, Convention, named
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.planning import claims
 from weightcheck.planning.calls import check_expression
 from weightcheck.planning.plugins import framework_for, operation_for
 from weightcheck.properties.case import PROFILES
 from weightcheck.properties.operation import Operation
-from weightcheck.properties.strategies import MAX_RANK
 
 MAX_DEFAULT_JOBS = 4  # each worker holds a framework
 
@@ -33,6 +33,7 @@ class Options:
     keys: Mapping[str, Any] = field(default_factory=dict)
     domain: Mapping[str, Any] = field(default_factory=dict)
     call: str | None = None
+    shapes: Sequence[tuple[int, ...]] = ()
     in_place: bool = False
     profile: str = "standard"
     seed: int = 0
@@ -78,7 +79,6 @@ class Options:
                 raise UsageError(f"{flag} must be true or false, not {value!r}")
         for key, value in self.keys.items():
             _key_value(key, value)
-        ranks_in(self.domain)
 
     @property
     def op_name(self) -> str | None:
@@ -119,25 +119,6 @@ def _parse_keys(keys: object) -> Mapping[str, Any]:
     return keys
 
 
-def ranks_in(domain: object) -> tuple[int, ...]:
-    """Those that it names, as a number, a list, or text with commas."""
-    if not isinstance(domain, Mapping):
-        raise UsageError(f"domain must be a dict or a table, not {domain!r}")
-    for key in domain:
-        one_of("domain key", key, ["rank"])
-    if "rank" not in domain:
-        return ()
-    ranks = domain["rank"]
-    words = map(str, ranks) if isinstance(ranks, list | tuple | range) else str(ranks).split(",")
-    choices = [str(rank) for rank in range(1, MAX_RANK + 1)]
-    return tuple(sorted({int(one_of("rank", word.strip(), choices)) for word in [*words] or [""]}))
-
-
-def domain_flag(ranks: Sequence[int]) -> list[str]:
-    """The words of a command line that declare these ranks."""
-    return ["--domain", f"rank={','.join(map(str, ranks))}"] if ranks else []
-
-
 def _parse_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not str(path).isprintable() or not str(path):
         raise UsageError(f"the baseline must be the path of a file, not {path!r}")
@@ -149,6 +130,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "shard": _parse_shard,
     "dtypes": _parse_dtypes,
     "set": _parse_keys,
+    "domain": claims.parse_domain,
+    "shapes": claims.parse_shapes,
     "baseline": _parse_path,
 }
 

@@ -15,8 +15,9 @@ from weightcheck.impls.frameworks import MLX, framework_names
 from weightcheck.impls.interface import FRAMEWORKS, Target
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.planning import claims
 from weightcheck.planning.calls import with_call
-from weightcheck.planning.options import Options, declare, domain_flag, ranks_in
+from weightcheck.planning.options import Options, declare
 from weightcheck.planning.plugins import framework_for, operation_for, source_of
 from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.diagnosis import changes
@@ -84,7 +85,7 @@ class Task:
             words += [option, str(value)] * (value != default)
         for key, value in changes(self.named(target.convention), setting.convention).items():
             words += ["--set", f"{key}={value}"]
-        return shlex.join(words + domain_flag(setting.ranks))
+        return shlex.join(words + claims.flags(setting.domain.values, setting.shapes))
 
     def declaration(self) -> dict[str, Any]:
         """What a report keeps of the target, so that `replay` can find it again."""
@@ -100,8 +101,7 @@ class Task:
             "convention": target.convention,
             "keys": {key: keys[key] for key in self.operation.keys},
         }
-        if self.setting.ranks:
-            declared["domain"] = {"rank": list(self.setting.ranks)}
+        declared |= claims.as_data(self.setting)
         if target.call:
             declared["call"] = target.call
         if not self.is_of_a_built_in_operation:
@@ -180,12 +180,10 @@ def setting_for(target: Target, dtype: str, options: Options) -> Setting:
         PROFILES[options.profile],
         options.seed,
         charts=options.charts,
-        ranks=ranks_in(options.domain),
+        shapes=tuple(options.shapes),
     )
-    if setting.ranks:
-        possible = operation.ranks(setting) if isinstance(operation, TensorOperation) else []
-        for rank in sorted(set(setting.ranks).difference(possible)):
-            raise UsageError(f"the domain has rank {rank}, which {operation.name} cannot be given")
+    setting = replace(setting, domain=claims.domain_for(operation, setting, options.domain))
+    claims.check_shapes(operation, setting, at_once=min(options.workers, len(options.dtypes)))
     return setting
 
 

@@ -57,6 +57,7 @@ class Finding:
     reason: str = ""  # why, in the baseline's words
     confirmed: bool | None = None  # its right value is mpmath's, or exact; None if it has none
     found_by: Stage = "sweep"  # the part of the audit whose case failed first
+    domain: dict[str, Any] | None = None  # for a refusal: where the target does not raise
 
 
 @dataclass(frozen=True)

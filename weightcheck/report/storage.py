@@ -38,11 +38,12 @@ def case_to_data(case: Case) -> dict[str, Any]:
             return head | {"zlib": pack(array)}
         return head | {"values": array.astype(float).ravel().tolist()}
 
+    sample = [[*dimension, length, list(x)] for dimension, (length, x) in case.sample.items()]
     return {
         "arrays": [{"name": name, **stored(array)} for name, array in case.arrays.items()],
         "parameters": dict(case.parameters),
         "layouts": dict(case.layouts),
-    }
+    } | ({"sample": sample} if sample else {})
 
 
 def case_from_data(data: dict[str, Any]) -> Case:
@@ -58,10 +59,15 @@ def case_from_data(data: dict[str, Any]) -> Case:
 
     for layout in data["layouts"].values():
         one_of("layout", layout, get_args(Layout))
+    sample = {(axis, k): (n, tuple(places)) for axis, k, n, places in data.get("sample", ())}
+    for length, places in sample.values():
+        if not all(type(x) is type(length) is int and 0 <= x < length < 2**40 for x in places):
+            raise ValueError("a sampled slice lies outside its array")
     return Case(
         {stored["name"]: restored(stored) for stored in data["arrays"]},
         loose_data(dict(data["parameters"])),
         data["layouts"],
+        sample,
     )
 
 

@@ -84,6 +84,17 @@ def why_strict_fails(report: Run) -> Iterator[str]:
                 f"--strict fails since {r.target} declined {r.unsupported} of "
                 f"{r.cases + r.unsupported} cases of the working range in {r.dtype}."
             )
+    declared = {target["name"] for target in report.targets if target.get("domain")} & unaccepted
+    whole = {(r.target, r.dtype) for r in _calls(report) if r.cases and not r.unsupported}
+    for r in report.results:
+        # A target may have no derivatives at all, which is no refusal.
+        in_domain = r.property == "views" or (r.property == "gradient" and r.cases)
+        is_claimed = r.property == "given_shapes" or (r.target in declared and in_domain)
+        if is_claimed and r.unsupported and r.executed == "cpu" and (r.target, r.dtype) in whole:
+            yield (
+                f"--strict fails since {r.target} declined cases of {r.property} in {r.dtype} "
+                "that --domain or --shape claims for it."
+            )
 
 
 def why_inconclusive(report: Run) -> Iterator[str]:

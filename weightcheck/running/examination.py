@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from weightcheck.properties.search import search
 from weightcheck.properties.shrinking import shrink
 from weightcheck.properties.trial import Trial
 from weightcheck.report.records import Stage
+from weightcheck.running import refusals
 from weightcheck.running.tally import Tally
 
 ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
@@ -28,8 +30,9 @@ class Examination:
         self.stopped = False
         self.stage: Stage = "sweep"
         self.failures: list[Tally] = []  # in the order of failing
+        self.notes: list[str] = []
 
-    def audit(self, only: str | None = None) -> None:
+    def audit(self, only: str | None = None, infers: bool = True) -> None:
         """Check every property that applies, or one property without diagnosis or measurements."""
         operation, setting = self.bench.operation, self.bench.setting
         for prop in operation.properties:
@@ -53,6 +56,10 @@ class Examination:
                 self.measured = operation.measure(self.bench)
             self._own_cases("warning")
             self._find_causes()
+            if setting.domain:
+                self.tallies = {k: t for k, t in self.tallies.items() if not t.is_ruled_out}
+            if infers:
+                self._go_on_inside()
         except OutOfPatience as stop:
             self._stop(stop)
 
@@ -74,6 +81,19 @@ class Examination:
             self._find_causes()
         except OutOfPatience as stop:
             self._stop(stop)
+
+    def _go_on_inside(self) -> None:
+        """Behind a target's refusals there may be faults, which cases that it takes will show."""
+        refused = [tally for tally in self.failures if refusals.is_refusal(tally)]
+        if not (domain := refusals.worked_out(self.bench, refused, self.tallies.get("runs"))):
+            return
+        setting = replace(self.bench.setting, domain=domain, shapes=())
+        inside = Examination(replace(self.bench, setting=setting), self.on_case)
+        inside.audit(infers=False)
+        self.stopped, self.measured = inside.stopped, inside.measured or self.measured
+        self.notes += refusals.merge(
+            self.tallies, self.failures, inside.tallies, inside.failures, domain
+        )
 
     def _fail(self, tally: Tally, case: Case, violation: Violation) -> None:
         tally.failure, tally.corners = (case, violation), self._corners(tally.prop, case)

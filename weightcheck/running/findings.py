@@ -8,6 +8,7 @@ from typing import Any
 from weightcheck.oracles.conventions import NAMED
 from weightcheck.planning.tasks import Task
 from weightcheck.processes.worker import Loaded
+from weightcheck.properties.checks.claims import GIVEN_SHAPES
 from weightcheck.properties.numbers import significant
 from weightcheck.report.records import Finding, Result, Status, Summary
 from weightcheck.report.storage import case_to_data
@@ -45,12 +46,15 @@ def summary(task: Task, examination: Examination) -> Summary:
     # A replay has only the properties that once failed, and each of them decides.
     decisive = [tally for tally in tallies if tally.prop.decisive or not tally.needed]
     unchecked = [tally for tally in decisive if tally.status in ("unsupported", "inconclusive")]
+    unchecked += [
+        t for t in tallies if t.prop.name == GIVEN_SHAPES and (t.unsupported or not t.cases)
+    ]
     statuses = {tally.status for tally in tallies}
     status: Status = "warn" if "warn" in statuses else "pass"
     if "fail" in statuses:
         status, unchecked = "fail", []
     elif unchecked:
-        status = unchecked[0].status
+        status = "unsupported" if unchecked[0].status == "unsupported" else "inconclusive"
     detail = unchecked[0].detail if unchecked else ""
     only_tiny = any(tally.only_tiny for tally in tallies if not tally.prop.order)
     return task.summary(status, detail, measured=examination.measured, only_tiny=only_tiny)
@@ -80,6 +84,7 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
             corner=_corner(tally),
             confirmed=True if mismatch else None,
             found_by=tally.found_by,
+            domain=tally.domain.as_data() if tally.domain else None,
         )
 
 

@@ -1,27 +1,120 @@
-"""A first call of a target that has --call or is a layer class, before anything is judged."""
+"""The first calls of a target that has --call or is a layer class, before anything is judged.
 
+They show whether it is called rightly, and which of the operation's forms it has.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
 
 from weightcheck.errors import UsageError
-from weightcheck.impls.interface import Miscalled, Trouble
-from weightcheck.processes.adapting import HOW_TO_BUILD
+from weightcheck.impls.interface import Call, Miscalled, Reply, Target, Trouble
+from weightcheck.oracles.formats import FORMATS
+from weightcheck.processes.adapting import HOW_TO_BUILD, Adaptation
 from weightcheck.processes.worker import Loaded
 from weightcheck.processes.worker_pool import Session
+from weightcheck.properties.checks.accuracy import is_accurate
+from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
 from weightcheck.properties.outcomes import OutOfPatience
+from weightcheck.properties.trial import Trial
+
+USUAL_EPS = [10.0**-k for k in range(3, 13)]
+FAINT_ROWS = np.outer(10.0 ** -np.arange(1, 7), [3, -4, 1])  # so that each of those shows
+SET_ON_A_LAYER = ("training", "layout", "groups")  # or checked, whatever the expression says
 
 
 def fitted(session: Session, bench: Bench, loaded: Loaded) -> tuple[Bench, Loaded]:
-    target, case = session.target, next(bench.operation.cases(bench.setting))
+    """Raises UsageError if it is the expression that fails."""
     assert loaded.adaptation
+    target, declared = session.target, bench.setting.domain
+    with suppress(OutOfPatience):
+        while lacking := _lacking(bench, _first_call(bench, target, loaded.adaptation)):
+            bench = _within(bench, dict.fromkeys(lacking, "none"))
+        loaded = replace(loaded, adaptation=session.adaptation())
+        if isinstance(bench.operation, TensorOperation):
+            bench, loaded = _with_fixed_options(bench, bench.operation, loaded, target)
+    if found := bench.setting.domain.but(**dict.fromkeys(declared.values, ())):
+        note = f"{target.name} was judged on the forms that it has, as with {found}."
+        loaded = replace(loaded, notes=(*loaded.notes, note))
+    return bench, loaded
+
+
+def _first_call(bench: Bench, target: Target, adaptation: Adaptation) -> str:
+    """Why it declines an ordinary case, if it does."""
+    operation, setting = bench.operation, bench.setting
     try:
-        bench.run(bench.operation.call(case, bench.setting, "value"))
+        for case in operation.cases(setting):
+            if not operation.optional_forms(case, setting) or setting.domain:
+                bench.run(operation.call(case, setting, "value"))
+                break
     except Miscalled as error:
         detail = error.detail.rpartition(" (")[0]
         if target.call:
-            raise UsageError(f'--call "{loaded.adaptation.expression}" {detail}') from None
-        built = f"{target.name}, built as {loaded.adaptation.expression},"
+            raise UsageError(f'--call "{adaptation.expression}" {detail}') from None
+        built = f"{target.name}, built as {adaptation.expression},"
         raise UsageError(f"{built} {detail}. {HOW_TO_BUILD}") from None
-    except (Trouble, OutOfPatience):
-        pass
-    return bench, replace(loaded, adaptation=session.adaptation())
+    except Trouble as trouble:
+        return trouble.detail if trouble.kind == "unsupported" else ""
+    return ""
+
+
+def _lacking(bench: Bench, refusal: str) -> list[str]:
+    """The optional arrays that it has no place for, unless the user says that it has."""
+    tensors = bench.operation.tensors if isinstance(bench.operation, TensorOperation) else {}
+    named = (name for name in re.findall(r"\bno (\w+)", refusal) if name in tensors)
+    return [name for name in named if tensors[name].optional and name not in bench.setting.domain]
+
+
+def _with_fixed_options(
+    bench: Bench, operation: TensorOperation, loaded: Loaded, target: Target
+) -> tuple[Bench, Loaded]:
+    """An argument that does not reach the target has one value there, and no other is asked."""
+    assert loaded.adaptation
+    is_layer = bool(loaded.adaptation.library)
+    fixed = [k for k in loaded.adaptation.unused if k in operation.options]
+    fixed = [k for k in fixed if not (is_layer and k in SET_ON_A_LAYER)]
+    if "eps" in fixed and "eps" not in bench.setting.domain:
+        bench = _within(bench, {"eps": _own_eps(bench, operation, target)})
+    domain = bench.setting.domain
+    if unknown := [name for name in fixed if name not in domain]:
+        advice = f"It is not given {unknown[0]}. Say which it has: --domain {unknown[0]}=VALUE."
+        loaded = replace(loaded, advice=advice)
+    values = {name: domain[name] for name in fixed if name in domain}
+    return replace(bench, run=_only_with(values, bench.run)), loaded
+
+
+def _own_eps(bench: Bench, operation: TensorOperation, target: Target) -> float:
+    for format, eps in product((FORMATS["float32"], bench.setting.format), USUAL_EPS):
+        probing = _within(
+            replace(bench, setting=replace(bench.setting, format=format)), {"eps": eps}
+        )
+        case = operation.example(probing.setting, FAINT_ROWS, eps=eps)
+        if Trial(probing, case).holds(is_accurate):
+            return eps
+    raise UsageError(
+        f"{target.name} is not given eps, and is right for no usual one. "
+        "Say which it has with --domain eps=VALUE, or pass it with --call."
+    )
+
+
+def _within(bench: Bench, values: Mapping[str, Any]) -> Bench:
+    domain = bench.setting.domain.but(**{key: (value,) for key, value in values.items()})
+    return replace(bench, setting=replace(bench.setting, domain=domain))
+
+
+def _only_with(
+    values: Mapping[str, tuple[Any, ...]], run: Callable[[Call], Reply]
+) -> Callable[[Call], Reply]:
+    def run_or_decline(call: Call) -> Reply:
+        for name, value in call.parameters:
+            if name in values and value not in values[name]:
+                raise Trouble("unsupported", f"its {name} cannot be chosen")
+        return run(call)
+
+    return run_or_decline

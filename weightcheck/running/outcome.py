@@ -50,7 +50,7 @@ def outcome_of(task: Task, examination: Examination, loaded: Loaded) -> Outcome:
         list(findings.results(task, examination)),
         list(findings.findings(task, examination, loaded)),
         environment=loaded.environment,
-        notes=loaded.notes,
+        notes=(*loaded.notes, *(f"{task.target.name} {note}" for note in examination.notes)),
         questions=crosscheck.witnesses(examination),
         stopped=examination.stopped,
     )

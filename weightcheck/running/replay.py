@@ -12,6 +12,7 @@ from weightcheck.errors import UsageError, one_of
 from weightcheck.gate.shards import declaration_in
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
+from weightcheck.planning import claims
 from weightcheck.planning.options import Options
 from weightcheck.planning.plugins import framework_for, operation_for
 from weightcheck.planning.tasks import Task, task_for
@@ -91,7 +92,9 @@ def _task(declaration: dict[str, Any], dtype: str, options: Options) -> Task:
         order=declaration["order"],
         keys=declaration["keys"],
         call=declaration.get("call"),
-        domain=declaration.get("domain", {}),
+        domain=claims.parse_domain(declaration.get("domain", {})),
+        shapes=claims.parse_shapes(declaration.get("shapes", [])),
+        jobs=1,
     )
     if name in BUILT_IN:
         target = replace(BUILT_IN[name], convention=convention)

@@ -6,8 +6,16 @@ from typing import Any
 
 from weightcheck.properties.case import Case
 from weightcheck.properties.confirmation import confirm
+from weightcheck.properties.domain import Domain
 from weightcheck.properties.operation import Property
-from weightcheck.properties.outcomes import Judged, NotJudged, Refused, Unsupported, Violation
+from weightcheck.properties.outcomes import (
+    Judged,
+    NotJudged,
+    Outside,
+    Refused,
+    Unsupported,
+    Violation,
+)
 from weightcheck.properties.trial import Trial
 from weightcheck.report.records import Stage, Status
 
@@ -29,6 +37,7 @@ class Tally:
     confirmed: int = 0  # passing cases that mpmath judged too
     longest: int = 0  # slice that was judged
     declined: int = 0  # the longest slice that was
+    outside: int = 0  # cases that the domain rules out
     offered: int = 0  # cases, whether or not they were due
     budget_used: float = 0.0
     latest: float = 0.0  # the share of its budget that the latest case used
@@ -43,11 +52,17 @@ class Tally:
     avoided: frozenset[str] = frozenset()  # the corners of this property's earlier failures
     follows: "Tally | None" = None  # the failure that this one comes down to
     cause: str | None = None
+    domain: Domain | None = None  # for a refusal: where the target does not raise
     explained_by: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def only_tiny(self) -> bool:
         return self.finished and not self.failure and 0 < self.longest <= TINY < self.declined
+
+    @property
+    def is_ruled_out(self) -> bool:
+        """By the domain, which has none of the property's own cases."""
+        return bool(self.prop.cases) and self.finished and self.outside == self.offered
 
     @property
     def status(self) -> Status:
@@ -84,6 +99,8 @@ class Tally:
             self.declined = max(self.declined, self._length(trial))
         except Refused as refusal:
             self.refusal = str(refusal)
+        except Outside:
+            self.outside += 1
         except NotJudged:
             pass
         else:
