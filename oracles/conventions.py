@@ -72,7 +72,7 @@ KEYS = {
     "overwrites": Key("what the backward pass may write to", ("nothing", "cotangent")),
     "first_vector": Key("the vector that a step of power iteration begins with", ("v", "u")),
     "spectral_state": Key(
-        "what training stores: u and v, u alone, or u and the normalized weight",
+        "what training stores: u and v; u alone, so that inference takes a step too; or u and w/σ",
         ("vectors", "u", "weight"),
     ),
 }
@@ -103,6 +103,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "textbook": {
         "l2_normalize": {"eps_mode": "max"},
         "spectral_norm": {"eps_mode": "max"},
+        "spectral_norm_layer": {"eps": 1e-12, "eps_mode": "max"},
         "variance_scaling": {"truncation": "corrected"},
     },
     "torch": {
@@ -126,6 +127,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         "clip_global_norm": {"eps": 1e-6},
         "batch_norm": _BIASED,
         "spectral_norm": {"eps_mode": "add"},
+        "spectral_norm_layer": {"eps_mode": "add", "spectral_state": "u"},
     },
     "jax": {"initializers": _JAX},
     "flax": {
@@ -137,7 +139,8 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         },
         "initializers": _JAX,
         "batch_norm": _BIASED,
-        "spectral_norm": {"eps_mode": "sqrt", "spectral_state": "u"},
+        "spectral_norm": {"eps_mode": "sqrt"},
+        "spectral_norm_layer": {"eps_mode": "sqrt", "spectral_state": "u"},
     },
     "equinox": {"spectral_norm": {"first_vector": "u"}},
     "keras": {
@@ -145,7 +148,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         "renorm": {"eps": 1e-7, "axis": "reduced", "rescale": "always"},
         "initializers": _JAX,
         "batch_norm": _BIASED,
-        "spectral_norm": {"spectral_state": "weight"},
+        "spectral_norm_layer": {"eps": 1e-7, "spectral_state": "weight"},
         "variance_scaling": {"normal_means": "truncated"},
     },
     "optax": {},

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from weightcheck.impls.interface import FRAMEWORKS, Target
 
 LAYER = "weight_norm_layer"
+SPECTRAL = "spectral_norm_layer"
 
 
 def _references(framework: str) -> Iterator[Target]:
@@ -24,6 +25,17 @@ def _binding(name: str, op: str, framework: str, function: str) -> Target:
     return Target(name, op, framework, source, library, library=library)
 
 
+def _spectral_reference(framework: str) -> Target:
+    source = f"weightcheck.impls.references.spectral_layers_{framework}:SpectralNormLayer"
+    return Target(f"ref-{framework}/{SPECTRAL}", SPECTRAL, framework, source)
+
+
+def _spectral(name: str, framework: str, wrapper: str, convention: str = "") -> Target:
+    library = name.partition("/")[0]
+    source = f"weightcheck.impls.bindings.spectral_layers_{library}:{wrapper}"
+    return Target(name, SPECTRAL, framework, source, convention or library, library=library)
+
+
 TARGETS = (
     *_references("numpy"),
     *_references("torch"),
@@ -38,4 +50,15 @@ TARGETS = (
     _binding("flax/nnx.WeightNorm", LAYER, "jax", "Nnx"),
     _binding("equinox/WeightNorm", LAYER, "jax", "Equinox"),
     _binding("keras/kernel_constraint", "max_norm_module", "jax", "attached_max_norm"),
+    *map(_spectral_reference, ("numpy", "torch", "jax", "paddle")),
+    # The two hooks follow the textbook, unlike their libraries' other spectral norms.
+    _spectral("torch/spectral_norm_hook", "torch", "Hook", "textbook"),
+    _spectral("torch/spectral_norm_parametrization", "torch", "Parametrization"),
+    _spectral("paddle/spectral_norm_hook", "paddle", "Hook", "textbook"),
+    _spectral("paddle/SpectralNorm", "paddle", "Sublayer"),
+    _spectral("flax/linen.SpectralNorm", "jax", "SpectralLinen"),
+    _spectral("flax/nnx.SpectralNorm", "jax", "SpectralNnx"),
+    _spectral("equinox/SpectralNorm", "jax", "SpectralEquinox"),
+    _spectral("keras/SpectralNormalization", "jax", "Called"),
+    _spectral("keras/SpectralNormalization_stateless", "jax", "Stateless"),
 )

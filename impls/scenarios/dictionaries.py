@@ -3,7 +3,14 @@
 from copy import deepcopy
 from typing import Any
 
-from weightcheck.impls.scenarios.lifecycle import WrapperDefaults
+from weightcheck.impls.scenarios.lifecycle import WrapperDefaults, with_layer
+from weightcheck.impls.scenarios.spectral import SpectralDefaults
+
+
+def layer_output(x: Any, kernel: Any, *bias: Any) -> Any:
+    y = x.reshape(len(x), -1) @ kernel.reshape(len(kernel), -1).T
+    y = y.astype(kernel.dtype)  # NumPy multiplies bfloat16 matrices into float32
+    return y + bias[0] if bias else y
 
 
 class DictionaryLayers(WrapperDefaults):
@@ -17,10 +24,7 @@ class DictionaryLayers(WrapperDefaults):
         return layer[name]
 
     def forward(self, layer: Any, x: Any) -> Any:
-        kernel, *bias = (self.weight(layer, name) for name in self._names)
-        y = x.reshape(len(x), -1) @ kernel.reshape(len(kernel), -1).T
-        y = y.astype(kernel.dtype)  # NumPy multiplies bfloat16 matrices into float32
-        return y + bias[0] if bias else y
+        return layer_output(x, *(self.weight(layer, name) for name in self._names))
 
     def parameters(self, layer: Any) -> Any:
         return {key: x for key, x in layer.items() if "float" in str(getattr(x, "dtype", ""))}
@@ -41,6 +45,23 @@ class DictionaryLayers(WrapperDefaults):
 
     def cast(self, layer: Any, dtype: str) -> Any:
         return {**layer, **{key: x.astype(dtype) for key, x in self.parameters(layer).items()}}
+
+
+class SpectralDictionaries(SpectralDefaults, DictionaryLayers):
+    """Inference applies what `weight` gives, and training what `advance` gives."""
+
+    def advance(self, layer: Any, name: str) -> Any:
+        raise TypeError("the wrapper has no method advance(self, layer, name)")
+
+    def infer(self, layer: Any, x: Any) -> Any:
+        return super().forward(layer, x)
+
+    def forward(self, layer: Any, x: Any) -> Any:
+        name, *bias = self._names
+        if self.keys(name)[1] not in layer:  # it is not wrapped
+            return super().forward(layer, x)
+        kernel, layer = with_layer(self.advance(layer, name), layer)
+        return layer_output(x, kernel, *(layer[key] for key in bias)), layer
 
 
 class DictionaryModels:

@@ -4,9 +4,14 @@ from typing import Any
 
 from weightcheck.impls.adapters.numpy import ARRAY, lacks_kernel, precision, put, read, view
 from weightcheck.impls.scenarios.constraints import constrain, hold_still, look_up
-from weightcheck.impls.scenarios.dictionaries import DictionaryLayers, DictionaryModels
+from weightcheck.impls.scenarios.dictionaries import (
+    DictionaryLayers,
+    DictionaryModels,
+    SpectralDictionaries,
+)
 from weightcheck.impls.scenarios.lifecycle import Life, play, plugged_in
 from weightcheck.impls.scenarios.placing import Backend
+from weightcheck.impls.scenarios.spectral import SpectralLife
 
 
 class NumpyLayers(DictionaryLayers):
@@ -15,14 +20,26 @@ class NumpyLayers(DictionaryLayers):
         return layer
 
 
+class SpectralNumpyLayers(SpectralDictionaries, NumpyLayers):
+    pass
+
+
 def backend_on(device: str) -> Backend:
     return Backend(device, ARRAY, put, read, view)
 
 
-def weight_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+def live(kind: type[Life], wrapper: Any, device: str, *arguments: Any) -> dict[str, Any]:
     *layer, steps = arguments
-    life = Life(plugged_in(function, NumpyLayers), backend_on(device), *layer)
+    life = kind(wrapper, backend_on(device), *layer)
     return play(life, steps, precision, lacks_kernel)
+
+
+def weight_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+    return live(Life, plugged_in(function, NumpyLayers), device, *arguments)
+
+
+def spectral_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+    return live(SpectralLife, plugged_in(function, SpectralNumpyLayers), device, *arguments)
 
 
 def max_norm_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from weightcheck.impls.adapters.paddle import ARRAY, lacks_kernel, precision, pu
 from weightcheck.impls.scenarios.constraints import constrain, hold_still, look_up
 from weightcheck.impls.scenarios.lifecycle import Life, WrapperDefaults, play, plugged_in
 from weightcheck.impls.scenarios.placing import Backend
+from weightcheck.impls.scenarios.spectral import SpectralDefaults, SpectralLife
 
 
 class Renamed(nn.Layer):
@@ -74,9 +75,10 @@ class PaddleLayers(WrapperDefaults):
         with paddle.no_grad():
             paddle.assign(array, self.parameters(layer)[key])
 
-    def gradients(self, layer: Any, x: Any, cotangent: Any) -> Any:
+    def gradients(self, layer: Any, x: Any, cotangent: Any, passes: int = 1) -> Any:
         layer.clear_gradients(False)
-        if not (y := self.forward(layer, x)).stop_gradient:
+        y, *_ = (self.forward(layer, x) for _ in range(passes))
+        if not y.stop_gradient:
             y.backward(cotangent.reshape(y.shape))
         return {key: x.grad for key, x in layer.named_parameters() if not x.stop_gradient}
 
@@ -98,6 +100,11 @@ class PaddleLayers(WrapperDefaults):
 
     def cast(self, layer: Any, dtype: str) -> Any:
         return layer.to(dtype=dtype)
+
+
+class SpectralPaddleLayers(SpectralDefaults, PaddleLayers):
+    def parameters(self, layer: Any) -> Any:
+        return dict(layer.named_parameters()) | dict(layer.named_buffers())
 
 
 class PaddleModels:
@@ -134,10 +141,18 @@ def backend_on(device: str) -> Backend:
     return Backend(device, ARRAY, put, read, view)
 
 
-def weight_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+def live(kind: type[Life], wrapper: Any, device: str, *arguments: Any) -> dict[str, Any]:
     *layer, steps = arguments
-    life = Life(plugged_in(function, PaddleLayers), backend_on(device), *layer)
+    life = kind(wrapper, backend_on(device), *layer)
     return play(life, steps, precision, lacks_kernel)
+
+
+def weight_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+    return live(Life, plugged_in(function, PaddleLayers), device, *arguments)
+
+
+def spectral_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+    return live(SpectralLife, plugged_in(function, SpectralPaddleLayers), device, *arguments)
 
 
 def max_norm_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from weightcheck.impls.adapters.torch import ARRAY, lacks_kernel, precision, put
 from weightcheck.impls.scenarios.constraints import constrain, hold_still, look_up
 from weightcheck.impls.scenarios.lifecycle import Life, WrapperDefaults, play, plugged_in
 from weightcheck.impls.scenarios.placing import Backend
+from weightcheck.impls.scenarios.spectral import SpectralDefaults, SpectralLife
 
 
 class Renamed(nn.Module):
@@ -65,9 +66,10 @@ class TorchLayers(WrapperDefaults):
         with torch.no_grad():
             self.parameters(layer)[key].copy_(array)
 
-    def gradients(self, layer: Any, x: Any, cotangent: Any) -> Any:
+    def gradients(self, layer: Any, x: Any, cotangent: Any, passes: int = 1) -> Any:
         layer.zero_grad()
-        if (y := self.forward(layer, x)).requires_grad:
+        y, *_ = (self.forward(layer, x) for _ in range(passes))
+        if y.requires_grad:
             y.backward(cotangent.reshape(y.shape))
         return {key: parameter.grad for key, parameter in layer.named_parameters()}
 
@@ -89,6 +91,10 @@ class TorchLayers(WrapperDefaults):
 
     def cast(self, layer: Any, dtype: str) -> Any:
         return layer.to(getattr(torch, dtype))
+
+
+class SpectralTorchLayers(SpectralDefaults, TorchLayers):
+    pass
 
 
 class TorchModels:
@@ -124,11 +130,19 @@ def backend_on(device: str) -> Backend:
     return Backend(device, ARRAY, put, read, view)
 
 
-def weight_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+def live(kind: type[Life], wrapper: Any, device: str, *arguments: Any) -> dict[str, Any]:
     *layer, steps = arguments
-    life = Life(plugged_in(function, TorchLayers), backend_on(device), *layer)
+    life = kind(wrapper, backend_on(device), *layer)
     with torch.backends.cudnn.flags(enabled=False):  # its TF32 would blur the weights we read off
         return play(life, steps, precision, lacks_kernel)
+
+
+def weight_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+    return live(Life, plugged_in(function, TorchLayers), device, *arguments)
+
+
+def spectral_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:
+    return live(SpectralLife, plugged_in(function, SpectralTorchLayers), device, *arguments)
 
 
 def max_norm_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:

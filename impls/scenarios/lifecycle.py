@@ -9,14 +9,15 @@ import numpy as np
 from weightcheck.impls.failures import summarize
 from weightcheck.impls.scenarios.placing import Backend
 
-EDITS = {"g": [2, -0.5], "v": [-1, 2, 0.5]}  # factors that turn a slice, and round nothing
+# Factors that turn a slice, and round nothing.
+EDITS = {"g": [2, -0.5], "v": [-1, 2, 0.5], "orig": [-1, 2, 0.5, 1, 2]}
 COTANGENT = [1, -2, -1, 2, 2, -1, 1]  # small integers, so that their sums are exact
 
 
 class WrapperDefaults:
     """What a wrapper need not define, in any framework. docs/layers.md describes each method."""
 
-    def keys(self, name: str) -> tuple[str, str]:
+    def keys(self, name: str) -> tuple[str, ...]:
         return f"{name}_g", f"{name}_v"
 
     def remove(self, layer: Any, name: str) -> Any:
@@ -40,6 +41,9 @@ def plugged_in(target: Any, defaults: type) -> Any:
 
 class Life:
     """Each step is a method, which returns what it saw beside the layer's state."""
+
+    parts: tuple[str, ...] = ("g", "v")  # of a wrapped parameter, in the order of `keys`
+    learned: tuple[str, ...] = parts
 
     def __init__(self, wrapper: Any, backend: Backend, weight: Any, name: str, bias: bool) -> None:
         self.wrapper, self.backend, self.name = wrapper, backend, name
@@ -66,20 +70,19 @@ class Life:
         self.dims = {other: dim for other, dim in self.dims.items() if other != name}
 
     def forward(self) -> Any:
-        return self._output(self.wrapper.forward(self.layer, self._probe()))
+        return self._run(self.wrapper.forward)
 
     def infer(self) -> Any:
-        run = getattr(self.wrapper, "infer", self.wrapper.forward)
-        return self._output(run(self.layer, self._probe()))
+        return self._run(getattr(self.wrapper, "infer", self.wrapper.forward))
 
     def read(self, name: str) -> Any:
         return {"value": self.backend.read(self.wrapper.weight(self.layer, name), name)}
 
-    def train(self) -> Any:
+    def train(self, *passes: int) -> Any:
         """Each element moves against its gradient by an eighth of itself, so none reaches zero."""
         x = self._probe()
         cotangent = np.resize(COTANGENT, (x.shape[0], self.shape[self.axis])).astype(self.dtype)
-        found = self.wrapper.gradients(self.layer, x, self.backend.put(cotangent))
+        found = self.wrapper.gradients(self.layer, x, self.backend.put(cotangent), *passes)
         slopes = self._by_role(found, "the gradient for ")
         for role, slope in slopes.items():
             self._change(role, lambda p, s=slope: p - np.sign(s.astype(float)) * abs(p) / 8)
@@ -90,7 +93,8 @@ class Life:
         self._change(f"{name}_{part}", lambda p: p * np.resize(EDITS[part], p.shape))
 
     def freeze(self, name: str) -> None:
-        for key in self.wrapper.keys(name) if name in self.dims else [name]:
+        for role in [f"{name}_{part}" for part in self.learned] if name in self.dims else [name]:
+            key = self._keys()[role]
             self.layer = _same_if_none(self.wrapper.freeze(self.layer, key), self.layer)
 
     def save(self) -> Any:
@@ -143,10 +147,11 @@ class Life:
         }
 
     def _keys(self) -> dict[str, str]:
-        """The wrapper's key for each parameter, which we call name, or name_g and name_v."""
+        """The wrapper's key for each parameter, which we call name, or name_part if wrapped."""
         keys = {name: name for name in self.initial if name not in self.dims}
         for name in self.dims:
-            keys[f"{name}_g"], keys[f"{name}_v"] = self.wrapper.keys(name)
+            roles = (f"{name}_{part}" for part in self.parts)
+            keys.update(zip(roles, self.wrapper.keys(name), strict=False))
         return keys
 
     def _by_role(self, arrays: Any, prefix: str = "") -> Any:
@@ -158,12 +163,16 @@ class Life:
         return self.wrapper.build(placed)
 
     def _replace_by_twin(self) -> None:
-        """A layer of the same build with other values, in which g is not ‖v‖."""
+        """A layer of the same build with other values."""
         self.layer = self._new({name: -np.flip(x) for name, x in self.initial.items()})
         for name, dim in self.dims.items():
             self.wrap(name, dim)
         for name in self.dims:
-            self.edit(name, "g")
+            self._unsettle(name)
+
+    def _unsettle(self, name: str) -> None:
+        """Away from what wrapping would give again: g is no longer ‖v‖."""
+        self.edit(name, "g")
 
     def _change(self, role: str, change: Any) -> None:
         key = self._keys()[role]
@@ -190,13 +199,19 @@ class Life:
         rest = np.delete(self.shape, self.axis).tolist()
         return np.moveaxis(rows[:-1].reshape(*rest, -1), -1, self.axis)
 
-    def _output(self, y: Any) -> Any:
+    def _run(self, method: Any) -> Any:
+        y, self.layer = with_layer(method(self.layer, self._probe()), self.layer)
         rows = self.backend.read(y, "the output").reshape(-1, self.shape[self.axis])
         return {"output": self._as_weight(rows), "offset": rows[-1]}
 
 
 def _same_if_none(result: Any, layer: Any) -> Any:
     return layer if result is None else result
+
+
+def with_layer(result: Any, layer: Any) -> Any:
+    """A pass that cannot change its layer in place returns the new one after its result."""
+    return result if isinstance(result, tuple) else (result, layer)
 
 
 def play(life: Life, steps: Any, honouring: Any, is_unsupported: Any) -> dict[str, Any]:

@@ -58,6 +58,15 @@ def exactly(values: Array) -> Expected:
     return Expected(wide, np.zeros_like(wide))
 
 
+def multiple_of(w: Array, observed: Array, format: Format) -> Expected:
+    """The positive multiple of w that has the observed array's largest magnitude."""
+    wide = exactly(w).value
+    peak = np.abs(observed.astype(np.float64)).max()
+    value = wide * (peak / np.abs(wide).max() if 0 < peak < np.inf else 1)
+    rounded = Expected(value, 2 * RESCALING * format.roundoff * np.abs(value))
+    return Expected(value, _or_flushed(rounded, format))
+
+
 def either(first: Expected, second: Expected) -> Expected:
     """The first value, with room for the second."""
     reach = np.abs(second.value - first.value) + second.budget

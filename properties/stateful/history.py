@@ -8,7 +8,7 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, same_bits
 from weightcheck.oracles.expected import Expected
-from weightcheck.oracles.formats import Array
+from weightcheck.oracles.formats import Array, Format
 from weightcheck.oracles.ops import weight_norm
 from weightcheck.oracles.ops.layers import affine, exactly
 from weightcheck.oracles.slicing import Slicing
@@ -29,11 +29,12 @@ GAINS = (2.0**LOWEST, 2.0 ** (HIGHEST + 4))  # the norms that slices in range ca
 
 
 class Snapshot:
-    """The layer's stored parameters at one time, and what they stand for."""
+    """A weight-normed layer's stored parameters at one time, and what they stand for."""
 
     def __init__(self, trial: Trial, stage: Stage, state: Mapping[str, Any], source: str) -> None:
         self.trial, self.stage, self.state, self.source = trial, stage, state, source
-        self.arrays: Mapping[str, Array] = state["arrays"]
+        keys = [key for name in stage.ranks for key in stage.keys(name)]
+        self.arrays: Mapping[str, Array] = {k: x for k, x in state["arrays"].items() if k in keys}
         self.axis: int = facts_of(trial)["output_axis"]
         self._weights: dict[str, Expected | None] = {}
 
@@ -51,8 +52,11 @@ class Snapshot:
                 if key not in self.arrays:
                     message = f"{when}, the layer stores no {key}"
                     raise missing(call, message, key, f'{self.source}["arrays"]')
-                shape = self._gain_shape(name) if key == f"{name}_g" else self.shape(name)
-                has_form(call, f"{when}, {key}", self.arrays[key], shape, self.stage.format, source)
+                has_form(call, f"{when}, {key}", self.arrays[key], *self.form(name, key), source)
+
+    def form(self, name: str, key: str) -> tuple[tuple[int, ...], Format]:
+        shape = self._gain_shape(name) if key == f"{name}_g" else self.shape(name)
+        return shape, self.stage.format
 
     def _gain_shape(self, name: str) -> tuple[int, ...]:
         if self.stage.dims[name] is None and self.arrays[f"{name}_g"].shape == ():
@@ -84,8 +88,18 @@ class Snapshot:
             self._weights[name] = found[0] if found and np.isfinite(found[0].value).all() else None
         return self._weights[name]
 
-    def weights(self) -> dict[str, Expected | None]:
+    def weights(self, training: bool = True) -> dict[str, Expected | None]:
+        """What a pass applies."""
         return {name: self.weight(name) for name in self.stage.ranks}
+
+    def folded(self, name: str) -> list[Expected]:
+        """Each weight that removal may leave. Empty outside the working range."""
+        return [weight] if (weight := self.weight(name)) else []
+
+    def gradients(self, name: str, cotangent: Array) -> dict[str, list[Expected]]:
+        """The same for the gradients of a wrapped parameter, by key."""
+        found = zip(self.stage.keys(name)[::-1], self.ask(name, cotangent) or (), strict=False)
+        return {key: [right] for key, right in found}
 
 
 @dataclass(frozen=True)
@@ -159,10 +173,11 @@ def _history(trial: Trial) -> list[Moment]:
 
 def _moments(trial: Trial) -> Iterator[Moment]:
     steps = [["build"], *trial.case.parameters["steps"]]
-    stage, before = Stage.of(trial.case, trial.setting), None
+    layer: Any = trial.operation  # a WrappedLayer, whose module imports this one
+    stage, before = layer.stage.of(trial.case, trial.setting), None
     for number, (step, record) in enumerate(zip(steps, facts_of(trial)["steps"], strict=False)):
         stage, source = stage.after(step), f'facts["steps"][{number}]["state"]'
-        after = Snapshot(trial, stage, record["state"], source) if "state" in record else None
+        after = layer.snapshot(trial, stage, record["state"], source) if "state" in record else None
         yield Moment(trial, number, step, record, before, after)
         if after is None or not is_sound(after):
             return

@@ -1,4 +1,4 @@
-"""Invariants on what a weight-normed layer must compute, and how they are checked step by step."""
+"""Invariants on what a wrapped layer must compute, and how they are checked step by step."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from weightcheck.oracles.expected import Expected
+from weightcheck.oracles.formats import Array
 from weightcheck.oracles.ops import weight_norm
 from weightcheck.oracles.ops.layers import WRAPPED, either, exactly
 from weightcheck.properties.operation import Check
@@ -68,7 +69,9 @@ def unless_miscomputed(moment: Moment, number: int | None = None) -> Iterator[No
     except Violation as violation:
         if violation.mismatch:
             case = moment.trial.case
-            steps = [*case.parameters["steps"][: (number or moment.number) - 1], ["forward"]]
+            assert moment.before
+            steps = case.parameters["steps"][: (number or moment.number) - 1]
+            steps += [[action] for action in moment.before.stage.looks]
             moment.trial.on(case.with_parameters(steps=steps)).presume(at(RUNNING, computes))
         raise
 
@@ -79,6 +82,12 @@ def spares(moment: Moment, before: Snapshot, after: Snapshot, keys: Collection[s
 
 def paired(before: Snapshot, after: Snapshot) -> tuple[tuple[Any, Any], tuple[str, str]]:
     return (before.state, after.state), (before.source, after.source)
+
+
+def fitting(observed: Array, rights: Sequence[Expected]) -> Expected:
+    """Of several right answers, the one that was given, or else the first."""
+    same_shape = (right for right in rights if right.value.shape == observed.shape)
+    return next((right for right in same_shape if right.admits(observed).all()), rights[0])
 
 
 def runs(moment: Moment) -> Judged | None:
@@ -97,7 +106,8 @@ def computes(moment: Moment) -> Judged | None:
     if not (moment.before and moment.after):
         return None
     layer = moment.before
-    judged = moment.output_is(f"in {moment.label}, the output", layer, layer.weights())
+    weights = layer.weights(training=moment.action == "forward")
+    judged = moment.output_is(f"in {moment.label}, the output", layer, weights)
     return judged if layer.stage.dims else replace(judged, informative=False)
 
 
@@ -139,8 +149,9 @@ def removing_preserves(moment: Moment) -> Judged | None:
     if not after.stage.dims and (left := [k for k in after.state["extra"] if k not in at_first]):
         assertion = f'assert {left[0]!r} not in {after.source}["extra"]'
         raise Violation("left", f"{moment.label} left {left[0]} behind", moment.call, assertion)
-    if not (right := before.weight(name)):
+    if not (rights := before.folded(name)):
         return None
+    right = fitting(after.arrays[name], rights)
     what, source = f"removing changes the layer: {name}", f'{after.source}["arrays"][{name!r}]'
     with unless_miscomputed(moment):
         return is_right(moment.call, what, after.arrays[name], right, after.stage.format, source)
@@ -151,20 +162,20 @@ def gets_gradients(moment: Moment) -> Judged | None:
         return None
     layer, found, judged = states[0], moment.record["gradients"], Judged(informative=False)
     for name in layer.stage.ranks:
-        keys, cotangent = layer.stage.keys(name)[::-1], moment.record["cotangents"][name]
-        rights = layer.ask(name, cotangent) if name in layer.stage.dims else [exactly(cotangent)]
-        for position, key in enumerate(keys):
+        cotangent, is_wrapped = moment.record["cotangents"][name], name in layer.stage.dims
+        rights = layer.gradients(name, cotangent) if is_wrapped else {name: [exactly(cotangent)]}
+        for key in layer.stage.learned(name)[::-1]:
             source = f'{moment.source}["gradients"][{key!r}]'
             if key in layer.state["frozen"]:
                 continue
             if key not in found:
                 message = f"{key} gets no gradient"
                 raise missing(moment.call, message, key, f'{moment.source}["gradients"]')
-            if rights:
-                what, right = f"the gradient for {key}", rights[position]
+            if rights.get(key):
+                what, right = f"the gradient for {key}", fitting(found[key], rights[key])
                 with unless_miscomputed(moment):
                     one = is_right(moment.call, what, found[key], right, layer.stage.format, source)
-                judged |= one if name in layer.stage.dims else Judged(informative=False)
+                judged |= one if is_wrapped else Judged(informative=False)
     return judged
 
 

@@ -1,4 +1,4 @@
-"""Invariants on what a weight-normed layer must keep: its bits, its flags and its original."""
+"""Invariants on what a wrapped layer must keep: its bits, its flags and its original."""
 
 from dataclasses import replace
 
@@ -25,7 +25,7 @@ from weightcheck.properties.stateful.operation import (
 def changes_nothing(moment: Moment) -> Judged | None:
     if not (states := sound(moment)):
         return None
-    keys = states[0].arrays
+    keys = states[0].stage.unchanged(moment.action)
     spares(moment, *states, keys)
     if has_modules(moment.trial.setting):
         keeps_objects(moment.call, f"{moment.label} replaced {{}}", *paired(*states), keys)
@@ -36,15 +36,15 @@ def stays_frozen(moment: Moment) -> Judged | None:
     if not (states := sound(moment)):
         return None
     before, after = states
-    for name in before.stage.ranks:
-        was = before.stage.keys(name)[0] in before.state["frozen"]
-        for key in after.stage.keys(name):
+    frozen = {n: before.stage.learned(n)[0] in before.state["frozen"] for n in before.stage.ranks}
+    for name, was in frozen.items():
+        for key in after.stage.learned(name):
             if (key in after.state["frozen"]) != was:
                 old, new = ("frozen", "trainable") if was else ("trainable", "frozen")
                 message = f"{name} was {old}, but after {moment.label} {key} is {new}"
                 assertion = f'assert ({key!r} in {after.source}["frozen"]) == {was}'
                 raise Violation(new, message, moment.call, assertion)
-    return Judged(bool(before.state["frozen"]))
+    return Judged(any(frozen.values()))
 
 
 def survives_saving(moment: Moment) -> Judged | None:
@@ -53,7 +53,8 @@ def survives_saving(moment: Moment) -> Judged | None:
     saved, after = moment.record["other"], states[1]
     complaint = f"after {moment.label}, {{}} is not what was saved"
     sources = (f'{moment.source}["other"]', after.source)
-    keeps_bits(moment.call, complaint, (saved, after.state), sources, saved["arrays"])
+    keys = [key for key in saved["arrays"] if key in after.arrays]
+    keeps_bits(moment.call, complaint, (saved, after.state), sources, keys)
     return Judged(bool(after.stage.dims))
 
 

@@ -4,7 +4,7 @@ The target lives in another process, so the machine only plans. Its precondition
 layer's `Stage`, the worker plays the whole sequence, and the invariants are checked on its record.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import Any
 
@@ -26,6 +26,7 @@ from weightcheck.properties.strategies import fuzzed
 
 Shape = tuple[int, ...]
 Geometry = tuple[Shape, int | None]
+Stories = Callable[[str, int | None, int, str], list[list[Step]]]
 
 STEPS = 16
 TURNS = 9  # the fewest that the sweep tells each story, so that each property has enough cases
@@ -86,21 +87,21 @@ def new_layer(setting: Setting, shape: Shape, scale: int, name: str, bias: bool,
     return Case({"weight": setting.format.round(weight)}, {"name": name, "bias": bias, "steps": []})
 
 
-def sweep(setting: Setting) -> Iterator[Case]:
+def sweep(setting: Setting, kind: type[Stage], stories: Stories) -> Iterator[Case]:
     chosen = geometries(setting)
     for turn, (shape, dim) in enumerate(islice(cycle(chosen), max(len(chosen), TURNS))):
         name, scale = NAMES[turn % len(NAMES)], SCALES[turn % len(SCALES)]
         for number in range(len(stories(name, dim, 0, ""))):
             case = new_layer(setting, shape, scale, name, (turn + number) % 4 > 0, turn)
-            stage = Stage.of(case, setting)
-            story = stories(name, dim, len(shape), stage.other_format.name)[number]
+            stage = kind.of(case, setting)
+            story = stories(name, stage.dim_for(dim), len(shape), stage.other_format.name)[number]
             yield case.with_parameters(steps=list(stage.allowed(story)))
 
 
 class LayerMachine(RuleBasedStateMachine):
-    def __init__(self, setting: Setting, planned: list[Case]) -> None:
+    def __init__(self, setting: Setting, kind: type[Stage], planned: list[Case]) -> None:
         super().__init__()
-        self.setting, self.planned = setting, planned
+        self.setting, self.kind, self.planned = setting, kind, planned
         self.steps: list[Step] = []
         self.dims: dict[str, list[int | None]] = {}  # that each parameter may be wrapped along
 
@@ -120,7 +121,7 @@ class LayerMachine(RuleBasedStateMachine):
             shape = data.draw(st.tuples(*[st.integers(1, 4 if rank < 5 else 3)] * rank))
             self.dims = {name: [None, *range(-rank, rank)], "bias": [None, 0, -1]}
         self.case = new_layer(self.setting, shape, scale, name, bias, seed)
-        self.stage = Stage.of(self.case, self.setting)
+        self.stage = self.kind.of(self.case, self.setting)
 
     def take(self, *step: Any) -> None:
         if self.stage.allows(list(step)):
@@ -134,17 +135,19 @@ class LayerMachine(RuleBasedStateMachine):
     @rule(data=st.data(), look=st.booleans())
     def wrap(self, data: st.DataObject, look: bool) -> None:
         name = data.draw(st.sampled_from(self.stage.wrappable))
-        self.take("wrap", name, data.draw(st.sampled_from(self.dims[name])))
+        self.take("wrap", name, self.stage.dim_for(data.draw(st.sampled_from(self.dims[name]))))
         if look:
             self.take("forward")
 
     @precondition(lambda self: self.stage.dims)
-    @rule(action=st.sampled_from(["forward", "infer", "train"]))
+    @rule(action=st.runner().flatmap(lambda self: st.sampled_from(self.kind.runs)))
     def run(self, action: str) -> None:
         self.take(action)
 
     @precondition(lambda self: self.stage.dims)
-    @rule(data=st.data(), part=st.sampled_from(["g", "v"]))
+    @rule(
+        data=st.data(), part=st.runner().flatmap(lambda self: st.sampled_from(self.kind.editable))
+    )
     def edit(self, data: st.DataObject, part: str) -> None:
         self.take("edit", self.wrapped(data), part)
 
@@ -180,11 +183,11 @@ class LayerMachine(RuleBasedStateMachine):
             self.planned.append(self.case.with_parameters(steps=self.steps))
 
 
-def sequences(setting: Setting) -> Iterator[Case]:
+def sequences(setting: Setting, kind: type[Stage] = Stage) -> Iterator[Case]:
     """Endless runs of the machine that depend on the seed alone."""
     planned: list[Case] = []
     test = get_state_machine_test(
-        lambda: LayerMachine(setting, planned),  # type: ignore[arg-type]
+        lambda: LayerMachine(setting, kind, planned),  # type: ignore[arg-type]
         settings=settings(database=None, deadline=None, stateful_step_count=STEPS),
     )
     return fuzzed(test, planned, setting.seed)

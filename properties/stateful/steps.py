@@ -1,11 +1,11 @@
-"""The steps in the life of a weight-normed layer, and when each may be taken.
+"""The steps in the life of a wrapped layer, and when each may be taken.
 
 A step is a list, such as ["wrap", "weight", 0], so that it survives JSON.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FLOAT32, FLOAT64, FORMATS, Format
@@ -19,7 +19,11 @@ REFUSALS = ("wrap_again", "wrap_out_of_range", "remove_absent")
 
 @dataclass(frozen=True)
 class Stage:
-    """The layer without its values."""
+    """A weight-normed layer without its values."""
+
+    runs: ClassVar[tuple[str, ...]] = ("forward", "infer", "train")
+    looks: ClassVar[tuple[str, ...]] = ("forward",)  # the passes that show all that it computes
+    editable: ClassVar[tuple[str, ...]] = ("g", "v")
 
     setting: Setting
     ranks: Mapping[str, int]  # of the weight, and of any bias
@@ -27,10 +31,10 @@ class Stage:
     dims: Mapping[str, int | None] = field(default_factory=dict)  # of what is wrapped
     original: "Stage | None" = None  # the layer that this one was copied from
 
-    @staticmethod
-    def of(case: Case, setting: Setting) -> "Stage":
+    @classmethod
+    def of(cls, case: Case, setting: Setting) -> "Stage":
         ranks = {case.parameters["name"]: case.first.ndim}
-        return Stage(
+        return cls(
             setting, ranks | ({"bias": 1} if case.parameters["bias"] else {}), setting.format
         )
 
@@ -56,6 +60,18 @@ class Stage:
 
     def keys(self, name: str) -> list[str]:
         return [f"{name}_g", f"{name}_v"] if name in self.dims else [name]
+
+    def learned(self, name: str) -> list[str]:
+        """The keys that get gradients."""
+        return self.keys(name)
+
+    def unchanged(self, action: str) -> list[str]:
+        """The parameters that this way of running the layer must leave alone."""
+        return [key for name in self.ranks for key in self.learned(name)]
+
+    def dim_for(self, dim: int | None) -> int | None:
+        """The dim to wrap along, where a geometry proposes this one."""
+        return dim
 
     def allows(self, step: Step) -> bool:
         match step:
