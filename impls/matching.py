@@ -92,7 +92,7 @@ def construction(kind: type, signature: Signature) -> str:
         if "training" in names and "mean" in arrays:
             derived |= {"use_running_average": "not training"}
             derived |= {"param_dtype": f"{arrays['mean']}.dtype"}
-    switches = {}
+    switches = {"pytorch_compatible": "True"}  # or MLX deals the channels out to the groups
     for role, spellings in SWITCHES.items():
         has = f"{arrays[role]} is not None" if role in arrays else "False"
         switches |= dict.fromkeys(spellings, has)

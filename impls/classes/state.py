@@ -44,9 +44,9 @@ def state_for(own: Any, given: Any) -> dict[str, Any]:
             continue
         array, shape = given[name], tuple(own[path].shape)
         if array is None:
-            raise NotImplementedError(f"it cannot do without its {path}")
+            raise NotImplementedError(f"it cannot do without its {name}")
         if prod(array.shape) != prod(shape):
-            raise NotImplementedError(f"its {path} has shape {shape}, not {tuple(array.shape)}")
+            raise NotImplementedError(f"its {name} has shape {shape}, not {tuple(array.shape)}")
         array = array if tuple(array.shape) == shape else array.reshape(shape)
         # A layer writes to its statistics, so it gets copies.
         state[path] = array * 1 if role_of(name) in ("mean", "var") else array
