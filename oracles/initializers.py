@@ -79,6 +79,10 @@ def matrix_shape(shape: Shape, convention: Convention) -> tuple[int, int]:
     return prod(shape[:split]), prod(shape[split:])
 
 
+def _xavier(gain: float) -> tuple[mpf, str]:
+    return mpf(gain) ** 2, "fan_avg"
+
+
 def _kaiming(a: float, mode: str, nonlinearity: str) -> tuple[mpf, str]:
     if mode not in KAIMING_MODES:
         raise ValueError(f"Kaiming has no mode {mode}")
@@ -87,9 +91,12 @@ def _kaiming(a: float, mode: str, nonlinearity: str) -> tuple[mpf, str]:
 
 # The initializers whose variance is scale/fan, each with its scale and the fan's mode.
 SCALINGS: dict[str, Callable[..., tuple[mpf, str]]] = {
-    **dict.fromkeys(("xavier_uniform", "xavier_normal"), lambda gain: (mpf(gain) ** 2, "fan_avg")),
-    **dict.fromkeys(("kaiming_uniform", "kaiming_normal"), _kaiming),
-    **dict.fromkeys(("lecun_uniform", "lecun_normal"), lambda: (mpf(1), "fan_in")),
+    "xavier_uniform": _xavier,
+    "xavier_normal": _xavier,
+    "kaiming_uniform": _kaiming,
+    "kaiming_normal": _kaiming,
+    "lecun_uniform": lambda: (mpf(1), "fan_in"),
+    "lecun_normal": lambda: (mpf(1), "fan_in"),
     "variance_scaling": lambda scale, mode, distribution: (mpf(scale), mode),
 }
 
