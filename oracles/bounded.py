@@ -4,6 +4,7 @@
 from it. docs/verdicts.md derives each rule.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -225,6 +226,16 @@ class Bounded:
         if abs(p) >= 1:  # a root stays far from the ends of the format
             error += np.minimum(value + error, roundings * arithmetic.underflow)
         return arithmetic.rounded(np.copysign(value, self.value) if odd else value, error, relative)
+
+    def below(self, ceiling: float) -> "Bounded":
+        """Nothing is known of what may have overflowed."""
+        if not (beyond := (self.size > 0.99 * ceiling) & np.isfinite(self.size)).any():
+            return self
+        return Bounded(self.value, np.where(beyond, np.inf, self.error), self.arithmetic)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Bounded":
+        """`move` reshapes, transposes, repeats or picks elements."""
+        return Bounded(move(self.value), move(self.error), self.arithmetic)
 
     def or_reciprocal(self) -> "Bounded":
         """x⁻ᵐ may be found as 1/xᵐ: zero if xᵐ overflows, and infinite if that is flushed."""

@@ -1,8 +1,12 @@
 """What can be done with a formula's graph: differentiate it, bound it, and run it in mpmath."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from math import inf
 from operator import attrgetter
 from typing import Any
+
+import numpy as np
 
 from weightcheck.oracles.bounded import Arithmetic, Bounded
 from weightcheck.oracles.formats import Array
@@ -48,8 +52,19 @@ def pull_back(
         if node.primitive and node in gradient:
             for operand, pullback in zip(node.operands, node.primitive.pullbacks, strict=False):
                 if pullback and operand in relevant:
-                    credit(operand, pullback(gradient[node], node, *node.operands, **node.settings))
+                    before = Node().number
+                    share = pullback(gradient[node], node, *node.operands, **node.settings)
+                    _hold(share, node.ceiling, before)
+                    credit(operand, share)
     return [gradient[x] if x in gradient else like(exactly(0), x) for x in inputs]
+
+
+def _hold(node: Node, ceiling: float, since: int) -> None:
+    """A step's pullback works in that step's format."""
+    if node.number > since and ceiling < node.ceiling:
+        node.ceiling = ceiling
+        for operand in node.operands:
+            _hold(operand, ceiling, since)
 
 
 class Program:
@@ -71,6 +86,8 @@ class Program:
         for node in self.steps:
             assert node.primitive
             values[node] = node.primitive.bound(*map(values.get, node.operands), **node.settings)
+            if node.ceiling < inf:
+                values[node] = values[node].below(node.ceiling)
             if node in self.may_bend:
                 arguments = arguments_of(node)
                 smoothness[node] = node.primitive.kinks(
@@ -82,11 +99,33 @@ class Program:
         return [values[x] for x in self.results], [smoothness[x] for x in self.kinks_of]
 
 
-def in_mpmath(results: Mapping[str, Node], inputs: Mapping[Node, Array]) -> dict[str, Array]:
-    """On one slice."""
-    values: dict[Node, Any] = {CONTEXT: None, **inputs}
-    for node in steps(results.values(), routes=False):
-        if node.primitive:
-            arguments = map(values.get, arguments_of(node))
-            values[node] = node.primitive.exact(*arguments, **node.settings)
+def in_mpmath(
+    results: Mapping[str, Node],
+    inputs: Mapping[Node, Array],
+    held: Mapping[Node, Array] | None = None,
+) -> dict[str, Array]:
+    """On one slice. A step without a derivative, such as a comparison, goes by the held inputs."""
+    order = steps(results.values(), routes=False)
+    known: dict[Node, Any] = {}
+    if held:
+        rigid = [node for node in order if node.primitive and not node.primitive.pullbacks]
+        values = _exactly(steps(rigid, routes=False), held)
+        known = {node: values[node] for node in rigid}
+    values = _exactly(order, {**inputs, **known})
     return {name: values[result] for name, result in results.items()}
+
+
+def _exactly(order: Sequence[Node], known: Mapping[Node, Any]) -> dict[Node, Any]:
+    values: dict[Node, Any] = {CONTEXT: None, **known}
+    for node in order:
+        if not node.primitive or node in values:
+            continue
+        rule = partial(node.primitive.exact, **node.settings)
+        arguments = [values[x] for x in arguments_of(node)]
+        heights = [len(x) for x in arguments if np.ndim(x) == 2]
+        if node.primitive.moves or not heights:
+            values[node] = rule(*arguments)
+        else:
+            matrices = [np.broadcast_to(x, (heights[0], x.shape[-1])) for x in arguments]
+            values[node] = np.array([rule(*rows) for rows in zip(*matrices, strict=True)], object)
+    return values

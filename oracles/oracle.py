@@ -45,7 +45,8 @@ class Oracle:
         if self.definition:
             return _call(self.definition, {"held": held, **parameters, **inputs})
         nodes = {name: Node() for name in inputs}
-        return in_mpmath(self.trace(nodes, parameters), {nodes[k]: x for k, x in inputs.items()})
+        moved, still = ({nodes[k]: x for k, x in arrays.items()} for arrays in (inputs, held))
+        return in_mpmath(self.trace(nodes, parameters), moved, None if held is inputs else still)
 
 
 def cotangent_of(output: str) -> str:
@@ -132,9 +133,10 @@ class Evaluation:
         self.places = self._trace()
         self.point = lru_cache(maxsize=1)(partial(_point, question, self.given))
 
-        count, length = self.output.height, self.output.width
+        views = [self.output, *(view for view in question.inputs.values() if view.aligned)]
+        count, self.width = self.output.height, max(view.width for view in views)
         self.distinct = PERIOD if self._repeats() else count
-        size = self.distinct * length
+        size = self.distinct * self.width
         small = size <= EXTENDED_UP_TO and size * question.taps <= EXTENDED_PRODUCTS
         carrier = np.longdouble if question.storage is FLOAT64 and small else np.float64
         self.arithmetic = Arithmetic(question.storage, model, carrier, question.on_gpu)
@@ -186,7 +188,7 @@ class Evaluation:
     def rows(self) -> list[Expected]:
         """For each place."""
         count = self.output.height
-        height = max(1, BLOCK // self.output.width) if self.aligned else count
+        height = max(1, BLOCK // self.width) if self.aligned else count
         tops = range(0, self.distinct, height)
         blocks = [self._block(slice(top, min(top + height, self.distinct))) for top in tops]
 
@@ -223,7 +225,8 @@ class Evaluation:
         def has(order: int, smoothness: Any) -> Array:
             return np.asarray(intact & (np.atleast_2d(smoothness).min(-1, keepdims=True) >= order))
 
-        differentiable = has(ORDER[self.what], smoothness[0])
+        outputs = smoothness[: len(self.question.outputs)]
+        differentiable = np.all([has(ORDER[self.what], x) for x in outputs], axis=0)
         if self.what != "value":
             differentiable &= np.isfinite(bounds[0].value).all(-1, keepdims=True)
         results = zip(
@@ -255,7 +258,7 @@ class Evaluation:
         if place.node is None:
             return shaped
         readers = self.output.height // view.height  # the slices that read one row
-        cost = self.output.width * (1 + self.question.taps) * readers * copies
+        cost = self.width * (1 + self.question.taps) * readers * copies
         return replace(shaped, exact=partial(_element, self.point, place, readers), cost=cost)
 
 

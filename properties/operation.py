@@ -54,6 +54,9 @@ class Operation(ABC):
     name: str
     meaning: str
     keys: tuple[str, ...] = ()  # the convention keys that apply
+    # Of a traced reference: the options that name it, if any can, and what a report says of it.
+    sources: Mapping[str, str] | None = None
+    notes: Sequence[str] = ()
 
     @property
     @abstractmethod
@@ -97,6 +100,10 @@ class Operation(ABC):
     ) -> dict[Quantity, list[Expected]]:
         """Right values and budgets, if there are any: those asked for, and the value."""
         return {}
+
+    def check(self, setting: Setting) -> None:
+        """Raises ValueError if it has no answers in this setting."""
+        return
 
     def optional_forms(self, case: Case, setting: Setting) -> list[str]:
         """Those that the case has. A target may refuse it for any of them."""

@@ -1,24 +1,20 @@
 """`weightcheck.audit`."""
 
-import pickle
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from os import PathLike
-from types import EllipsisType, ModuleType
+from types import EllipsisType
 from typing import Any
-
-import cloudpickle
 
 from weightcheck.errors import InternalError, UsageError
 from weightcheck.impls.interface import Target
-from weightcheck.impls.kernels.languages import make_kernels_picklable
 from weightcheck.planning import job
 from weightcheck.planning.options import Options
 from weightcheck.planning.tasks import own_target
 from weightcheck.processes.adapting import names_in
+from weightcheck.processes.sending import is_importable, module_of, pickled
 from weightcheck.properties.operation import Operation
 from weightcheck.report.destinations import Destinations
 from weightcheck.report.report import Report
@@ -31,6 +27,8 @@ def audit(
     op: str | Operation | None = None,
     framework: str | None = None,
     *,
+    reference: Callable[..., Any] | str | None = None,
+    inputs: Any = None,
     call: str | None = None,
     dtypes: Iterable[str] | str | None = None,
     device: str | None = None,
@@ -63,6 +61,8 @@ def audit(
     chosen = job.given(
         op=op,
         framework=framework,
+        reference=reference,
+        inputs=inputs,
         call=call,
         dtypes=dtypes,
         device=device,
@@ -102,9 +102,9 @@ def audit(
 def wrap(function: Callable[..., Any], options: Options) -> Target:
     if not callable(function):
         raise UsageError(f"the target must be a function or a name, not {function!r}")
-    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    module = module_of(function)
     name = getattr(function, "__qualname__", type(function).__name__)
-    importable, source = module is not None and _is_importable(module), None
+    importable, source = module is not None and is_importable(module), None
     # A built-in function's qualified name may lead nowhere while its plain name does.
     for path in (name, name.rpartition(".")[2]):
         with suppress(AttributeError):
@@ -114,28 +114,8 @@ def wrap(function: Callable[..., Any], options: Options) -> Target:
     target = own_target(
         source or (f"{module.__name__}:{name}" if module else name), source, options
     )
-    by_value = module is not None and not importable
-    make_kernels_picklable()
-    try:
-        if by_value:
-            cloudpickle.register_pickle_by_value(module)
-        if options.call and not source:  # a worker cannot import the names of its file
-            names = getattr(module, "__dict__", {})
-            used = {k: names[k] for k in names_in(options.call).intersection(names) - {"f"}}
-            target = replace(target, pickled_names=cloudpickle.dumps(used))
-        return replace(target, pickled=cloudpickle.dumps(function))
-    except (pickle.PicklingError, TypeError, RuntimeError, ValueError) as error:
-        raise UsageError(f"cannot send {name} to a worker process: {error}") from None
-    finally:
-        if by_value:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _is_importable(module: ModuleType) -> bool:
-    """Whether a worker would find this very module by its name."""
-    top = sys.modules.get(module.__name__.partition(".")[0])
-    spec = getattr(top, "__spec__", None)
-    if spec is None or module.__name__ == "__main__":
-        return False
-    found = (finder.find_spec(spec.name, None) for finder in sys.meta_path)
-    return any(other and other.origin == spec.origin for other in found)
+    if options.call and not source:  # a worker cannot import the names of its file
+        names = getattr(module, "__dict__", {})
+        used = {k: names[k] for k in names_in(options.call).intersection(names) - {"f"}}
+        target = replace(target, pickled_names=pickled(used, name, module))
+    return replace(target, pickled=pickled(function, name))

@@ -1,9 +1,9 @@
 """`weightcheck.assert_accurate`."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from weightcheck.errors import AccuracyWarning, InternalError, UsageError, one_o
 from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.interface import FRAMEWORKS
 from weightcheck.impls.wrappers import flattened
+from weightcheck.oracles.exact import Quantity
 from weightcheck.oracles.expected import MUCH, Disagreement, Expected
 from weightcheck.oracles.formats import FORMATS, Array, Format
 from weightcheck.planning.options import declare
-from weightcheck.planning.plugins import imported_adapters, operation_for
+from weightcheck.planning.plugins import framework_of, operation_for
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.confirmation import OWN_DATA, confirmed
 from weightcheck.properties.engine import TensorOperation
@@ -23,56 +24,147 @@ from weightcheck.properties.outcomes import Mismatch, Violation, within
 from weightcheck.properties.spec.formula import like
 from weightcheck.report.wording import call_text, mismatch_data, mismatch_lines
 
+Given = tuple[TensorOperation, dict[str, Any], Format]  # with the arguments by name
+
 
 def assert_accurate(
     result: Any,
-    op: str | Operation,
+    op: str | Operation | Callable[..., Any],
     *arguments: Any,
     convention: str = "textbook",
     set: Mapping[str, Any] | None = None,
+    cotangent: Any = None,
+    gradients: Sequence[Any] | Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> None:
     """Assert that result = op(*arguments, **keywords), each element within its error budget.
 
-    Arrays may be of any framework. Raises AssertionError if the result is wrong, or if
-    none of it can be judged, and UsageError if the arguments are not those of the operation.
+    `op` is an operation, or a reference: plain torch or NumPy code. Arrays may be of any framework.
+    With a `cotangent`, `gradients` are judged too: one for each array in order, or by name. None
+    skips one. Raises AssertionError if anything is wrong, or if none of it can be judged, and
+    UsageError if the arguments are not those of the operation.
     Issues AccuracyWarning if the result passes only by a loose bound, or much was not judged.
     """
     __tracebackhide__ = True  # pytest shows the caller's line instead
-    operation = operation_for(op)
+    read = _of_a_reference if callable(op) else _of_an_operation
+    operation, given, format = read(op, arguments, keywords)
     op = operation.name
-    if not isinstance(operation, TensorOperation):
-        raise UsageError(f"one result of {op} cannot be judged; use weightcheck.audit")
-    given = _arguments(operation, arguments, keywords)
-    format = _narrowest(given[operation.first])
     setting = Setting(FRAMEWORKS["numpy"], format, declare(convention, operation, set or {}))
     try:
-        case = operation.parse(given, setting)
+        case = _with_cotangent(operation, operation.parse(given, setting), setting, cotangent)
+        claimed = _gradients(operation, case, gradients, cotangent is not None)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{op}: {error}") from None
 
     try:
-        observed = _results(operation, _read_all(result, "the result"), case, setting)
+        observed = {"value": _results(operation, _read_all(result, "the result"), case, setting)}
+        if claimed:
+            observed["reverse"] = _checked_gradients(operation, case, setting, claimed)
     except (TypeError, UsageError) as error:
         raise AssertionError(f"{op}: {error}") from None
-    output = next(iter(observed.values()))
-    if case.first.size == 0 or (output is not None and operation.clears(case, setting, output)):
+    output = next(iter(observed["value"].values()))
+    if case.first.size == 0:
         return
+    if output is not None and operation.clears(case, setting, output):
+        del observed["value"]
 
     try:
-        doubts = list(_judge(operation, case, setting, observed))
+        doubts = [
+            doubt
+            for what, arrays in observed.items()
+            for doubt in _judge(operation, case, setting, cast(Quantity, what), arrays)
+        ]
     except Disagreement as error:
         raise InternalError(f"weightcheck itself failed: {error}") from None
     for doubt in doubts:
         warnings.warn(f"{op} in {format.name}: {doubt}", AccuracyWarning, stacklevel=2)
 
 
+def _of_an_operation(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Given:
+    if not isinstance(operation := operation_for(op), TensorOperation):
+        raise UsageError(f"one result of {operation.name} cannot be judged; use weightcheck.audit")
+    given = _arguments(operation, arguments, keywords)
+    return operation, given, _narrowest(given[operation.first])
+
+
+def _of_a_reference(reference: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Given:
+    from weightcheck.properties.ops.traced import Traced  # few calls need the tracer
+    from weightcheck.tracing.outline import outline_of
+    from weightcheck.tracing.tracer import Tracer
+
+    tracer = Tracer(reference, arguments, keywords)
+    given = {k: _read(tracer.example[k], k).reshape(shape) for k, shape in tracer.shapes.items()}
+    operation = Traced(outline_of(tracer, for_audit=False), tracer.graph)
+    return operation, given, FORMATS[operation.outline.dtype]
+
+
+def _with_cotangent(
+    operation: TensorOperation, case: Case, setting: Setting, cotangent: Any
+) -> Case:
+    """With several outputs it is a tuple, in which None stands for zeros."""
+    if cotangent is None:
+        return case
+    if not operation.differentiable:
+        raise ValueError("it has no gradients")
+    parts = list(cotangent) if isinstance(cotangent, list | tuple) else [cotangent]
+    if len(parts) != len(operation.outputs):
+        raise ValueError(f"it takes a cotangent for each of {', '.join(operation.outputs)}")
+    geometry = operation.geometry(case, setting.convention)
+    for name, part in zip(operation.cotangents, parts, strict=True):
+        shape = geometry.shape(name)
+        array = np.zeros(shape, setting.format.dtype) if part is None else _read(part, name)
+        case = case.with_arrays(**{name: like(array, shape, list(FORMATS), "the cotangent")})
+    return case
+
+
+def _gradients(
+    operation: TensorOperation, case: Case, gradients: Any, has_cotangent: bool
+) -> dict[str, Any]:
+    """Those that are to be judged, by their array's name."""
+    if (gradients is None) == has_cotangent:
+        raise ValueError("cotangent and gradients go together")
+    arrays = (part for name in operation.positional for part in operation.groups.get(name, [name]))
+    names = [
+        name for name in arrays if name in operation.tensors and operation.tensors[name].learned
+    ]
+    if not isinstance(gradients, Mapping | None):
+        parts = list(gradients) if isinstance(gradients, list | tuple) else [gradients]
+        present = [name for name in names if name in case.arrays]
+        if len(parts) not in (len(names), len(present)):
+            raise ValueError(f"gradients must be those for {', '.join(names)}. None skips one.")
+        gradients = dict(zip(names if len(parts) == len(names) else present, parts, strict=True))
+    found = {one_of("array", k, names): x for k, x in (gradients or {}).items() if x is not None}
+    for name in found.keys() - case.arrays.keys():
+        raise ValueError(f"{name} is None, so it has no gradient")
+    if has_cotangent and not found:
+        raise ValueError("every gradient is None, so none would be checked")
+    return found
+
+
+def _checked_gradients(
+    operation: TensorOperation, case: Case, setting: Setting, claimed: Mapping[str, Any]
+) -> dict[str, Array | None]:
+    """By their words, for every input."""
+    passed, found = operation.passed(case, setting).arrays, dict[str, Array | None]()
+    for name in operation.inputs(case):
+        words, x = f"the gradient for {name}", passed[name]
+        found[words] = None
+        if name in claimed:
+            found[words] = like(_read(claimed[name], words), x.shape, [x.dtype.name], words)
+    return found
+
+
 def _judge(
-    operation: TensorOperation, case: Case, setting: Setting, observed: Mapping[str, Array | None]
+    operation: TensorOperation,
+    case: Case,
+    setting: Setting,
+    what: Quantity,
+    observed: Mapping[str, Array | None],
 ) -> Iterator[str]:
     """Raises AssertionError, or yields what makes the pass a weak one."""
     __tracebackhide__ = True
-    op, format, call = operation.name, setting.format, operation.call(case, setting, "value")
+    op, format = operation.name, setting.format
+    call = operation.call(case, setting, "value" if what == "value" else "reverse")
 
     def violations(expected: Sequence[Expected]) -> Iterator[Violation]:
         for (name, array), right in zip(observed.items(), expected, strict=False):
@@ -83,25 +175,28 @@ def _judge(
                 yield violation.with_traceback(None)
 
     # Most results meet the tighter budget, and need no other.
-    expected = operation.answer(case, setting, "value", "blocked")["value"]
+    expected = operation.answer(case, setting, what, "blocked")[what]
     if drifting := next(violations(expected), None):
         assert drifting.mismatch
         far = f"{drifting.mismatch.name} is within the bound for sums in any order, but far less "
         far += f"accurate than blocked sums would make it{_evidence(drifting.mismatch, format)}"
         del expected, drifting
-        expected = operation.answer(case, setting, "value", "capped")["value"]
+        expected = operation.answer(case, setting, what, "capped")[what]
         if wrong := list(violations(expected)):
             raise AssertionError(f"{op} in {format.name}: {_described(wrong, format)}")
         yield far
-    if np.isinf(expected[0].budget).all():
-        raise AssertionError(
-            f"{op}: nothing was checked, as the exact result, or its error bound, is nowhere finite"
-        )
-    if (share := expected[0].vague.mean()) > MUCH:
-        yield (
-            f"{share:.0%} of the result could not be judged: there the exact result or its error "
-            "bound is not finite, or the bound is as large as the result"
-        )
+    count = len(operation.outputs) if what == "value" else None  # statistics may be left open
+    for (name, array), right in zip(list(observed.items())[:count], expected, strict=False):
+        if array is not None and np.isinf(right.budget).all():
+            raise AssertionError(
+                f"{op}: nothing was checked of {name}, as its exact value, or its error bound, "
+                "is nowhere finite"
+            )
+        if array is not None and (share := right.vague.mean()) > MUCH:
+            yield (
+                f"{share:.0%} of {name} could not be judged: there the exact result or its error "
+                "bound is not finite, or the bound is as large as the result"
+            )
 
 
 def _described(wrong: Sequence[Violation], format: Format) -> str:
@@ -169,7 +264,7 @@ def _results(
 
     def checked(name: str, part: Any) -> Array | None:
         spec = operation.results[name]
-        if part is None and spec.role == "intermediate":
+        if part is None and (spec.optional or spec.role == "intermediate"):
             return None
         shape = operation.geometry(case, setting.convention).result_view(name).shape
         return like(part, shape, operation.result_dtypes(name, case, setting), spec.words)
@@ -202,7 +297,4 @@ def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
 
 
 def _adapter_of(array: Any) -> Adapter | None:
-    if isinstance(array, np.generic):
-        return adapter_for("numpy")
-    adapters = imported_adapters(array)
-    return next((adapter for adapter in adapters if isinstance(array, adapter.ARRAY)), None)
+    return adapter_for(framework) if (framework := framework_of(array)) else None

@@ -13,7 +13,7 @@ from weightcheck.oracles.primitives.elementary import Node
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.generation.values import Values
 from weightcheck.properties.operation import Operation
-from weightcheck.properties.ops.written import KINDS, MOST_GROUPS, ROWS, Written
+from weightcheck.properties.ops.written import KINDS, MOST_GROUPS, RESERVED, ROWS, Written
 from weightcheck.properties.spec.arguments import COUNT, DType, Option, Tensor
 from weightcheck.properties.spec.geometry import PER_SLICE, Pattern
 from weightcheck.properties.strategies import MAX_RANK
@@ -21,11 +21,6 @@ from weightcheck.properties.strategies import MAX_RANK
 STEPS = (
     "+ - * / **, abs(), the methods sqrt(), sum(), mean() and peak(), "
     "and the functions of weightcheck.formulas"
-)
-# Names that a case or a standalone script has a use for.
-RESERVED = (
-    *("cotangent", "f", "twin", "np", "device", "inputs", "parameters", "results"),
-    *("placed", "memory", "low", "high", "value", "put", "read", "wide", "within", "load"),
 )
 
 Description = Tensor | str | Iterable[float]

@@ -16,6 +16,7 @@ KIT = SimpleNamespace(
     frozen=jax.lax.stop_gradient,
     join=jax.numpy.concatenate,
     cast=jax.numpy.astype,
+    beside=lambda x, values, dtype: jax.numpy.array(np.array(values, dtype)),
 )
 # What `together` is compiled for: a function and the types of its inputs → the cotangent's type.
 DIFFERENTIATED: dict[Any, Any] = {}

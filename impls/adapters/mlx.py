@@ -13,6 +13,7 @@ KIT = SimpleNamespace(
     frozen=mx.stop_gradient,
     join=mx.concatenate,
     cast=lambda x, dtype: x.astype(getattr(mx, dtype)),
+    beside=lambda x, values, dtype: mx.array(np.array(values, dtype)),
 )
 
 

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 ARRAY = np.ndarray
-KIT = SimpleNamespace(array=ARRAY, frozen=np.asarray, join=np.concatenate, cast=np.astype)
+KIT = SimpleNamespace(
+    array=ARRAY,
+    frozen=np.asarray,
+    join=np.concatenate,
+    cast=np.astype,
+    beside=lambda x, values, dtype: np.array(values, dtype),
+)
 
 
 def prepare(device: str) -> str:

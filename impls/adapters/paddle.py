@@ -10,7 +10,11 @@ import paddle
 
 ARRAY = paddle.Tensor
 KIT = SimpleNamespace(
-    array=ARRAY, frozen=lambda x: x.detach(), join=paddle.concat, cast=paddle.cast
+    array=ARRAY,
+    frozen=lambda x: x.detach(),
+    join=paddle.concat,
+    cast=paddle.cast,
+    beside=lambda x, values, dtype: paddle.to_tensor(values, dtype, x.place),
 )
 
 

@@ -1,7 +1,10 @@
 """The torch adapter."""
 
 import re
+from ast import literal_eval
 from contextlib import nullcontext
+from copy import deepcopy
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +17,41 @@ KIT = SimpleNamespace(
     frozen=torch.detach,
     join=torch.cat,
     cast=lambda x, dtype: x.to(getattr(torch, dtype)),
+    beside=lambda x, values, dtype: x.new_tensor(values, dtype=getattr(torch, dtype)),
+    module=lambda *arguments: as_a_function(*arguments),  # it is defined below
 )
+
+
+def as_a_function(target: Any, init: Any, training: bool, paths: Any, buffers: Any) -> Any:
+    """A module or its class. The last arguments take the place of its arrays at these paths."""
+    if not isinstance(target, type | torch.nn.Module):
+        return target
+
+    def function(*arguments: Any) -> Any:
+        count = len(arguments) - len(paths)
+        x = next(x for x in arguments if isinstance(x, ARRAY) and x.is_floating_point())
+        module = built(target, repr(init), training, x.device, x.dtype)
+        own, kept = dict(module.named_parameters()), dict(module.named_buffers())
+        if odd := sorted(own.keys() ^ {*paths}.difference(buffers)):
+            raise NotImplementedError(
+                f"it and the reference do not both have the parameter {odd[0]}"
+            )
+        # A module may write to its buffers, so it gets copies.
+        pairs = zip(paths, arguments[count:], strict=True)
+        state = {k: x if k in own else x.clone() for k, x in pairs if k in own | kept}
+        return torch.func.functional_call(module, state, arguments[:count])
+
+    return function
+
+
+@cache
+def built(target: Any, init: str, training: bool, device: Any, dtype: Any) -> Any:
+    module = (
+        target(*literal_eval(init)).train(training)
+        if isinstance(target, type)
+        else deepcopy(target)
+    )
+    return module.to(device, dtype)
 
 
 def prepare(device: str) -> str:

@@ -68,7 +68,7 @@ def stage(
     """y, and the running statistics: momentum·old + (1 − momentum)·batch, the variance unbiased."""
     if layout not in ("NHWC", "NCHW"):
         raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
-    channels, n, _ = slices = slices_of(x, layout.index("C"))
+    channels, n, _ = slices = slices_of(x, 1 if layout == "NCHW" else x.ndim - 1)
     if any(vector.shape != (channels,) for vector in vectors):
         raise ValueError(f"scale, bias, mean and var must have shape ({channels},)")
     if r is not None and r.shape != x.shape:

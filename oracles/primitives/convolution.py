@@ -129,7 +129,7 @@ def _pullback(position: int, c: Node, _: Node, *pair: Node, of: Convolution, wan
 BILINEAR = Primitive(
     "convolution",
     exact=lambda image, filter, of, wanted: of.exact(image, filter),
-    bound=lambda a, b, of, wanted: _bilinear(getattr(of, f"to_{wanted}"), a, b, of.tf32),
+    bound=lambda a, b, of, wanted: bilinear(getattr(of, f"to_{wanted}"), a, b, of.tf32),
     pullbacks=(partial(_pullback, 0), partial(_pullback, 1)),
     tight=[SPARSE, SPARSE_FILTER],
 )
@@ -139,9 +139,9 @@ def convolve(convolution: Convolution, image: Node, filter: Node) -> Node:
     return BILINEAR(image, filter, of=convolution, wanted="output")
 
 
-def _bilinear(f: Callable[[Array, Array], Array], a: Bounded, b: Bounded, tf32: bool) -> Bounded:
+def bilinear(f: Callable[[Array, Array], Array], a: Bounded, b: Bounded, tf32: bool) -> Bounded:
     """Sums of products of a and b. f on the magnitudes gives each sum's mass and count of terms."""
-    arithmetic, a, b = a.arithmetic, _in_memory(a), _in_memory(b)
+    arithmetic, a, b = a.arithmetic, in_memory(a), in_memory(b)
     (size_a, error_a), (size_b, error_b) = (
         (np.asarray(x.size, float), np.asarray(x.error, float)) for x in (a, b)
     )
@@ -163,10 +163,10 @@ def _bilinear(f: Callable[[Array, Array], Array], a: Bounded, b: Bounded, tf32: 
     if error_b.any():
         error += f(reach_a, error_b)
     result = Bounded(f(a.value, b.value), error.astype(arithmetic.carrier), arithmetic)
-    return _in_memory(result.blurred(1))
+    return in_memory(result.blurred(1))
 
 
-def _in_memory(x: Bounded) -> Bounded:
+def in_memory(x: Bounded) -> Bounded:
     """An array that passes between kernels may overflow, or have its subnormals flushed."""
     working = x.arithmetic.working
     flushed = x.size - x.error < working.smallest_normal

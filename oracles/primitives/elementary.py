@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import reduce
 from itertools import count
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Primitive:
     tight: Sequence[Filling] = ()  # inputs on which the bound stays small, however long the slice
     # Its last operand computes it from other primitives, for the bound and the pullback alone.
     routed: bool = False
+    moves: bool = False  # it may lay a slice out as a matrix, on whose rows the other steps work
 
     def __call__(self, *operands: "Node", **settings: Any) -> "Node":
         return Node(self, operands, settings)
@@ -52,6 +54,7 @@ class Node:
     operands: tuple["Node", ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     number: int = field(default_factory=count().__next__)  # operands are made first
+    ceiling: float = inf  # the largest number of the format that it is known to be held in
 
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to us
 
@@ -152,6 +155,17 @@ LENGTH = Primitive(
 def constant(number: Number) -> Node:
     """A Python number, which code rounds once to use."""
     return CONSTANT(CONTEXT, number=number)
+
+
+def _guard(arithmetic: Arithmetic, eps: float, narrowed: bool) -> Bounded:
+    guard = arithmetic.constant(eps)
+    if arithmetic.any_route and arithmetic.flushed_below < eps <= arithmetic.underflow:
+        return arithmetic.rounded(guard.value, np.zeros_like(guard.value), 2 * arithmetic.step)
+    return NARROW.bound(guard) if narrowed else guard
+
+
+# An eps may be rounded, but not to zero: then it would guard nothing.
+GUARD = Primitive("eps", lambda _, eps, narrowed: scalar(mpf(eps)), _guard)
 
 
 def exactly(number: int) -> Node:

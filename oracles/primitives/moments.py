@@ -13,13 +13,13 @@ from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.primitives.elementary import (
-    NARROW,
+    CONTEXT,
+    GUARD,
     PAIR,
     Node,
     Primitive,
     as_given,
     blurred,
-    constant,
     drift,
     exactly,
     length,
@@ -106,15 +106,20 @@ def deviations(x: Node, mean: Node) -> Node:
     return x - mean
 
 
+@lru_cache
+def mean_of(x: Node) -> Node:
+    return MEAN(x)
+
+
 def moments(x: Node) -> tuple[Node, Node]:
     """The mean and the biased variance."""
-    mean = MEAN(x)
+    mean = mean_of(x)
     return mean, VARIANCE(deviations(x, mean), x, mean)
 
 
 def invstd(var: Node, eps: float, convention: Convention | None = None) -> Node:
     """1/√(var + eps), or 1/(√var + eps) by another convention."""
-    guard = NARROW(constant(eps))  # in the data's format it may be subnormal
+    guard = GUARD(CONTEXT, eps=eps, narrowed=True)  # in the data's format it may be subnormal
     if convention and convention.eps_position == "outside":
         return exactly(1) / (power(var, 0.5) + guard)
     return power(var + guard, -0.5)

@@ -16,13 +16,15 @@ from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.primitives.elementary import (
     ABOVE,
+    CONTEXT,
+    FROZEN,
+    GUARD,
     SMOOTH,
     SUM,
     WHERE,
     Node,
     Primitive,
     blurred,
-    constant,
     exactly,
     power,
     rows_with,
@@ -75,7 +77,7 @@ def norm(x: Node, p: float = 2, differentiated: bool = True) -> Node:
     peak = x.peak()
     peak = WHERE(_IS_POSITIVE(peak), peak, exactly(1))
     if not differentiated:
-        peak = _ANY_NUMBER(peak)
+        peak = ANY_NUMBER(peak)
     if p == inf:
         return NORM(x, peak * (x / peak).peak(), p=p)
     route = peak * power(_CHAINED_SUM(power(x / peak, p), x, peak, p=p), 1 / Fraction(p))
@@ -110,10 +112,30 @@ _CHAINED_SUM = Primitive(
     bound=lambda terms, x, peak, p: terms.sum(_chain(x, peak.value, p)),
     pullbacks=[same],
 )
-# Whatever number code takes for the scale, it divides and multiplies by the same.
-_ANY_NUMBER = Primitive("scale", same, lambda x: Bounded(x.value, 0 * x.size, x.arithmetic))
+# Whatever number code takes for a scale or a shift, it undoes the very same.
+ANY_NUMBER = Primitive(
+    "any number",
+    exact=same,
+    bound=lambda x: Bounded(x.value, np.zeros_like(x.value), x.arithmetic),
+    kinks=FROZEN.kinks,
+)
 _IS_POSITIVE = Primitive(
     "> 0", lambda x: x > 0, lambda x: Bounded(x.value > 0, np.array(False), x.arithmetic)
+)
+
+
+def sum_of_squares(x: Node) -> Node:
+    """It may be the square of a running norm."""
+    return _CHAINED_SUM(power(x, 2), x, x, p=2)
+
+
+# A statistic of some terms, unless their sum shows that they have overflowed.
+UNLESS_LOST = Primitive(
+    "unless overflown",
+    exact=same,
+    bound=lambda x, total: replace(x, error=np.where(np.isfinite(total.error), x.error, inf)),
+    pullbacks=[same],
+    routed=True,
 )
 
 
@@ -121,7 +143,7 @@ def guard(n: Node, convention: Convention) -> Node:
     """The norm with eps worked in."""
     if convention.eps == 0:
         return n
-    eps = constant(convention.eps)
+    eps = GUARD(CONTEXT, eps=convention.eps, narrowed=False)
     if convention.eps_mode == "add":
         return n + eps
     if convention.eps_mode == "sqrt":

@@ -61,11 +61,19 @@ def handed_back(trial: Trial) -> list[str]:
     ]
 
 
+def _given(trial: Trial, names: Iterable[str]) -> Iterator[str]:
+    """Without the optional results that the target leaves out."""
+    specs = formula_of(trial).results
+    return (k for k in names if not specs[k].optional or returned(trial, k)[0].kind != "NoneType")
+
+
 def check_result(trial: Trial, name: str, mode: Mode = "value", views: bool = False) -> None:
     operation, (got, source) = formula_of(trial), returned(trial, name, mode, views)
     shape = operation.geometry(trial.case, trial.setting.convention).result_view(name).shape
     words = operation.results[name].words + DURING[mode]
     dtypes = operation.result_dtypes(name, trial.case, trial.setting)
+    if QUANTITY[mode] != "value":  # it may have been cast to its cotangent's
+        dtypes = operation.output_dtypes(trial.case)
     check_form(trial, trial.call(mode, views), words, got, shape, source, dtypes)
 
 
@@ -75,7 +83,7 @@ def has_signature(trial: Trial) -> Judged:
 
 def _has_signature(trial: Trial) -> Judged:
     trial.presume(runs)
-    for name in (*results(trial, "output", "statistic"), *handed_back(trial)):
+    for name in _given(trial, (*results(trial, "output", "statistic"), *handed_back(trial))):
         check_result(trial, name)
     return Judged()
 
@@ -89,7 +97,7 @@ def are_right(
 ) -> Judged:
     trial.presume(has_signature)
     call, judged = trial.call(mode, views), Judged(informative=False)
-    for name in names:
+    for name in _given(trial, names):
         if views or mode != "value":
             check_result(trial, name, mode, views)
         got, source = returned(trial, name, mode, views)

@@ -67,7 +67,7 @@ def long_slices(operation: Builder) -> Property:
     def cases(setting: Setting) -> Iterator[Case]:
         for n in _lengths(LONG, setting):
             rows, cotangent = np.zeros((2, 2, n))
-            faint = (n * operation.usual["eps"]) ** 0.5  # so that eps matters
+            faint = (n * operation.usual.get("eps", 1e-5)) ** 0.5  # so that eps matters
             rows[:, -2:], cotangent[:, -3:] = [[70.3, -70.3], [-faint, faint]], [1, 0.5, -0.75]
             yield operation.example(setting, rows, **dict.fromkeys(operation.cotangents, cotangent))
 

@@ -101,8 +101,9 @@ class Builder(Formula):
                 arrays[f"d{name}"] = self._array(draft, name, rows)
         case = self.with_cotangent(case, setting, cotangent)
         for name in self.cotangents[1:]:  # at times zero, since it may hide the first one's share
-            rows = fill_cotangent(rng, draft.filling, like) * (draft.recipe.seed % 3 > 0)
-            case = case.with_arrays(**{name: self._array(draft, name, rows + 0)})
+            rows = fill_cotangent(rng, draft.filling, draft.rows.get(name, draft.rows[self.first]))
+            rows = rows if draft.recipe.seed % 3 else np.zeros_like(rows)
+            case = case.with_arrays(**{name: self._array(draft, name, rows)})
         return case.with_arrays(**arrays)
 
     def _with_views(self, case: Case, recipe: Recipe, setting: Setting) -> Case:
@@ -110,7 +111,8 @@ class Builder(Formula):
         cotangents = [name for name in self.cotangents if name in case.arrays]
         for name in cotangents if cotangent == "expanded" else ():  # what a sum or a pooling sends
             values = case.arrays[name]
-            for axis in recipe.pooled or ((0,), (-1,), range(values.ndim))[recipe.seed % 3]:
+            axes = recipe.pooled or ((0,), (-1,), range(values.ndim))[recipe.seed % 3]
+            for axis in axes if values.ndim else ():
                 values = values.take([-1] * values.shape[axis % values.ndim], axis % values.ndim)
             case = case.with_arrays(**{name: values})
 
@@ -122,7 +124,8 @@ class Builder(Formula):
 
         layouts = dict.fromkeys(self.tensors, others) | {self.first: first}
         layouts |= dict.fromkeys(cotangents, cotangent)
-        views = {k: v for k, v in layouts.items() if k in case.arrays and v != "contiguous"}
+        arrays = [name for name, array in case.arrays.items() if array.ndim]
+        views = {k: v for k, v in layouts.items() if k in arrays and v != "contiguous"}
         return replace(case, layouts={name: possible(name, view) for name, view in views.items()})
 
     def example(self, setting: Setting, rows: ArrayLike, **arguments: Any) -> Case:

@@ -68,7 +68,7 @@ def _sizes(
     free = [(axis, k) for axis in ones if axis not in fixed for k in range(len(ones[axis]))]
     lengths = {dimension: random.choice(SIDES) for dimension in free}
     may_be_long = [dimension for dimension in free if dimension[0] not in operation.longest]
-    for _ in range(random.choice((0, 1, 1, 2))):
+    for _ in range(random.choice((0, 1, 1, 2)) if may_be_long else 0):
         dimension = random.choice(may_be_long)
         lengths[dimension] = random.choice(LENGTHS)
     lengths = {x: min(length, operation.longest.get(x[0], length)) for x, length in lengths.items()}

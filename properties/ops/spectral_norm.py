@@ -40,7 +40,7 @@ class SpectralNorm(TensorOperation):
     results = {
         "y": Result(),
         "new_u": Result("the new u", "left", "statistic"),
-        "new_v": Result("the new v", "right", "statistic"),
+        "new_v": Result("the new v", "right", "statistic", optional=True),  # some keep u alone
     }
     returns = ("y", ("new_u", "new_v"))
     keys = ("eps_mode", "first_vector", "overwrites")

@@ -20,6 +20,11 @@ KINDS = {
     "element": Tensor(ROWS.shape, FACTORS),
 }
 MOST_GROUPS = 32  # the length of an axis that an argument gives
+# Names that a case or a standalone script has a use for.
+RESERVED = (
+    *("cotangent", "f", "twin", "np", "device", "inputs", "parameters", "results"),
+    *("placed", "memory", "low", "high", "value", "put", "read", "wide", "within", "load"),
+)
 
 
 class Written(TensorOperation):

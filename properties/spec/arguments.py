@@ -138,4 +138,5 @@ class Result:
     # An intermediate may be left out, and may have any floating-point dtype.
     role: Literal["output", "statistic", "intermediate"] = "output"
     wide: bool = False  # it is held in the accumulator's format
+    optional: bool = False  # a target may give None for it
     needs: str | None = None  # an array without which there is no such result

@@ -25,6 +25,7 @@ class Formula(Specification):
     call_form = ""  # as in "f(x, main, *, eps)", unless the arguments all go by position
     returns: tuple[Any, ...] = ()  # the names of several results, nested as they are returned
     differentiable = True
+    takes_layers = True  # a layer's class may stand for the function
 
     def callee(self, case: Case, setting: Setting) -> str:
         """What is called, in Python. It may wrap `function` in one of impls/wrappers.py."""
@@ -257,6 +258,8 @@ def like(array: Any, shape: Shape, dtypes: Sequence[str], name: str) -> Array:
     """The array, if it has this shape and one of these dtypes."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"{name} is not an array: its type is {type(array).__name__}")
+    if array.shape == (1,) and not shape:  # a single number is read with an axis
+        array = array.reshape(())
     if array.shape != shape or array.dtype.name not in dtypes:
         wanted = f"{' or '.join(dtypes)} of shape {shape}"
         raise TypeError(f"{name} is {array.dtype.name} of shape {array.shape}, not {wanted}")

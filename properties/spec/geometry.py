@@ -5,7 +5,7 @@ brackets for one dimension that is their product.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from math import prod
@@ -93,7 +93,7 @@ class Geometry:
     patterns: Mapping[str, Pattern]  # of each array of a case
     results: Mapping[str, Pattern]  # the output first
     orders: Mapping[str, str]  # of the axes in a row, for arrays that do not line up with a slice
-    _views: dict[tuple[Pattern, str], View] = field(default_factory=dict, init=False)
+    _views: dict[tuple[Pattern, tuple[str, ...]], View] = field(default_factory=dict, init=False)
 
     @cached_property
     def within(self) -> tuple[str, ...]:
@@ -129,16 +129,22 @@ class Geometry:
         return tuple(prod(self.sizes[axis]) for axis in axes)
 
     def _view(self, pattern: Pattern, order: str) -> View:
-        if (pattern, order) not in self._views:
-            axes, every = pattern.axes, self.slices + self.within
-            kept, aligned = self.slices, set(axes) <= set(every)
-            if not aligned:
-                kept = tuple(axis for axis in self.slices if axis in axes)
-                every = (*kept, *(order.split() or (axis for axis in axes if axis not in kept)))
-            elif set(axes) == set(self.slices):
-                every = self.slices
+        axes = pattern.axes
+        if set(axes) <= {*self.slices, *self.within}:
+            inner = () if set(axes) == set(self.slices) else self.within
+            return self._arranged(pattern, self.slices, inner)
+        kept = tuple(axis for axis in self.slices if axis in axes)
+        others = order.split() or [axis for axis in axes if axis not in kept]
+        return self._arranged(pattern, kept, others, aligned=False)
+
+    def _arranged(
+        self, pattern: Pattern, kept: tuple[str, ...], inner: Sequence[str], aligned: bool = True
+    ) -> View:
+        """With a row for each index of the kept axes."""
+        axes, every = pattern.axes, (*kept, *inner)
+        if (pattern, every) not in self._views:
             full = self._lengths(every)
-            self._views[pattern, order] = View(
+            self._views[pattern, every] = View(
                 pattern.shape(self.sizes),
                 self._lengths(axes),
                 tuple(axes.index(axis) for axis in every if axis in axes),
@@ -148,7 +154,7 @@ class Geometry:
                 prod(full[len(kept) :]),
                 aligned,
             )
-        return self._views[pattern, order]
+        return self._views[pattern, every]
 
 
 def with_length(sizes: Sizes, dimension: Dimension, length: int) -> Sizes:

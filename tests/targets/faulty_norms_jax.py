@@ -27,7 +27,7 @@ def rms_tangent_ignores_eps(x, weight, eps):
     return _rms(x, weight, eps, tangent)
 
 
-@faulty("rms_norm", dtype="float32", framework="jax")
+@faulty("rms_norm", dtype="float32", framework="jax", order=2)
 def rms_tangent_stops_rstd(x, weight, eps):
     """The rule stops the gradient of rstd, which spoils the second derivative."""
     return _rms(

@@ -108,7 +108,7 @@ def rms_backward_has_default_eps(x, weight, eps):
     return _rms(x, weight, eps, recall=lambda x, *_: _rms_statistics(x, 1e-6))
 
 
-@faulty("rms_norm", dtype="float32", framework="torch")
+@faulty("rms_norm", dtype="float32", framework="torch", order=2)
 def rms_second_derivative_holds_rstd(x, weight, eps):
     """A backward pass from the saved rstd is left open to differentiation."""
     return _rms(x, weight, eps, function=_Smooth)

@@ -73,6 +73,18 @@ def audit(
     framework: Annotated[
         str | None, option("--framework", "NAME", "Whose arrays it takes.")
     ] = None,
+    reference: Annotated[
+        str | None,
+        option(
+            "--reference", "TARGET", "Plain torch or NumPy code that is right, in place of --op."
+        ),
+    ] = None,
+    inputs: Annotated[
+        str | None,
+        option(
+            "--inputs", "TARGET", "A function that returns example arguments for the reference."
+        ),
+    ] = None,
     call: Annotated[
         str | None,
         option("--call", "EXPRESSION", 'How to call it, such as "f(x, weight, eps=eps)".'),
@@ -144,6 +156,8 @@ def audit(
     chosen = job.given(
         op=op,
         framework=framework,
+        reference=reference,
+        inputs=inputs,
         call=call,
         dtypes=dtypes or None,
         device=device,

@@ -26,6 +26,8 @@ OF_A_TARGET = (
     "order",
     "in_place",
     "call",
+    "reference",
+    "inputs",
 )
 OF_THE_RUN = ("baseline", "profile", "seed", "strict", "timeout", "jobs", "device")
 
@@ -139,8 +141,9 @@ def _settings(table: object, keys: Collection[str], folder: Path) -> dict[str, A
     settings = {one_of("key", k.replace("-", "_"), keys): value for k, value in table.items()}
     if len(settings) < len(table):
         raise UsageError("in_place and in-place are the same key")
-    if isinstance(op := settings.get("op"), str):
-        settings["op"] = _from_here(op, folder)
+    for key in ("op", "reference", "inputs"):
+        if isinstance(source := settings.get(key), str):
+            settings[key] = _from_here(source, folder)
     Options.of({key: settings[key] for key in (*OF_A_TARGET, *OF_THE_RUN) if key in settings})
     return settings
 

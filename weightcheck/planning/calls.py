@@ -58,5 +58,5 @@ def signature_of(operation: Operation, framework: Framework) -> Signature | None
         tuple(name for name in operation.by_keyword if name not in if_named),
         if_named,
         optional=tuple(name for name, tensor in operation.tensors.items() if tensor.optional),
-        on_tensors=True,
+        on_tensors=operation.takes_layers,
     )

@@ -107,7 +107,8 @@ def of_function(target: Target, options: Options) -> Job:
 
 def of_names(names: Sequence[str], chosen: Chosen) -> Job:
     """As the command line reads them. The configuration counts only where it is needed."""
-    undeclared = any(":" in name for name in names) and not chosen.keys() >= {*FILTERS}
+    is_declared = "reference" in chosen or chosen.keys() >= {*FILTERS}
+    undeclared = any(":" in name for name in names) and not is_declared
     found = config.find(Path.cwd()) if undeclared or not names else None
     if found and names:
         entries = [entry for name in names for entry in _entries_named(name, found)]
@@ -150,7 +151,11 @@ def of_entries(entries: Sequence[Entry], chosen: Chosen, found: Config | None) -
 
 def layered(*layers: Chosen) -> dict[str, Any]:
     """Later layers win, and so do their convention keys and domain keys, one by one."""
-    merged = {key: value for layer in layers for key, value in layer.items()}
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key in ("op", "reference", "inputs") if layer.keys() & {"op", "reference"} else ():
+            merged.pop(key, None)  # each says anew what is right
+        merged |= layer
     for name in ("set", "domain"):
         merged[name] = {k: v for layer in layers for k, v in layer.get(name, {}).items()}
     return merged
@@ -224,6 +229,8 @@ def _command(names: Sequence[str], chosen: Chosen) -> str:
             words += claims.flags({}, value)
         elif key == "op":
             words += [flag, plugins.source_of(plugins.operation_for(value)) or value.name]
+        elif key in ("reference", "inputs"):
+            words += [flag, value if isinstance(value, str) else getattr(value, "__name__", "…")]
         elif key not in UNSPOKEN and value is not False:
             words += [flag] if value is True else [flag, str(value)]
     return shlex.join(words)

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ class Options:
     convention: str | None = None
     keys: Mapping[str, Any] = field(default_factory=dict)
     domain: Mapping[str, Any] = field(default_factory=dict)
+    reference: Any = None
+    inputs: Any = None
     call: str | None = None
     shapes: Sequence[tuple[int, ...]] = ()
     in_place: bool = False
@@ -56,6 +59,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.op is not None:
             operation_for(self.op)
+            if self.reference is not None:
+                raise UsageError("--op and --reference each say what is right. Give only one.")
         if self.framework is not None:
             framework_for(self.framework)
         if self.convention is not None:
@@ -79,6 +84,25 @@ class Options:
                 raise UsageError(f"{flag} must be true or false, not {value!r}")
         for key, value in self.keys.items():
             _key_value(key, value)
+
+    @cached_property
+    def traced(self) -> "Options":
+        """With the operation of any reference, and its example's framework and dtype by default."""
+        if self.reference is None:
+            if self.inputs is not None:
+                raise UsageError("--inputs goes with --reference")
+            return self
+        from weightcheck.planning.references import operation_of  # few runs need the tracer
+
+        operation = operation_of(self.reference, self.inputs)
+        return replace(
+            self,
+            op=operation,
+            reference=None,
+            inputs=None,
+            framework=self.framework or operation.outline.framework,
+            dtypes=self.dtypes if "dtypes" in self.given else [operation.outline.dtype],
+        )
 
     @property
     def op_name(self) -> str | None:

@@ -2,11 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from weightcheck.errors import UsageError, hint, one_of
 from weightcheck.impls.adapters import Adapter, adapter_for
@@ -33,7 +35,7 @@ def operation_for(op: object) -> Operation:
         offered = _entry_points("operations")
         operation = _from_package(offered[one_of("operation", op, [*OPERATIONS, *offered])])
     is_taken = OPERATIONS.get(operation.name, operation) is not operation
-    if is_taken and operation.name not in REPLACEABLE:
+    if is_taken and operation.name not in REPLACEABLE and operation.sources is None:
         raise UsageError(f"{operation.name} is a built-in operation. Give yours another name.")
     if isinstance(op, str):
         _SOURCES[operation] = op
@@ -76,16 +78,18 @@ def adapter_here(name: str) -> Adapter:
         raise UsageError(str(error)) from None
 
 
-def imported_adapters(array: object) -> Iterator[Adapter]:
-    """Those of the frameworks in this process. A broken one matters only to its own arrays."""
-    yield from (adapter_for(name) for name in FRAMEWORKS if name in sys.modules)
-    for name in framework_names():
-        if name in sys.modules and name not in FRAMEWORKS:
-            try:
-                yield adapter_here(name)
-            except UsageError:
-                if type(array).__module__.partition(".")[0] == name:
-                    raise
+def framework_of(array: object) -> str | None:
+    """Among those in this process. A broken one matters only to its own arrays."""
+    if isinstance(array, np.generic):
+        return "numpy"
+    for name in (name for name in framework_names() if name in sys.modules):
+        try:
+            if isinstance(array, adapter_here(name).ARRAY):
+                return name
+        except UsageError:
+            if type(array).__module__.partition(".")[0] == name:
+                raise
+    return None
 
 
 def offered_operations() -> list[Operation]:

@@ -49,9 +49,9 @@ class Task:
         return {"target": self.target.name, "op": self.target.op, "dtype": self.setting.format.name}
 
     @property
-    def peers(self) -> tuple[str, str, bool]:
+    def peers(self) -> tuple[Operation, str]:
         """Shared by the tasks whose answers are compared with each other."""
-        return self.target.op, self.setting.format.name, self.is_of_a_built_in_operation
+        return self.operation, self.setting.format.name
 
     def summary(self, status: Status, detail: str, **more: Any) -> Summary:
         order = self.setting.order if "order" in self.given else 0
@@ -65,12 +65,14 @@ class Task:
     def command(self) -> str | None:
         """The command line that audits this task alone."""
         target, setting = self.target, self.setting
-        if target.source is None or (op := source_of(self.operation)) is None:
+        sources = self.operation.sources or {"op": source_of(self.operation) or ""}
+        if target.source is None or not all(sources.values()):
             return None
         built_in = BUILT_IN.get(target.name)
         words = ["weightcheck", "audit", target.name if built_in else target.source]
         if not built_in:
-            words += ["--op", op, "--framework", target.framework]
+            words += [word for key, source in sources.items() for word in (f"--{key}", source)]
+            words += ["--framework", target.framework]
             words += ["--call", target.call] * bool(target.call)
             words += ["--in-place"] * target.in_place
         words += ["--dtype", setting.format.name]
@@ -104,7 +106,9 @@ class Task:
         declared |= claims.as_data(self.setting)
         if target.call:
             declared["call"] = target.call
-        if not self.is_of_a_built_in_operation:
+        for key, source in (self.operation.sources or {}).items():
+            declared |= {key: source, f"absolute_{key}": absolute(source)}
+        if not (self.is_of_a_built_in_operation or self.operation.sources):
             op = source_of(self.operation)
             declared |= {"op_source": op, "absolute_op_source": op and absolute(op)}
         return declared
@@ -150,6 +154,7 @@ def extra_for(target: Target) -> str:
 
 
 def of_targets(targets: Sequence[Target], options: Options) -> list[Task]:
+    options = options.traced
     dtypes = dict.fromkeys(options.dtypes)
     return [task_for(target, dtype, options) for target in targets for dtype in dtypes]
 
@@ -182,6 +187,10 @@ def setting_for(target: Target, dtype: str, options: Options) -> Setting:
         charts=options.charts,
         shapes=tuple(options.shapes),
     )
+    try:
+        operation.check(setting)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     setting = replace(setting, domain=claims.domain_for(operation, setting, options.domain))
     claims.check_shapes(operation, setting, at_once=min(options.workers, len(options.dtypes)))
     return setting
@@ -190,9 +199,10 @@ def setting_for(target: Target, dtype: str, options: Options) -> Setting:
 def own_target(name: str, source: str | None, options: Options) -> Target:
     if source is not None and not all(source.rpartition(":")):
         raise UsageError(f"{source!r} must have the form file.py:function or module:function")
+    options = options.traced
     if (op := options.op_name) is None:
         raise UsageError(
-            f"say what {name} computes with --op. `weightcheck list` shows the choices."
+            f"say what {name} computes with --op or --reference. `weightcheck list` shows the choices."
         )
     if options.framework is None:
         choices = ", ".join(framework_names())
@@ -211,6 +221,10 @@ def built_ins(pattern: str, options: Options, others: Collection[str] = ()) -> l
 
     It is no error if it matches only some of the other names.
     """
+    if options.reference is not None:
+        raise UsageError(
+            f"--reference is for your own code, as file.py:function, and not {pattern}"
+        )
     matches = [target for name, target in BUILT_IN.items() if fnmatchcase(name, pattern)]
     if not matches and not any(fnmatchcase(name, pattern) for name in others):
         if pattern.endswith(".py"):

@@ -123,7 +123,7 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
             raise NoDevice(f"the device {device} cannot be used: {summarize(error)}") from None
         if target.framework in ("jax", "torch") and target.signature:
             os.environ.setdefault("KERAS_BACKEND", target.framework)
-        function, module = _find(target)
+        function, module = find(target)
         names = pickle.loads(target.pickled_names) if target.pickled_names else {}
         adapted = adapt(target, function, getattr(module, "__dict__", names))
         twin = load(target.twin) if target.twin else None
@@ -159,7 +159,7 @@ def _survey(request: SurveyRequest) -> object:
     if not find_spec("tensorflow"):  # keras's default backend
         os.environ.setdefault("KERAS_BACKEND", "jax" if find_spec("jax") else "torch")
     try:
-        factory, _ = _find(Target(request.source, "", "", request.source))
+        factory, _ = find(Target(request.source, "", "", request.source))
         return survey(factory, request.seed, request.seeds)
     except UsageError:
         raise
@@ -167,7 +167,7 @@ def _survey(request: SurveyRequest) -> object:
         raise UsageError(f"cannot build {request.source}: {summarize(error)}") from None
 
 
-def _find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
+def find(target: Target) -> tuple[Callable[..., Any], ModuleType | None]:
     sys.dont_write_bytecode = True  # leave nothing in the user's folders
     sys.path.insert(0, os.getcwd())
     place, _, name = (target.source or "").rpartition(":")

@@ -67,10 +67,10 @@ def replay(path: Path, timeout: float | None, strict: bool, progress: Progress) 
 def _obstacle(finding: Finding, declaration: dict[str, Any]) -> str:
     if finding.property in REGRESSIONS:
         return f"its {finding.property} finding stores no case, and needs the baseline"
-    if "op_source" in declaration:
-        if (op := _operation(declaration)) is None:
-            return "its operation was a Python object, which cannot be imported"
+    if declaration.keys() & {"op_source", "reference"}:
         try:
+            if (op := _operation(declaration)) is None:
+                return "its operation was a Python object, which cannot be imported"
             operation_for(op)
         except UsageError as error:
             return str(error)
@@ -78,6 +78,12 @@ def _obstacle(finding: Finding, declaration: dict[str, Any]) -> str:
 
 
 def _operation(declaration: dict[str, Any]) -> Operation | str | None:
+    if "reference" in declaration:
+        reference, inputs = (
+            _source(declaration.get(key), declaration.get(f"absolute_{key}"))
+            for key in ("reference", "inputs")
+        )
+        return Options(reference=reference, inputs=inputs).traced.op
     if "op_source" not in declaration:
         return OPERATIONS[one_of("operation", declaration["op"], OPERATIONS)]
     return _source(declaration["op_source"], declaration["absolute_op_source"])

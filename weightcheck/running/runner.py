@@ -140,7 +140,7 @@ class Runner:
                 where = "on {target} in {dtype}".format(**outcome.task.label)
                 report.internal_errors.append(f"{where}: {outcome.internal_error}")
         report.internal_errors += self.internal_errors
-        report.notes = sorted({note for outcome in outcomes for note in outcome.notes})
+        report.notes = sorted({x for o in outcomes for x in (*o.notes, *o.task.operation.notes)})
         return report
 
     @contextmanager

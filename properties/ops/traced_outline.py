@@ -1,0 +1,74 @@
+"""What tracing finds out about a reference, as plain data, and the shapes that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from weightcheck.oracles.formats import Array
+from weightcheck.oracles.views import Shape, View
+from weightcheck.properties.spec.geometry import Geometry, Pattern
+
+
+@dataclass(frozen=True)
+class Input:
+    """An array of floats: an argument, or a module's parameter or buffer."""
+
+    axes: tuple[str, ...]
+    dtype: str  # in the example, as are the next three
+    path: str = ""  # in the module
+    scale: int = 0  # log₂ of its size, if that is below 1
+    is_positive: bool = False
+    fixed: Array | None = None  # a buffer's values
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Those that an axis may have."""
+
+    example: int
+    multiple: int  # 0 if it has only the example's
+    least: int
+    separable: bool  # each index along it is treated alone, and all alike
+
+    def nearest(self, length: int) -> int:
+        if not self.multiple:
+            return self.example
+        return max(-(-length // self.multiple) * self.multiple, self.least)
+
+
+@dataclass(frozen=True)
+class Outline:
+    name: str
+    framework: str  # of the example's arrays
+    dtype: str  # the narrowest of theirs
+    arguments: tuple[str, ...]
+    inputs: Mapping[str, Input]
+    literals: Mapping[str, str]  # the other arguments, in Python
+    axes: Mapping[str, Lengths]
+    small: Mapping[str, Shape]  # shapes that the reference takes
+    outputs: tuple[tuple[str, ...], ...]  # the axes of each result
+    several: bool  # it returns a tuple
+    differentiable: bool
+    takes_views: bool
+    init: str  # in Python, what a module is built with; empty for a function
+    training: bool
+
+
+@dataclass(frozen=True, eq=False)
+class TracedGeometry(Geometry):
+    """In a slice each array keeps its own axes, since the graph does the broadcasting."""
+
+    first: str = ""
+    repeats: bool = True  # an array that lacks an axis of the slices has a row for each of them
+
+    @cached_property
+    def within(self) -> tuple[str, ...]:
+        return tuple(axis for axis in self.patterns[self.first].axes if axis not in self.slices)
+
+    def sliced(self, slices: tuple[str, ...]) -> "TracedGeometry":
+        return replace(self, slices=slices, repeats=False)
+
+    def _view(self, pattern: Pattern, order: str) -> View:
+        axes = pattern.axes
+        kept = tuple(axis for axis in self.slices if self.repeats or axis in axes)
+        return self._arranged(pattern, kept, [axis for axis in axes if axis not in kept])
