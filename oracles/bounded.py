@@ -165,6 +165,7 @@ class Bounded:
     error: Array
     arithmetic: Arithmetic
     given_in: Arithmetic | None = None  # that of an input's own format
+    is_nought: bool = False  # a term that no code computes, so that adding it rounds nothing
 
     @property
     def length(self) -> int:
@@ -179,6 +180,8 @@ class Bounded:
         return self.given_in.exact(self.value) if self.given_in else self
 
     def __add__(self, other: "Bounded") -> "Bounded":
+        if self.is_nought or other.is_nought:
+            return other if self.is_nought else self
         value, error = self.value + other.value, self.error + other.error
         return self.arithmetic.rounded(value, error, self.arithmetic.step)
 

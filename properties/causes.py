@@ -107,7 +107,7 @@ def _from_numbers(
     error = float(abs(observed / right - 1)) if right else inf
     rows: Array = operation.reduced_rows(case, trial.setting)
     if VARIANCE in primitives(operation) and "mean" not in mismatch.name:
-        ratio = (np.abs(rows.mean(1)) / np.maximum(rows.std(1), format.smallest_normal)).max()
+        ratio = (np.abs(rows.mean(1)) / np.where(np.ptp(rows, axis=1) > 0, rows.std(1), inf)).max()
         if ratio > FAR and rows.shape[1] > 1 and _needs_the_batch(trial):
             return (
                 f"A slice's |mean|/std is {ratio:.0f}. "

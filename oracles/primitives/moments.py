@@ -91,11 +91,31 @@ MEAN_SQUARE = Primitive(
     pullbacks=[lambda c, _, x: c * length(x, 2, -1) * x],
     tight=[*NORM.tight, PAIR],
 )
+
+
+def _uncentred(t: Bounded, deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
+    """A closed form takes Σ(x − mean) to be zero, and so leaves a tangent's mean in Σt·(x − mean)."""
+    off = deviations.error + FEW * x.arithmetic.step * (x.size + mean.size)
+    lost = 2 * np.abs(t.value.mean(-1, keepdims=True)) * off.mean(-1, keepdims=True)
+    return Bounded(np.zeros_like(lost), lost, x.arithmetic)
+
+
+# Zero in a gradient. It brings that error to the next derivative, and to forward mode.
+_NOUGHT = Primitive(
+    "nought",
+    exact=lambda c, deviations, *_: deviations * 0,
+    bound=lambda c, deviations, *_: replace(deviations.moved(np.zeros_like), is_nought=True),
+    pullbacks=[lambda t, _, c, *statistics: _UNCENTRED(t, *statistics)],
+)
+_UNCENTRED = Primitive("uncentred tangent", lambda *_: scalar(0), _uncentred)
 VARIANCE = Primitive(
     "variance",
     exact=lambda deviations, *_: MEAN_SQUARE.exact(deviations),
     bound=_variance,
-    pullbacks=[lambda c, _, deviations, x, mean: c * length(x, 2, -1) * deviations],
+    pullbacks=(
+        lambda c, _, deviations, x, mean: c * length(x, 2, -1) * deviations,
+        lambda c, _, deviations, x, mean: _NOUGHT(c, deviations, x, mean),
+    ),
     tight=[SHIFTED, FAR, PAIR],
 )
 

@@ -235,7 +235,14 @@ class Further:
         for key, option in operation.options.items():
             for value in (value for value, form in (option.forms or {}).items() if form == name):
                 recipes += [replace(recipe, parameters={key: value}) for recipe in plain]
-        return (recipe for recipe in recipes if operation.plan(recipe, self.setting))
+        return (recipe for recipe in recipes if self._has_the_form(recipe, name))
+
+    def _has_the_form(self, recipe: Recipe, name: str) -> bool:
+        """Axes of fixed length may leave no room for it."""
+        if not (planned := self.operation.plan(recipe, self.setting)):
+            return False
+        count, length = planned[0].count, planned[0].length
+        return {"many_slices": count > MAX_COUNT, "single_values": length == 1}.get(name, True)
 
     def _is_within(self, dimension: Dimension) -> bool:
         return dimension[0] not in self.across

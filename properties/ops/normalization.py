@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, cycle
+from math import prod
 
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.ops import normalization
@@ -109,7 +110,11 @@ class GroupNorm(LayerNorm):
             recipe = Recipe({"n": (n,), "groups": (groups,), "c": (c,), "s": s}, turn=turn)
             for filling in (PLAIN, SHIFTED):
                 yield recipe.but(filling=filling, layouts=next(views), seed=turn)
-        yield from super().recipes(setting)
+        for recipe in super().recipes(setting):
+            if recipe.turn % 2:  # instance norm, with one channel in each group
+                image = (prod(recipe.sizes["c"] + recipe.sizes["s"][:1]), *recipe.sizes["s"][1:])
+                recipe = recipe.but(sizes={**recipe.sizes, "c": (1,), "s": image})
+            yield recipe
 
     def own_properties(self) -> Iterator[Property]:
         def cases(setting: Setting) -> Iterator[Case]:

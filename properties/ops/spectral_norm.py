@@ -46,6 +46,8 @@ class SpectralNorm(TensorOperation):
     keys = ("eps_mode", "first_vector", "overwrites")
 
     def fit(self, sizes: Sizes, given: Given) -> Sizes:
+        if not sizes["rest"]:
+            raise ValueError("w must have rank 2 or more, not 1")
         return {**sizes, "left": sizes["row"], "right": (prod(sizes["rest"]),)}
 
     def fill(self, draft: Draft) -> None:

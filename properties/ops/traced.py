@@ -1,9 +1,9 @@
 """An operation from a traced reference. Each shape has a graph of its own, for one slice."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from math import prod
 from typing import Any
@@ -14,6 +14,7 @@ from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FORMATS, Array, Format
 from weightcheck.oracles.graph import Graph
 from weightcheck.oracles.oracle import OUTPUT, Oracle, Question
+from weightcheck.oracles.primitives.choices import COMPARE
 from weightcheck.oracles.primitives.elementary import Node
 from weightcheck.oracles.primitives.matrices import MATMUL
 from weightcheck.oracles.primitives.moments import MEAN_SQUARE, VARIANCE
@@ -314,6 +315,12 @@ class Traced(TensorOperation):
 
     def _formula(self, **given: Any) -> dict[str, Node]:
         return dict(zip(self.results, given["_graph"].apply(given, given["_tf32"]), strict=True))
+
+    @cached_property
+    def properties(self) -> Sequence[Property]:
+        """Where the reference itself has no answer, or may swallow a NaN, nothing is demanded."""
+        dropped = {"empty", *["nan_kept"] * self.graph.has(COMPARE)}
+        return [prop for prop in super().properties if prop.name not in dropped]
 
     def own_properties(self) -> Iterator[Property]:
         is_free = self.derived.isdisjoint(self.pattern.axes[-1:])

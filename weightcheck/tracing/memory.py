@@ -1,4 +1,4 @@
-"""What each block of a reference's memory holds. Views and writes then need no rules of their own."""
+"""What each block of a reference's memory holds, so that views and writes need no rules."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

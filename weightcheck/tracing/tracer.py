@@ -179,7 +179,8 @@ class Tracer:
 
 
 def untraceable(name: str, step: Untraceable) -> str:
-    return f"the reference {name} has a step that cannot be traced: {str(step).rstrip(',')}{line_of(step)}"
+    what = str(step).rstrip(",")
+    return f"the reference {name} has a step that cannot be traced: {what}{line_of(step)}"
 
 
 def line_of(error: BaseException) -> str:
