@@ -96,8 +96,9 @@ def test_a_fault_shrinks_inside_the_domain():
     assert witness.first.shape == (1, 72)
 
 
-# These cannot show where every slice is a multiple of 8 long, or the array is a matrix.
-HIDDEN = ("rms_long_rows_lose_tail", "group_lanes_reach_next_group")
+# Code with these faults is right wherever a slice's length is a multiple of 8.
+HIDDEN = ("rms_long_rows_lose_tail", "add_rms_tail_of_sum_not_stored")
+SHOWING = ("accuracy", "views", "cancellation", "vectors")
 
 
 @pytest.mark.slow
@@ -111,20 +112,16 @@ HIDDEN = ("rms_long_rows_lose_tail", "group_lanes_reach_next_group")
 )
 def test_the_faults_of_the_norms_are_found_inside_a_narrow_domain(function):
     mark = function.mark
-    domain = {"length_multiple": 8, "max_length": 2**14}
-    domain |= {"rank": "4,5" if mark.op in ("group_norm", "spectral_norm") else 2}
-    domain |= {"weight": "given,none"} if mark.op == "layer_norm" else {}
-    bench = bench_for(function, mark.op, dtype=mark.dtypes[0], domain=domain)
-    errors = [
-        p for p in bench.operation.properties if p.severity == "error" and p.applies(bench.setting)
-    ]
-    examinations = (
-        sweep(bench, prop.name)
-        for prop in sorted(errors, key=lambda p: not p.against)
-        if not prop.order
-    )
-    found = next(e.failures[0] for e in examinations if e.failures)
-    assert bench.operation.in_domain(found.failure[0], bench.setting)
+    rank = "4,5" if mark.op in ("group_norm", "spectral_norm") else 2
+    options = {"dtype": mark.dtypes[0], "domain": {"rank": rank, "length_multiple": 8}}
+    for profile in ("quick", "standard"):
+        bench = bench_for(function, mark.op, profile=profile, **options)
+        names = [prop.name for prop in bench.operation.properties if prop.applies(bench.setting)]
+        for name in (name for name in SHOWING if name in names):
+            if failure := sweep(bench, name).tallies[name].failure:
+                assert bench.operation.in_domain(failure[0], bench.setting)
+                return
+    pytest.fail("the fault was not found")
 
 
 def in_groups_of_4(x, groups, *_):
@@ -283,4 +280,5 @@ def test_a_wrong_domain_is_refused(op, domain, words):
 )
 def test_a_reference_passes_inside_a_domain(op, domain):
     examination = examine(bench_of(f"ref-numpy/{op}", "float32", domain=domain, charts=True))
-    assert set(statuses(examination).values()) == {"pass"}
+    others = {k: x for k, x in statuses(examination).items() if x != "pass"}
+    assert others in ({}, {"independence": "inconclusive"})  # a vector has only one slice

@@ -127,7 +127,8 @@ def _lengthened(
             return sizes
         if not (within := _free(operation, sizes, domain, geometry.within)):
             return None
-        longest, n = next(iter(within.items()))
+        longest = axis, place = next(iter(within))
+        n = geometry.sizes[axis][place]
         if length := inside.length_like(n, geometry.length // n, max(n, MAX_LENGTH)):
             return with_length(sizes, longest, length)
         others = _free(operation, sizes, domain, tuple(sizes.keys() - {*geometry.slices}))

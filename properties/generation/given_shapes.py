@@ -25,6 +25,7 @@ SPARSE = Filling(("sparse",), (4, 0), ("sparse",))
 DIMS, GROUPS = (-1, 0, 1), (32, 4, 3, 2, 1)  # that are tried, unless the domain has its own
 SHORT = 3  # an axis that the first array lacks
 SAMPLED, MOST = 2**18, 48  # elements in all, and places along one dimension
+MOST_COMPILED = 8  # each place is two more pieces of a graph
 COSTLY = 2**22  # elements, beyond which a reading of a shape is left out if there is another
 
 
@@ -102,13 +103,13 @@ def _recipe(
             raise ValueError(f"the domain has no {what} {value}")
     if geometry.length > MAX_LENGTH:
         recipe = replace(recipe, filling=SPARSE)
-    sample = _sample(operation, geometry) if prod(shape) > MAX_SIZE else {}
+    sample = _sample(operation, geometry, setting) if prod(shape) > MAX_SIZE else {}
     for dimension, (_, places) in sample.items():
         recipe = replace(recipe, sizes=with_length(recipe.sizes, dimension, len(places)))
     return recipe, sample
 
 
-def _sample(operation: Builder, geometry: Geometry) -> Sample:
+def _sample(operation: Builder, geometry: Geometry, setting: Setting) -> Sample:
     axes = (
         () if operation.convolves else geometry.slices
     )  # a convolution's slices share their input
@@ -118,7 +119,8 @@ def _sample(operation: Builder, geometry: Geometry) -> Sample:
         if axis not in operation.derived
         for k, length in enumerate(geometry.sizes[axis])
     }
-    counts = {dimension: min(length, MOST) for dimension, length in lengths.items()}
+    most = MOST_COMPILED if setting.framework.compiles else MOST
+    counts = {dimension: min(length, most) for dimension, length in lengths.items()}
     while prod(counts.values()) * geometry.length > SAMPLED and max(counts.values(), default=0) > 2:
         counts[max(counts, key=counts.__getitem__)] -= 1
     return {k: (lengths[k], _places(lengths[k], n)) for k, n in counts.items() if n < lengths[k]}
