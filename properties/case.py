@@ -97,6 +97,7 @@ class Setting:
     executed: str = "cpu"  # or "gpu", or "interpreted" for a kernel without its device
     charts: bool = False  # also measure what a report plots
     compiled: bool = False  # each new rank, dim or layout costs seconds of compilation
+    is_layer: bool = False  # it is built with parameters of its own, which ours replace
     domain: Domain = field(default_factory=Domain)
     shapes: tuple[Shape, ...] = ()  # of the first array, to be checked as well
 

@@ -196,7 +196,7 @@ def test_the_call_reaches_scripts_commands_reports_replay_and_baselines(tmp_path
 @pytest.mark.parametrize(
     ("target", "op", "call", "forms"),
     [
-        (own_layers.RMSNorm, "rms_norm", None, ""),
+        (own_layers.RMSNorm, "rms_norm", None, "--domain weight=given"),
         ("ConfiguredRMSNorm", "rms_norm", "f({'width': x.shape[-1], 'eps': eps})", ""),
         ("UnbiasedLayerNorm", "layer_norm", None, "--domain bias=none"),
         ("BareLayerNorm", "layer_norm", None, "--domain eps=1e-06"),
@@ -205,6 +205,7 @@ def test_the_call_reaches_scripts_commands_reports_replay_and_baselines(tmp_path
 def test_a_class_is_judged_on_the_forms_that_it_has(target, op, call, forms):
     report = audit(target, op, call=call)
     assert report.ok and forms in " ".join(report.notes)
+    assert "invalid_weight" not in {result.property for result in report.results}
     assert "outside_domain" not in {finding.property for finding in report.findings}
     (accuracy,) = (result for result in report.results if result.property == "accuracy")
     assert accuracy.cases > 50 and not accuracy.unsupported

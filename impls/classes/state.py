@@ -38,13 +38,13 @@ def state_for(own: Any, given: Any) -> dict[str, Any]:
     paths = {name: by_role.get(role_of(name)) or next(unusual, None) for name in names}
     if lacking := [name for name in names if given[name] is not None and not paths[name]]:
         raise NotImplementedError(f"it has no {' and no '.join(lacking)}")
+    if needed := [name for name in names if given[name] is None and paths[name]]:
+        raise NotImplementedError(f"it cannot do without its {' or without its '.join(needed)}")
     state = {}
     for name, path in paths.items():
         if not path:
             continue
         array, shape = given[name], tuple(own[path].shape)
-        if array is None:
-            raise NotImplementedError(f"it cannot do without its {name}")
         if prod(array.shape) != prod(shape):
             raise NotImplementedError(f"its {name} has shape {shape}, not {tuple(array.shape)}")
         array = array if tuple(array.shape) == shape else array.reshape(shape)

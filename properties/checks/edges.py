@@ -72,7 +72,8 @@ def warnings(operation: Builder) -> Iterator[Property]:
     for name, tensor in operation.tensors.items():
         if tensor.checked:
             what = f"a {name} of the wrong size"
-            yield refuses(f"invalid_{name}", what, partial(_oversized, operation, name))
+            refusal = refuses(f"invalid_{name}", what, partial(_oversized, operation, name))
+            yield replace(refusal, applies=lambda setting: not setting.is_layer)
     yield Property(
         "empty",
         "an empty array gives an empty result or raises",

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -34,18 +35,20 @@ def fitted(session: Session, bench: Bench, loaded: Loaded) -> tuple[Bench, Loade
     assert loaded.adaptation
     target, declared = session.target, bench.setting.domain
     with suppress(OutOfPatience):
-        while lacking := _lacking(bench, _first_call(bench, target, loaded.adaptation)):
-            bench = _within(bench, dict.fromkeys(lacking, "none"))
-        loaded = replace(loaded, adaptation=session.adaptation())
-        if isinstance(bench.operation, TensorOperation):
-            bench, loaded = _with_fixed_options(bench, bench.operation, loaded, target)
+        refusal = partial(_refusal, target, loaded.adaptation)
+        first = refusal(bench)
+        loaded = replace(loaded, adaptation=(adaptation := session.adaptation()))
+        if isinstance(operation := bench.operation, TensorOperation):
+            bench = _with_its_arrays(bench, operation, first, refusal)
+            bench, loaded = _with_fixed_options(bench, operation, loaded, target)
+        bench = replace(bench, setting=replace(bench.setting, is_layer=bool(adaptation.library)))
     if found := bench.setting.domain.but(**dict.fromkeys(declared.values, ())):
         note = f"{target.name} was judged on the forms that it has, as with {found}."
         loaded = replace(loaded, notes=(*loaded.notes, note))
     return bench, loaded
 
 
-def _first_call(bench: Bench, target: Target, adaptation: Adaptation) -> str:
+def _refusal(target: Target, adaptation: Adaptation, bench: Bench) -> str:
     """Why it declines an ordinary case, if it does."""
     operation, setting = bench.operation, bench.setting
     try:
@@ -64,11 +67,21 @@ def _first_call(bench: Bench, target: Target, adaptation: Adaptation) -> str:
     return ""
 
 
-def _lacking(bench: Bench, refusal: str) -> list[str]:
-    """The optional arrays that it has no place for, unless the user says that it has."""
-    tensors = bench.operation.tensors if isinstance(bench.operation, TensorOperation) else {}
-    named = (name for name in re.findall(r"\bno (\w+)", refusal) if name in tensors)
-    return [name for name in named if tensors[name].optional and name not in bench.setting.domain]
+def _with_its_arrays(
+    bench: Bench, operation: TensorOperation, first: str, refusal: Callable[[Bench], str]
+) -> Bench:
+    """Without the optional ones that it has no place for, and with those that it needs."""
+
+    def undecided() -> list[str]:
+        tensors, domain = operation.tensors, bench.setting.domain
+        return [name for name in tensors if tensors[name].optional and name not in domain]
+
+    bench = _within(bench, {k: "none" for k in undecided() if re.search(rf"\bno {k}\b", first)})
+    if names := undecided():
+        with suppress(UsageError):  # an expression may well fail on None
+            bare = refusal(_within(bench, dict.fromkeys(names, "none")))
+            bench = _within(bench, {k: "given" for k in names if f"without its {k}" in bare})
+    return bench
 
 
 def _with_fixed_options(
