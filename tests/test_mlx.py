@@ -78,3 +78,30 @@ def test_its_arrays_are_drawn_and_judged(drawn):
     assert isinstance(drawn[0], mx.array)
     with adapter.precision(""):
         assert_accurate(layer_norm(*drawn), "layer_norm", *drawn)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "prop"),
+    [
+        ("GroupNorm", "accuracy"),
+        ("GroupNorm_pytorch_compatible", "accuracy"),
+        ("LayerNorm", "accuracy"),
+        ("RMSNorm", "accuracy"),
+        ("BatchNorm", "running_statistics"),
+        ("clip_grad_norm", "accuracy"),
+        ("fans", "accuracy"),
+    ],
+)
+def test_sound_code_is_right_under_its_convention(name, prop):
+    assert statuses(sweep(bench_of(f"mlx/{name}", "float32"), prop)) == {prop: "pass"}
+
+
+@pytest.mark.slow
+def test_a_fault_is_found_and_its_script_needs_only_mlx(tmp_path):
+    _, report = audit(
+        "mlx/clip_grad_norm", "--dtype", "bfloat16", "--profile", "quick", cwd=tmp_path
+    )
+    (error,) = (finding for finding in report["findings"] if finding["severity"] == "error")
+    assert error["property"] == "gradient"
+    assert "AssertionError" in run_script(error["script"], tmp_path).stderr

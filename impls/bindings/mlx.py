@@ -81,7 +81,8 @@ def BatchNorm(
     layer = nn.BatchNorm(x.shape[axis], eps, momentum, is_affine(scale, bias)).train(training)
     holding(layer, weight=scale, bias=bias, running_mean=mean, running_var=var)
     y = layer(x.moveaxis(axis, -1)).moveaxis(-1, axis)
-    return y, (layer.running_mean, layer.running_var)
+    # MLX promotes half precision to its parameters' float32, by design.
+    return y.astype(x.dtype), (layer.running_mean, layer.running_var)
 
 
 def clip_grad_norm(arrays: Any, maxnorm: float) -> Any:

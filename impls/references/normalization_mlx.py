@@ -72,9 +72,10 @@ def spectral_norm(
     for _ in range(steps):
         right = _unit((fixed.T * left).sum(1), eps * scale)
         left = _unit((fixed * right).sum(1), eps * scale)
-    sigma = (left * (matrix * right).sum(1)).sum()
-    unit = 1 / stop_gradient(sigma)  # a quotient's gradient has the divisor's square
-    y = (matrix * unit / (sigma * unit)).reshape(w.shape)
+    product = (matrix * right).sum(1)
+    # The gradient of a quotient has the divisor's square, so the divisor is brought to 1.
+    inverse = 1 / stop_gradient((left * product).sum())
+    y = (matrix * inverse / (left * inverse * product).sum()).reshape(w.shape)
     return y.astype(w.dtype), (left.astype(u.dtype), right.astype(v.dtype))
 
 
