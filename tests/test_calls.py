@@ -199,6 +199,7 @@ def test_the_call_reaches_scripts_commands_reports_replay_and_baselines(tmp_path
         (own_layers.RMSNorm, "rms_norm", None, "--domain weight=given"),
         ("ConfiguredRMSNorm", "rms_norm", "f({'width': x.shape[-1], 'eps': eps})", ""),
         ("UnbiasedLayerNorm", "layer_norm", None, "--domain bias=none"),
+        ("InstanceNorm1d", "group_norm", None, "--domain weight=none"),
         ("BareLayerNorm", "layer_norm", None, "--domain eps=1e-06"),
     ],
 )
@@ -236,7 +237,7 @@ def test_the_gradients_of_a_layers_parameters_are_checked():
         ("torch.nn:LayerNorm", "layer_norm", "torch", None),
         ("torch.nn:GroupNorm", "group_norm", "torch", None),
         ("torch.nn:BatchNorm1d", "batch_norm", "torch", "torch"),
-        ("paddle.nn:GroupNorm", "group_norm", "paddle", None),
+        ("paddle.nn:LayerNorm", "layer_norm", "paddle", None),
         ("flax.linen:BatchNorm", "batch_norm", "jax", "flax"),
         ("flax.nnx:GroupNorm", "group_norm", "jax", None),
         ("equinox.nn:RMSNorm", "rms_norm", "jax", None),

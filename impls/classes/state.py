@@ -73,8 +73,9 @@ def arranged(layer: Any, given: Any, channels: int) -> tuple[list[Any], Any]:
     ours = -1 if given.get("layout") == "NHWC" else 1
     x = moved(x, ours, 1)
     shape = tuple(x.shape)
-    if "groups" in given["unused"] and given["groups"] != getattr(layer, "num_groups", shape[1]):
-        raise NotImplementedError("its count of groups cannot be chosen")
+    groups = getattr(layer, "num_groups", None)
+    if "groups" in given["unused"] and given["groups"] != (groups or shape[1]):
+        raise NotImplementedError(f"its count of groups is {groups or 'that of the channels'}")
     named = re.search(r"([123])[dD]$", type(layer).__name__)
     if named and len(shape) != 2 + int(named[1]):
         x = x.reshape((*shape[:2], *[1] * (int(named[1]) - 1), prod(shape[2:])))

@@ -66,14 +66,14 @@ def warnings(operation: Builder) -> Iterator[Property]:
             yield refuses("invalid_dim", "a dim out of range", partial(_invalid_dims, operation))
         elif option.invalid:
             what = option.rule.breach.format(name) if option.rule else f"an unknown {name}"
-            yield refuses(
-                f"invalid_{name}", what, partial(_invalid_values, operation, name, option)
-            )
+            cases = partial(_invalid_values, operation, name, option)
+            prop = refuses(f"invalid_{name}", what, cases)
+            yield _not_for_layers(prop) if name == "layout" else prop
     for name, tensor in operation.tensors.items():
         if tensor.checked:
             what = f"a {name} of the wrong size"
-            refusal = refuses(f"invalid_{name}", what, partial(_oversized, operation, name))
-            yield replace(refusal, applies=lambda setting: not setting.is_layer)
+            cases = partial(_oversized, operation, name)
+            yield _not_for_layers(refuses(f"invalid_{name}", what, cases))
     yield Property(
         "empty",
         "an empty array gives an empty result or raises",
@@ -83,6 +83,11 @@ def warnings(operation: Builder) -> Iterator[Property]:
         needs=("runs", "signature"),
         shrinks=False,
     )
+
+
+def _not_for_layers(prop: Property) -> Property:
+    """It is we who size a layer's parameters, and move its channels."""
+    return replace(prop, applies=lambda setting: not setting.is_layer)
 
 
 def _first_result_that_uses(trial: Trial, reply: Reply, name: str) -> tuple[Array | None, str]:

@@ -53,6 +53,15 @@ class BareLayerNorm:
         return normalized(x, 1e-6, centre=True).astype(x.dtype)
 
 
+class InstanceNorm1d:
+    def __init__(self, num_features, eps):
+        self.eps = eps
+
+    def __call__(self, x):
+        assert x.ndim == 3
+        return normalized(x, self.eps, centre=True).astype(x.dtype)
+
+
 class ConfiguredRMSNorm(RMSNorm):
     def __init__(self, config):
         super().__init__(config["width"], config["eps"])

@@ -76,7 +76,7 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
             input=call_text(violation.call),
             mismatch=mismatch_data(mismatch, format) if mismatch else None,
             explained_by=tally.explained_by,
-            cause=_advice(tally, loaded) or _cause(task, tally),
+            cause=f"{_advice(tally, loaded)} {_cause(task, tally)}".strip(),
             same_fault_as=_id(task, tally.follows) if tally.follows else None,
             command=task.command(),
             script=standalone_script(task, loaded, name, violation),

@@ -22,7 +22,9 @@ from weightcheck.processes.worker_pool import Session
 from weightcheck.properties.checks.accuracy import is_accurate
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
+from weightcheck.properties.ops.instance_norm import InstanceNorm
 from weightcheck.properties.outcomes import OutOfPatience
+from weightcheck.properties.registry import OPERATIONS
 from weightcheck.properties.trial import Trial
 
 USUAL_EPS = [10.0**-k for k in range(3, 13)]
@@ -40,7 +42,9 @@ def fitted(session: Session, bench: Bench, loaded: Loaded) -> tuple[Bench, Loade
         loaded = replace(loaded, adaptation=(adaptation := session.adaptation()))
         if isinstance(operation := bench.operation, TensorOperation):
             bench = _with_its_arrays(bench, operation, first, refusal)
-            bench, loaded = _with_fixed_options(bench, operation, loaded, target)
+            if operation is OPERATIONS["group_norm"] and "groups" in adaptation.unused:
+                bench = _with_its_groups(bench, refusal(bench))
+            bench, loaded = _with_fixed_options(bench, loaded, target)
         bench = replace(bench, setting=replace(bench.setting, is_layer=bool(adaptation.library)))
     if found := bench.setting.domain.but(**dict.fromkeys(declared.values, ())):
         note = f"{target.name} was judged on the forms that it has, as with {found}."
@@ -84,11 +88,18 @@ def _with_its_arrays(
     return bench
 
 
-def _with_fixed_options(
-    bench: Bench, operation: TensorOperation, loaded: Loaded, target: Target
-) -> tuple[Bench, Loaded]:
+def _with_its_groups(bench: Bench, refusal: str) -> Bench:
+    if "groups" in bench.setting.domain or not (found := re.search(r"groups is (\w+)", refusal)):
+        return bench
+    if found[1].isdigit():
+        return _within(bench, {"groups": int(found[1])})
+    return replace(bench, operation=InstanceNorm())
+
+
+def _with_fixed_options(bench: Bench, loaded: Loaded, target: Target) -> tuple[Bench, Loaded]:
     """An argument that does not reach the target has one value there, and no other is asked."""
-    assert loaded.adaptation
+    operation = bench.operation
+    assert loaded.adaptation and isinstance(operation, TensorOperation)
     is_layer = bool(loaded.adaptation.library)
     fixed = [k for k in loaded.adaptation.unused if k in operation.options]
     fixed = [k for k in fixed if not (is_layer and k in SET_ON_A_LAYER)]
