@@ -91,6 +91,7 @@ class Target:
     twin: str | None = None  # the source of an in-place target's out-of-place form
     library: str | None = None  # a module that it needs beside its framework
     pickled: bytes | None = None  # the function itself, when it was handed over as an object
+    domain: tuple[tuple[str, str], ...] = ()  # that a built-in declares, as --domain would
     call: str = ""  # how to call it: Python over `f` and the names of the signature
     signature: Signature | None = None  # of its operation, unless it is a built-in
     pickled_names: bytes | None = None  # those of its file that `call` uses, if it has no source

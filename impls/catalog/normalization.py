@@ -59,7 +59,10 @@ TARGETS = (
         spectral_norm="spectral_norm",
     ),
     _hook("paddle"),
-    *_bound("jax", "jax", layer_norm="standardize standardize_two_pass"),
+    *(
+        replace(target, domain=(("weight", "none"), ("bias", "none")))
+        for target in _bound("jax", "jax", layer_norm="standardize standardize_two_pass")
+    ),
     *_in_flax(""),
     *_in_flax("nnx_"),
     *_bound(

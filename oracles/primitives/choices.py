@@ -52,7 +52,7 @@ def _select_kinks(smoothness: Sequence[Any], condition: Bounded, *_: Bounded, do
 # `doubt` is the error of the condition from which either choice is right.
 _SELECT: Primitive = Primitive(
     "choice",
-    exact=lambda condition, a, b, doubt: np.where(condition != 0, a, b),
+    exact=lambda condition, a, b, doubt: np.asarray(np.where(condition != 0, a, b)),
     bound=_select,
     pullbacks=(
         None,

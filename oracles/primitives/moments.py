@@ -52,6 +52,7 @@ def _mean(x: Bounded) -> Bounded:
     size = (x.size + x.error).mean(-1, keepdims=True)
     error = x.error.mean(-1, keepdims=True) + drift(x)
     error += FEW * x.arithmetic.step * size + x.arithmetic.underflow
+    error += np.minimum(size, x.length * x.arithmetic.flushed_below)  # each x/n may be flushed
     return Bounded(x.value.mean(-1, keepdims=True), error, x.arithmetic)
 
 
@@ -107,7 +108,7 @@ _NOUGHT = Primitive(
     bound=lambda c, deviations, *_: replace(deviations.moved(np.zeros_like), is_nought=True),
     pullbacks=[lambda t, _, c, *statistics: _UNCENTRED(t, *statistics)],
 )
-_UNCENTRED = Primitive("uncentred tangent", lambda *_: scalar(0), _uncentred)
+_UNCENTRED: Primitive = Primitive("uncentred tangent", lambda *_: scalar(0), _uncentred)
 VARIANCE = Primitive(
     "variance",
     exact=lambda deviations, *_: MEAN_SQUARE.exact(deviations),

@@ -74,7 +74,7 @@ GATHER: Primitive = Primitive(
     kinks=_of_the_slice,
     moves=True,
 )
-_SCATTER = Primitive(
+_SCATTER: Primitive = Primitive(
     "sum of copies",
     exact=_exact_scatter,
     bound=_scatter,

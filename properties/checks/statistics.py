@@ -25,8 +25,8 @@ from weightcheck.properties.trial import Trial
 NEEDS = ("runs", "signature", "accuracy")
 # None is 1 more than a multiple of a block, which would part the pair. A quick audit has two.
 LONG = (1027, 2**15 + 3, 63, 768, 4099, 12288, MAX_LENGTH - 1, MAX_LENGTH)
-FAR = (6, 4099, 256, 1027, 2**14 + 3, 2**16 + 3)
-LEVELS = np.geomspace(2, 4, 12, endpoint=False)[:, None] + 1 / 7  # each is rounded another way
+FAR = (6, 4099, 256, 1027, 2**14 + 3, MAX_LENGTH)
+LEVELS = np.geomspace(2, 4, 8, endpoint=False)[:, None] + 1 / 7  # each is rounded another way
 ROUNDINGS = 20  # of a value, on its way through the deviations and the affine map
 
 
@@ -82,13 +82,17 @@ def _keeps_the_spread(trial: Trial) -> Judged:
     x = operation.reduced_rows(case, setting)
     places = operation.rows(case, setting, np.arange(x.size))
     high, low = (places[range(len(x)), k].tolist() for k in (x.argmax(1), x.argmin(1)))
-    right, y = trial.expected()[0].value.ravel(), trial.result().astype(float).ravel()
-    distance = (right[high] - right[low]).astype(float)
+    # Of the slices themselves the oracle can say little, but their level makes no difference.
+    centred = setting.format.round(x - np.median(x, axis=1, keepdims=True))
+    (right, *_) = trial.on(operation.with_rows(case, setting, operation.first, centred)).expected()
+    y = trial.result().astype(float).ravel()
+    distance = (right.value.flat[high] - right.value.flat[low]).astype(float)
 
     u, n, mean = setting.format.roundoff, x.shape[1], x.mean(1)
-    shift = n * u * mean / x.std(1) / 2  # of a plain sum's mean, in standard deviations
-    rounding = 2 * ROUNDINGS * u * x.max(1) / np.ptp(x, axis=1)
-    correction = 1.5 * n * u * shift**2  # code may subtract that shift's square again
+    rounding = 2 * ROUNDINGS * u * x.max(1) / np.ptp(x, axis=1) + ROUNDINGS * u
+    # Code may subtract the square of its mean's error again, and three sums go into that.
+    drift = 3 / 8 * n * u  # the most that a plain sum of equal terms loses
+    correction = 3 * drift * (drift * mean / x.std(1)) ** 2
     excess = np.maximum((y[high] - y[low]) / distance - 1, 0)
     results = "wide(results[0]).ravel()"
     with prefixed("far from zero, the variance comes out too small, as from one pass"):
@@ -96,7 +100,7 @@ def _keeps_the_spread(trial: Trial) -> Judged:
             trial.call(),
             "the share by which two results lie too far apart",
             excess,
-            Expected(np.zeros_like(excess), rounding + correction + ROUNDINGS * u),
+            Expected(np.zeros_like(excess), rounding + (1 - correction) ** -0.5 - 1),
             f"np.maximum(({results}[{high}] - {results}[{low}]) / {distance.tolist()} - 1, 0)",
         )
     return replace(judged, informative=True)

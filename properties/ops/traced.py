@@ -168,17 +168,22 @@ class Traced(TensorOperation):
         each = (slices.union(x.axes) for x in self.outline.inputs.values())
         return max(prod(sizes[axis][0] for axis in axes) for axes in each)
 
-    def _work(self, sizes: Sizes) -> int:
-        return prod(sizes[k][0] for k in str(self.slices).split()) * self._graph(sizes).widest
+    def _exceeds(self, sizes: Sizes, most: int) -> bool:
+        """The example gives an estimate first, since tracing too large a case takes long."""
+        growth = self.graph.widest / max(map(prod, self.outline.small.values()))
+        if self._size(sizes) * max(growth / WIDER, 1) > most:
+            return True
+        count = prod(sizes[axis][0] for axis in str(self.slices).split())
+        return count * self._graph(sizes).widest > WIDER * most
 
     def plan(self, recipe: Recipe, setting: Setting) -> tuple[Geometry, dict[str, Any]] | None:
         """The free axes give way where the fixed ones or the steps make a case too large."""
-        if self.derived.isdisjoint(recipe.sizes) and not setting.shapes:
+        if recipe.sizes.keys().isdisjoint(self.derived) and not setting.shapes:
             sizes = self._lengths(recipe.sizes)
             asked = min(prod(n for (n,) in recipe.sizes.values()), MAX_SIZE)
-            most = max(asked, ROOMY, 3 * self._size(self._lengths({})))
+            most = max(asked, ROOMY, 3 * self._size(self._lengths({})), self.graph.widest // WIDER)
             with suppress(ValueError):
-                while self._size(sizes) > most or self._work(sizes) > WIDER * most:
+                while self._exceeds(sizes, most):
                     less = {k: self._lengths({k: (n // 2 | 1,)})[k] for k, (n,) in sizes.items()}
                     axis = max(sizes, key=lambda axis: sizes[axis][0] - less[axis][0])
                     if less[axis] == sizes[axis]:
@@ -215,10 +220,10 @@ class Traced(TensorOperation):
         sizes = {axis: (lengths.example,) for axis, lengths in self.outline.axes.items()}
         one = {**sizes, **{k: (2,) for k in str(self.slices).split() if k not in self.fixed}}
         with suppress(ValueError):
-            if self._size(sizes) <= WHOLE and self._work(sizes) <= WIDER * WHOLE:
+            if not self._exceeds(sizes, WHOLE):
                 return "whole"
             is_all_in_first = {*self.fixed, *self.pattern.axes} >= self.outline.axes.keys()
-            if is_all_in_first and self._size(sizes) <= SAMPLED and self._size(one) <= WHOLE:
+            if is_all_in_first and self._size(sizes) <= SAMPLED and not self._exceeds(one, WHOLE):
                 return "on sampled slices"
         return ""
 
@@ -323,7 +328,7 @@ class Traced(TensorOperation):
         return [prop for prop in super().properties if prop.name not in dropped]
 
     def own_properties(self) -> Iterator[Property]:
-        is_free = self.derived.isdisjoint(self.pattern.axes[-1:])
+        is_free = self.pattern.axes[-1] not in self.derived
         if self.has_range_map and is_free and any(map(self.graph.has, (MEAN_SQUARE, VARIANCE))):
             yield statistics.long_slices(self)
 

@@ -263,4 +263,4 @@ def like(array: Any, shape: Shape, dtypes: Sequence[str], name: str) -> Array:
     if array.shape != shape or array.dtype.name not in dtypes:
         wanted = f"{' or '.join(dtypes)} of shape {shape}"
         raise TypeError(f"{name} is {array.dtype.name} of shape {array.shape}, not {wanted}")
-    return array
+    return np.asarray(array)

@@ -191,7 +191,8 @@ def setting_for(target: Target, dtype: str, options: Options) -> Setting:
         operation.check(setting)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    setting = replace(setting, domain=claims.domain_for(operation, setting, options.domain))
+    declared = {**claims.parse_domain(dict(target.domain)), **options.domain}
+    setting = replace(setting, domain=claims.domain_for(operation, setting, declared))
     claims.check_shapes(operation, setting, at_once=min(options.workers, len(options.dtypes)))
     return setting
 

@@ -49,13 +49,13 @@ ON_CONDITIONS = {f"bitwise_{name}": f"logical_{name}" for name in ("not", "and",
 
 
 def _times(x: Any, factor: Any) -> Symbol:
-    return symbol(x) if factor == 1 else symbol(x) * factor
+    return symbol(x) if factor == 1 else symbol(x) * symbol(factor)
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Symbol:
     if rounding_mode:
         raise Untraceable("a division that is rounded to a whole number")
-    return symbol(a) / b
+    return symbol(a) / symbol(b)
 
 
 def _reduction(reduce: Callable[[Symbol, Axes], Symbol]) -> Rule:
@@ -171,6 +171,9 @@ RULES: dict[str, Rule] = {
     "std": _deviation,
     "var_mean": _with_mean(_variance),
     "std_mean": _with_mean(_deviation),
+    "norm": lambda x, p=2, dim=None, keepdim=False, dtype=None: f.norm(
+        x, 2 if p is None else p, dim or None
+    ),
     "linalg_vector_norm": lambda x, p=2, dim=None, keepdim=False, dtype=None: f.norm(
         x, p, dim or None
     ),

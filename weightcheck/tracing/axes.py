@@ -27,7 +27,6 @@ class Axis:
     multiple: int = 0  # of its lengths; 0 if it is fixed
     least: int = 1
     outputs: dict[int, int] = field(default_factory=dict)  # its dimension in each result
-    separable: bool = False
 
 
 class Experiments:
@@ -44,26 +43,20 @@ class Experiments:
             self.pinned.update(self.by_length.get(length, ()))
         self.base = self._small_shapes()
 
-    def axes(self, longest: int) -> list[Axis]:
-        """Slices are compared where an axis has its example's length, or this one if it is more."""
+    def axes(self) -> list[Axis]:
+        """In the order of the arguments. Each that can vary is short from here on."""
         found = [x for length in sorted(self.by_length)[::-1] for x in self._of_length(length)]
         for axis in found:
             self._place_in_outputs(axis)
-        first = next(iter(self.example))
-        for axis in found:
-            arrays = [name for name, _ in axis.places]
-            if first in arrays and len(set(arrays)) == len(arrays):
-                axis.separable = self._separates(axis, longest)
-        return sorted(
-            found, key=lambda axis: min((list(self.example).index(x), k) for x, k in axis.places)
-        )
+        names = list(self.example)
+        return sorted(found, key=lambda axis: min((names.index(x), k) for x, k in axis.places))
 
     def _small_shapes(self) -> Shapes:
         """The example's, with as many long axes shortened as the reference takes."""
-        attempts = [self.example]
+        attempts: list[Shapes] = [self.example]
         long = [n for n in self.by_length if n > SHRUNK[0]] if _size(self.example) > SMALL else []
         for short, kept in product(SHRUNK, product((False, True), repeat=len(long[:8]))):
-            shapes = self.example
+            shapes: Shapes = self.example
             for length, is_kept in zip(long, kept, strict=False):
                 if not (is_kept or self.pinned.intersection(self.by_length[length])):
                     shapes = _with(shapes, self.by_length[length], min(short, length))
@@ -142,16 +135,20 @@ class Experiments:
             if alike and n != other and len(a) == len(b):
                 axis.outputs[number] = alike[0]
 
-    def _separates(self, axis: Axis, longest: int) -> bool:
+    def separates(self, axis: Axis, longest: int) -> bool:
+        """Slices are compared at the example's length, or at this one if it is more."""
+        arrays = [name for name, _ in axis.places]
+        if next(iter(self.example)) not in arrays or len(set(arrays)) < len(arrays):
+            return False
         indexed = (n for name in self.tracer.integers for n in self.tracer.example[name].shape)
         if len(axis.outputs) < len(self._outputs((), 0) or ()) or axis.length in indexed:
             return False
         if axis.multiple > 1 or axis.least > 1:
             return False
         n = self.base[axis.places[0][0]][axis.places[0][1]]
-        room = PROBED * n // _size({name: self.base[name] for name, _ in axis.places})
-        lengths = [max(min(max(axis.length, longest), room), n), n] if axis.multiple else [n]
-        for length in lengths if _size(self.base) <= 8 * PROBED else ():
+        widest = self.tracer.graph(self.base, self.tracer.dtypes).widest
+        lengths = [min(max(axis.length, longest), PROBED * n // widest)] * bool(axis.multiple)
+        for length in [*(k for k in lengths if k > n), n] if widest <= 8 * PROBED else ():
             with suppress(ValueError):  # a loop over so many slices may take too many steps
                 whole, one = (_with(self.base, axis.places, k) for k in (length, 1))
                 return is_separable(self.tracer, whole, one, dict(axis.places), axis.outputs)

@@ -193,7 +193,7 @@ class Watched(NDArrayOperatorsMixin):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, Watched) and key.shape == self.shape and not np.size(value) > 1:
-            key, value = ..., np.where(key, value, self)  # type: ignore[call-overload]
+            key, value = ..., np.where(key, value, self)
         key = self._places(key)
 
         def move(old: Array, new: Array) -> Array:

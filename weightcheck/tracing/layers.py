@@ -32,7 +32,7 @@ from weightcheck.tracing.functions import (
 )
 from weightcheck.tracing.symbols import Axes, Symbol, along, each, rearranged, symbol
 
-Lengths = Sequence[int]
+Lengths = Sequence[int] | Array
 softmax, log_softmax = partial(along, functions.softmax), partial(along, functions.log_softmax)
 
 
@@ -97,12 +97,16 @@ def attention(q: Symbol, k: Symbol, v: Symbol, causal: bool, mask: Any, scale: A
     return softmax(-1, scores if mask is None else scores + mask) @ v
 
 
+def _every(steps: Lengths) -> list[slice]:
+    return [slice(None, None, step) for step in steps]
+
+
 def _windows(image: Array, kernel: Lengths, stride: Lengths, dilation: Lengths) -> Array:
     """The image's last axes become the output's, and then the kernel's."""
     rank = len(kernel)
     reach = [d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True)]
     windows = sliding_window_view(image, reach, range(-rank, 0))  # type: ignore[call-overload]
-    return np.asarray(windows[..., *(slice(None, None, step) for step in (*stride, *dilation))])
+    return np.asarray(windows[..., *_every(stride), *_every(dilation)])
 
 
 def _padded(image: Array, before: Lengths, after: Lengths) -> Array:
@@ -134,7 +138,7 @@ def convolution(
         if not transposed:
             return _windows(_padded(image, padding, padding), kernel, stride, dilation)
         spread = np.zeros((*image.shape[:2], *(np.subtract(image.shape[2:], 1) * stride + 1)), int)
-        spread[..., *(slice(None, None, step) for step in stride)] = image
+        spread[..., *_every(stride)] = image
         edge = dilation * np.subtract(kernel, 1) - padding
         return _windows(_padded(spread, edge, edge + extra), kernel, [1] * rank, dilation)
 

@@ -22,8 +22,8 @@ def outline_of(tracer: Tracer, init: Sequence[Any] = (), for_audit: bool = True)
     """`init` is what a module was built with. Raises UsageError if the reference will not do."""
     pinned = [n for part in init for n in (part if isinstance(part, list | tuple) else [part])]
     experiments = Experiments(tracer, [n for n in pinned if type(n) is int and n > 1])
+    axes = {f"axis{k}": axis for k, axis in enumerate(experiments.axes())}
     _try_out(tracer, experiments)
-    axes = {f"axis{k}": axis for k, axis in enumerate(experiments.axes(LONG * for_audit))}
     names = {place: name for name, axis in axes.items() for place in axis.places}
     in_outputs = {place: name for name, axis in axes.items() for place in axis.outputs.items()}
     narrowest = min(
@@ -56,7 +56,10 @@ def outline_of(tracer: Tracer, init: Sequence[Any] = (), for_audit: bool = True)
         tuple(tracer.arguments),
         {name: described(name) for name in tracer.shapes},
         {name: _source(tracer, name) if for_audit else name for name in others},
-        {name: Lengths(x.length, x.multiple, x.least, x.separable) for name, x in axes.items()},
+        {
+            name: Lengths(x.length, x.multiple, x.least, experiments.separates(x, LONG * for_audit))
+            for name, x in axes.items()
+        },
         dict(experiments.base),
         outputs,
         tracer.returns_several,

@@ -95,7 +95,7 @@ def _reach(node: Node, result: Bounded, operands: list[Array]) -> Array:
         count, m, k, n = node.settings["sides"]
         rows = operands[0].reshape(2, count, m, k).max(3, keepdims=True)
         columns = operands[1].reshape(2, count, k, n).max(2, keepdims=True)
-        return np.maximum(rows, columns).reshape(2, -1)
+        return np.asarray(np.maximum(rows, columns)).reshape(2, -1)
     shape = (2, *np.shape(result.value)[1:]) if np.ndim(result.value) > 1 else (2, 1)
     alike = [x.reshape(2, 1, 1) if x.ndim < len(shape) else x for x in operands]
     if len(shape) == 2:

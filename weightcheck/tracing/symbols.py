@@ -20,6 +20,8 @@ from weightcheck.oracles.views import Shape
 
 Axes = int | Sequence[int] | None
 
+WIDEST = 2**25  # elements of one step; its bounds then take some gigabytes
+
 
 class Untraceable(BaseException):
     """Names a step. It is no Exception, so that a reference cannot catch it and go another way."""
@@ -45,6 +47,7 @@ class Source:
 
     def at(self, index: Array, rescaled: bool = False) -> Node:
         """One node for each view, since code may sum all the gradients that reach it at once."""
+        _checked(index.size)
         if (key := (index.shape, index.tobytes(), rescaled)) not in self._views:
             is_whole = np.array_equal(index, np.arange(self.width))
             node = self.node if is_whole else gather(self.node, index)
@@ -63,7 +66,8 @@ class Symbol:
 
     @staticmethod
     def new(node: Node, shape: Shape, varies: bool = True) -> "Symbol":
-        return Symbol(Source(node, prod(shape), varies), np.arange(prod(shape)).reshape(shape))
+        width = _checked(prod(shape))
+        return Symbol(Source(node, width, varies), np.arange(width).reshape(shape))
 
     @property
     def shape(self) -> Shape:
@@ -236,7 +240,15 @@ def _joined(sources: Sequence[Source]) -> Source:
 def rearranged(move: Callable[..., Any], symbols: Sequence[Symbol], blank: float = 0) -> Symbol:
     """`move` only copies elements of its arrays. Where it puts a zero, the blank goes."""
     filler, *parts = together([symbol(blank), *symbols])
-    return Symbol(filler.source, np.asarray(move(*(x.index for x in parts))).astype(int))
+    index = np.asarray(move(*(x.index for x in parts)))
+    _checked(index.size)
+    return Symbol(filler.source, index.astype(int))
+
+
+def _checked(width: int) -> int:
+    if width > WIDEST:
+        raise ValueError(f"a step has {width:,} elements, and at most {WIDEST:,} can be judged")
+    return width
 
 
 def _spread(x: Symbol, shape: Shape) -> Array:

@@ -62,7 +62,7 @@ class Tracer:
         self.dtypes = {
             name: adapter.describe(values[name])[0] for name, adapter in adapters.items()
         }
-        self.example = {
+        self.example: dict[str, Any] = {
             name: x if in_torch or name not in adapters else adapters[name].read(x)
             for name, x in values.items()
         }
@@ -129,8 +129,9 @@ class Tracer:
         narrowest = min((FORMATS[dtypes[name]] for name in leaves), key=lambda x: x.precision)
         for node in steps(nodes):
             node.ceiling = min(node.ceiling, narrowest.accumulator.largest)
+        viewed = [0, *(x.settings["index"].size for x in steps(nodes) if "index" in x.settings)]
         described = tuple(span.shape for span in spans), tuple(span.dtype for span in spans)
-        return Graph.of(leaves, nodes, *described, memory.widest)
+        return Graph.of(leaves, nodes, *described, max(memory.widest, *viewed))
 
     def _arrays(self, shapes: Shapes, dtypes: Mapping[str, str], seed: int) -> dict[str, Any]:
         rng = np.random.default_rng(seed)
