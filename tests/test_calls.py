@@ -78,7 +78,8 @@ def test_compiled_functions_are_read_from_their_schema_or_docstring():
     for function in (torch.layer_norm, torch.ops.aten.layer_norm):
         assert proposed(function, "layer_norm", "torch") == expected
     assert proposed(Norm, "rms_norm", "torch") == "f.apply(x, eps, weight)"
-    assert proposed(compiled := Compiled(), "rms_norm") is None
+    compiled = Compiled()
+    assert proposed(compiled, "rms_norm") is None
     compiled.__doc__ = "norm(input: Tensor, epsilon: float, gamma: Optional[Tensor]) -> Tensor"
     assert proposed(compiled, "rms_norm") == "f(x, eps, weight)"
 
