@@ -42,7 +42,7 @@ def _keys(name: str) -> list[str]:
 @partial(jax.jit, static_argnums=1)
 def _random_vectors(w: Array, dim: int, seed: int) -> list[Array]:
     rows = w.shape[dim]
-    both = jax.random.normal(jax.random.key(seed), rows + w.size // rows)
+    both = jax.random.normal(jax.random.key(seed), [rows + w.size // rows])
     return [(x / jnp.linalg.norm(x)).astype(w.dtype) for x in jnp.split(both, [rows])]
 
 

@@ -49,7 +49,7 @@ class SpectralNormLayer:
             layer.register_buffer(f"{name}_{part}", (x / x.norm()).to(w))
         delattr(layer, name)
         layer.register_parameter(f"{name}_orig", w)
-        layer.__class__, layer._spectral_norm = _normed(type(layer)), (name, dim)
+        layer.__class__, layer._spectral_norm = _normed(layer.__class__), (name, dim)
 
     def remove(self, layer: Any, name: str) -> None:
         trainable = layer.get_parameter(f"{name}_orig").requires_grad
