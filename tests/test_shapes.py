@@ -95,13 +95,11 @@ def test_a_fault_of_the_gradient_shrinks_to_where_it_begins():
 
 @pytest.mark.slow
 def test_a_fault_at_a_huge_shape_has_a_small_report_and_a_script(tmp_path):
-    target = f"{TARGETS / 'restricted.py'}:index_of_24_bits"
-    arguments = (*QUICK, "--framework", "numpy", "--shape", "4100x4096")
+    target = f"{TARGETS / 'restricted.py'}:index_that_wraps"
+    arguments = (*QUICK, "--framework", "numpy", "--shape", "4100x512")
     run, report = audit(target, *arguments, cwd=tmp_path)
     (finding,) = (finding for finding in report["findings"] if finding["severity"] == "error")
-    assert (
-        run.returncode == 1 and finding["confirmed"] and "--shape 4100x4096" in finding["command"]
-    )
+    assert run.returncode == 1 and finding["confirmed"] and "--shape 4100x512" in finding["command"]
     assert (tmp_path / "report.json").stat().st_size < 300_000
     assert "AssertionError" in run_script(finding["script"], tmp_path).stderr
     assert command("replay", "report.json", cwd=tmp_path).returncode == 1

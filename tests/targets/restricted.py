@@ -44,10 +44,10 @@ aligned = only(is_aligned_matrix)
 aligned_and_faulty = only(is_aligned_matrix, divides_by_the_block)
 
 
-def index_of_24_bits(x, weight, eps):
-    """A row that starts past element 2²⁴ is read from the start of the array again."""
+def index_that_wraps(x, weight, eps):
+    """A row that starts past element 2²¹ is read from the start of the array again."""
     y = rms_norm(x, weight, eps)
-    rows, first = y.reshape(-1, y.shape[-1]), -(-(2**24) // y.shape[-1])
+    rows, first = y.reshape(-1, y.shape[-1]), -(-(2**21) // y.shape[-1])
     rows[first:] = rows[: len(rows[first:])]
     return y
 
