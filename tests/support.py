@@ -25,8 +25,11 @@ from weightcheck.processes.loading import load
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
+from weightcheck.properties.ops.traced import Traced
 from weightcheck.properties.registry import OPERATIONS
 from weightcheck.running.examination import Examination
+from weightcheck.tracing.outline import outline_of
+from weightcheck.tracing.tracer import Tracer
 
 ROOT = Path(__file__).parents[1]
 TARGETS = Path(__file__).parent / "targets"
@@ -78,6 +81,12 @@ def answer(op, what, arrays, format=FLOAT64, convention=None, model="stepwise", 
     rounded = {k: operation.formats(k, format)[0].round(x) for k, x in arrays.items()}
     case = Case(rounded, operation.usual | parameters)
     return operation.answer(case, setting, what, model)[what]
+
+
+def traced(reference, *example, for_audit=True):
+    """The reference's operation, in this very process."""
+    tracer = Tracer(reference, example)
+    return Traced(outline_of(tracer, for_audit=for_audit), tracer.graph)
 
 
 def examine(bench):

@@ -107,6 +107,8 @@ class Experiments:
     def _free(self, places: tuple[Place, ...], length: int) -> Axis | None:
         """Two lengths in a row must do, since one may suit by chance."""
         now = self.base[places[0][0]][places[0][1]]
+        if not any(self._outputs(places, n) for n in (5, now // 2 or 5, 2 * now) if n != now):
+            return None
         for multiple in (n for n in range(1, min(length, MOST_MULTIPLE) + 1) if not length % n):
             for count in dict.fromkeys((5, max(now // multiple + 1, 5))):
                 if all(self._outputs(places, multiple * k) for k in (count, count + 1)):

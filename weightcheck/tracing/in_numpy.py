@@ -201,8 +201,8 @@ class Watched(NDArrayOperatorsMixin):
             return old
 
         new = cast(read(self.memory, value), np.asarray(_plain(value)).dtype.name, self.dtype.name)
-        self.values[key] = _plain(value)
         self.memory.write(span_of(self), rearranged(move, [read(self.memory, self), new]), False)
+        self.values[key] = _plain(value)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "ndim", "size", "dtype", "itemsize"):

@@ -187,7 +187,9 @@ def scattered(x: torch.Tensor) -> torch.Tensor:
 
 
 def call_module(module: Any, state: Any, arguments: Any, keywords: Any) -> Any:
-    return functional_call(module, state, arguments, keywords)
+    """Its other buffers are copied, since it may count its calls in one."""
+    others = {path: x.clone() for path, x in module.named_buffers() if path not in state}
+    return functional_call(module, others | state, arguments, keywords)
 
 
 def is_differentiable(results: Sequence[torch.Tensor]) -> bool:

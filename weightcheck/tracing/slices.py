@@ -96,11 +96,9 @@ def _reach(node: Node, result: Bounded, operands: list[Array]) -> Array:
         rows = operands[0].reshape(2, count, m, k).max(3, keepdims=True)
         columns = operands[1].reshape(2, count, k, n).max(2, keepdims=True)
         return np.asarray(np.maximum(rows, columns)).reshape(2, -1)
-    shape = (2, *np.shape(result.value)[1:]) if np.ndim(result.value) > 1 else (2, 1)
-    alike = [x.reshape(2, 1, 1) if x.ndim < len(shape) else x for x in operands]
-    if len(shape) == 2:
-        alike = [x.reshape(2, -1) for x in alike]
-    found = reduce(
-        np.maximum, (x if x.shape[-1] == shape[-1] else x.max(-1, keepdims=True) for x in alike)
-    )
-    return np.broadcast_to(found, shape)
+    if np.ndim(result.value) < 2:  # a constant, such as a length
+        return np.zeros((2, 1))
+    shape = (2, *result.value.shape[1:])
+    alike = (x.reshape(2, 1, 1) if x.ndim < len(shape) else x for x in operands)
+    reduced = (x if x.shape[-1] == shape[-1] else x.max(-1, keepdims=True) for x in alike)
+    return np.broadcast_to(reduce(np.maximum, reduced), shape)
