@@ -199,3 +199,29 @@ def sweep(bench, prop):
     with np.errstate(all="ignore"):
         examination.audit(only=prop)
     return examination
+
+
+class _Found(Exception):
+    pass
+
+
+class UpToTheFirstError(Examination):
+    """Shrinking and confirming a case of a million elements would take most of the time."""
+
+    def _fail(self, tally, case, violation):
+        raise _Found(tally.prop.name)
+
+    def _diagnose(self):
+        raise _Found  # only warnings are left
+
+
+def first_error(function, op, framework="numpy", dtype="float32", only=None, **options):
+    """The property that fails on the cases which every seed shares, or None."""
+    bench = bench_for(function, op, framework, dtype, **options)
+    setting = replace(bench.setting, profile=replace(bench.setting.profile, draws=0))
+    try:
+        with np.errstate(all="ignore"):
+            UpToTheFirstError(replace(bench, setting=setting)).audit(only)
+    except _Found as found:
+        return str(found) or None
+    return None

@@ -4,6 +4,8 @@ Derivatives are coefficients of Arb's power series, so they owe nothing to `mpma
 fast tier's reverse mode.
 """
 
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import inf
 from types import SimpleNamespace
@@ -136,6 +138,20 @@ def l1_decayed(grad, param, factor):
     return grad + (factor if coefficient(param[0]) > 0 else -factor)
 
 
+def standardized(x, weight, bias=(0,) * 4, *, eps, convention, centre=True):
+    x = [element - sum(x) / len(x) * centre for element in x]
+    var = sum(element * element for element in x) / (len(x) - (convention.variance == "unbiased"))
+    std = (var + eps).sqrt() if convention.eps_position == "inside" else var.sqrt() + eps
+    terms = zip(x, weight, bias, strict=True)
+    return [element / std * (w + convention.weight_offset) + b for element, w, b in terms]
+
+
+def unit_length(x, eps, convention):
+    return normed(x, [arb(1)], replace(convention, eps=eps))
+
+
+ODD = Convention(weight_offset=1, eps_position="outside")
+NORMS = [{"eps": 0.01, "convention": c} for c in (Convention(), ODD)]
 GUARDS = [Convention(), *map(Convention, (1e-3, 0.7, 9.0), ("add", "sqrt", "max"))]
 LIMITS = [
     {"p": p, "maxnorm": maxnorm, "convention": convention}
@@ -146,6 +162,17 @@ LIMITS = [
 SLICES = {
     "weight_norm": (normed, (4, 1), [{"convention": c} for c in GUARDS]),
     "renorm": (limited, (3,), LIMITS),
+    "rms_norm": (partial(standardized, centre=False), (4, 4), NORMS),
+    "layer_norm": (
+        standardized,
+        (4, 4, 4),
+        [*NORMS, {"eps": 0.01, "convention": Convention(variance="unbiased")}],
+    ),
+    "l2_normalize": (
+        lambda x, dim, **others: unit_length(x, **others),
+        (4,),
+        [{"dim": 1, "eps": c.eps, "convention": replace(c, eps=0)} for c in GUARDS],
+    ),
     "clip_values": (clipped, (1,), [{"low": -0.7, "high": 0.9}] * 6),
     "mask_values": (np.multiply, (1, 1), [{}]),
     "l1_decay": (l1_decayed, (1, 1), [{"factor": 0.1}] * 4),

@@ -5,12 +5,14 @@ from functools import partial, reduce
 
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from weightcheck.oracles.bounded import Arithmetic, Bounded
 from weightcheck.oracles.evaluation import Program
 from weightcheck.oracles.formats import FLOAT16, FORMATS
+from weightcheck.oracles.primitives import functions
 from weightcheck.oracles.primitives import moments as statistics
 from weightcheck.oracles.primitives.convolution import Convolution, convolve
 from weightcheck.oracles.primitives.elementary import Node
@@ -251,6 +253,71 @@ def test_a_sum_of_products(format, drawn, place):
         if np.isfinite(np.abs(products).sum()):
             total = in_order(flushed(products, format), format)
             assert holds(bound, total.astype(x.dtype), format)
+
+
+def in_the_accumulator(f):
+    return lambda x: f(x.astype(FORMATS[x.dtype.name].accumulator.dtype)).astype(x.dtype)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+ROUTES = {
+    functions.EXP: [np.exp, lambda x: np.exp2(x * x.dtype.type(np.log2(np.e)))],
+    functions.EXPM1: [np.expm1],
+    functions.LOG: [np.log, lambda x: np.log2(x) * x.dtype.type(np.log(2))],
+    functions.LOG1P: [np.log1p],
+    functions.TANH: [np.tanh, lambda x: 2 * sigmoid(2 * x) - 1],
+    functions.SIGMOID: [sigmoid, lambda x: np.tanh(x / 2) / 2 + x.dtype.type(0.5)],
+    functions.ERF: [scipy.special.erf, lambda x: 1 - scipy.special.erfc(x)],
+    functions.SIN: [np.sin],
+    functions.COS: [np.cos],
+}
+
+
+@settings(max_examples=300)
+@given(NUMBERS | st.floats(-100, 100), st.sampled_from(list(ROUTES)), OFF)
+def test_an_elementary_function(format, drawn, function, off):
+    x = number(format, drawn) if isinstance(drawn, tuple) else format.round([[drawn]])
+    assume(is_normal(x, format))
+    bound = function.bound(nearby(format, x, off))
+    assert all(holds(bound, in_the_accumulator(f)(x), format) for f in ROUTES[function])
+
+
+def online_softmax(x):
+    peak, total = x[0, 0], x.dtype.type(1)
+    for value in x[0, 1:]:
+        higher = max(peak, value)
+        peak, total = higher, total * np.exp(peak - higher) + np.exp(value - higher)
+    return np.exp(x - peak) / total
+
+
+@settings(max_examples=60)
+@given(st.integers(-8, 10), st.sampled_from([2, 17, 300]), st.integers(0, 2**32 - 1))
+def test_softmax_by_any_route(format, scale, length, seed):
+    x = np.random.default_rng(seed).uniform(-1, 1, (1, length)) * 2.0**scale
+    x = format.round(np.sort(x) if seed % 2 else x)  # then each value is a new maximum
+    bound = bound_of(functions.softmax, format, x)
+    for f in (online_softmax, lambda x: np.exp(x - scipy.special.logsumexp(x))):
+        assert holds(bound, in_the_accumulator(f)(x), format)
+
+
+@settings(max_examples=60)
+@given(ROWS)
+def test_a_mean_square(format, drawn):
+    x = row(format, drawn)
+    summing = x[0].astype(format.accumulator.dtype)
+    assume(is_normal([np.abs(summing).max() ** 2 * k for k in (1e-12, 1e4)], format.accumulator))
+    bound, running = bound_of(statistics.MEAN_SQUARE, format, x), summing.dtype.type(0)
+    for count, value in enumerate(summing, 1):
+        running += (value * value - running) / count
+    for value in (
+        running,
+        np.hypot.reduce(summing) ** 2 / x.size,
+        np.cumsum(summing**2)[-1] / x.size,
+    ):
+        assert holds(bound, value.astype(x.dtype), format)
 
 
 def test_the_bounds_can_fail(format):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from own_operations import group_norm
-from support import QUICK_RENORM, audit, bench_for, examine, marked, statuses, sweep
+from support import QUICK_RENORM, audit, bench_for, examine, first_error, marked, statuses, sweep
 from support import weightcheck as command
 
 import weightcheck
@@ -19,29 +19,6 @@ ONLY_BY_SEARCH = (
     "weight_norm_whole_tensor_integer_atomics",
     "constrain_rank_3_aligns_squares_to_peak",
 )
-
-
-class _Found(Exception):
-    pass
-
-
-class UpToTheFirstError(Examination):
-    """Shrinking and confirming a case of a million elements would take most of the time."""
-
-    def _fail(self, tally, case, violation):
-        raise _Found(tally.prop.name)
-
-
-def first_error(function, op, framework="numpy", dtype="float32", only=None, **options):
-    """The property that fails on the cases which every seed shares, or None."""
-    bench = bench_for(function, op, framework, dtype, **options)
-    setting = replace(bench.setting, profile=replace(bench.setting.profile, draws=0))
-    try:
-        with np.errstate(all="ignore"):
-            UpToTheFirstError(replace(bench, setting=setting)).audit(only)
-    except _Found as found:
-        return str(found)
-    return None
 
 
 @pytest.mark.slow

@@ -148,9 +148,9 @@ def test_torch_itself_passes_and_a_small_error_fails(name):
         weightcheck.assert_accurate(result, reference, *example, **arguments)
 
     judge(result, gradients)
-    with pytest.raises(AssertionError, match="result.* is outside"):
+    with pytest.raises(AssertionError, match=r"result.* is outside"):
         judge((outputs[0], outputs[1] * 1.001) if outputs[1:] else result * 1.001, gradients)
-    with pytest.raises(AssertionError, match="the gradient for .* is outside"):
+    with pytest.raises(AssertionError, match=r"the gradient for .* is outside"):
         judge(result, [gradients[0] * 1.01, *gradients[1:]])
 
 

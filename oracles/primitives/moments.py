@@ -95,7 +95,7 @@ MEAN_SQUARE = Primitive(
 
 
 def _uncentred(t: Bounded, deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
-    """A closed form takes Σ(x − mean) to be zero, and so leaves a tangent's mean in Σt·(x − mean)."""
+    """A closed form takes Σ(x − mean) for zero, and leaves a tangent's mean in Σt·(x − mean)."""
     off = deviations.error + FEW * x.arithmetic.step * (x.size + mean.size)
     lost = 2 * np.abs(t.value.mean(-1, keepdims=True)) * off.mean(-1, keepdims=True)
     return Bounded(np.zeros_like(lost), lost, x.arithmetic)

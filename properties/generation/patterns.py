@@ -153,6 +153,10 @@ def factors(rng: Generator, shape: Shape) -> Array:
     return np.asarray(_signs(rng, shape) * np.exp2(exponents))
 
 
+def _diagonal(shape: Shape) -> Array:
+    return np.asarray(np.arange(shape[0])[:, None] % shape[1] == np.arange(shape[1]))
+
+
 def _parallel(rng: Generator, rows: Array) -> Array:
     values = unit_peak(rows) * 2**FACTOR
     return np.where(np.abs(values) < 2**-FACTOR, 0, values)
@@ -168,7 +172,7 @@ COTANGENTS: dict[str, Callable[[Generator, Array], Array]] = {
     # The gradient of a shared array is a sum over the slices, and is tight if few of them count.
     "few_slices": lambda rng, rows: _edges(rng, (1, len(rows))).T * factors(rng, rows.shape),
     # Each slice counts in one element of that sum, so that the loss of any shows.
-    "diagonal": lambda rng, rows: np.resize(np.eye(*rows.shape)[: rows.shape[1]], rows.shape),
+    "diagonal": lambda rng, rows: _diagonal(rows.shape) * np.abs(_full(rng, rows.shape)),
     # Like terms, on which a narrow sum stalls. 2¹⁷ of them still fit float16.
     "level": lambda rng, rows: np.full_like(rows, 0.25),
     "signs": lambda rng, rows: np.sign(rows) / 4,

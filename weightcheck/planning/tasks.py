@@ -223,7 +223,7 @@ def built_ins(pattern: str, options: Options, others: Collection[str] = ()) -> l
     It is no error if it matches only some of the other names.
     """
     if options.reference is not None:
-        raise UsageError(f"--reference needs a target such as file.py:function, not {pattern}")
+        raise UsageError(f"--reference is for a file.py:function, not {pattern}")
     matches = [target for name, target in BUILT_IN.items() if fnmatchcase(name, pattern)]
     if not matches and not any(fnmatchcase(name, pattern) for name in others):
         if pattern.endswith(".py"):
