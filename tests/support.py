@@ -25,8 +25,8 @@ from weightcheck.processes.loading import load
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Bench
-from weightcheck.properties.ops.traced import Traced
 from weightcheck.properties.registry import OPERATIONS
+from weightcheck.properties.traced.operation import Traced
 from weightcheck.running.examination import Examination
 from weightcheck.tracing.outline import outline_of
 from weightcheck.tracing.tracer import Tracer

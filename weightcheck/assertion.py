@@ -1,30 +1,24 @@
 """`weightcheck.assert_accurate`."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from weightcheck.errors import AccuracyWarning, InternalError, UsageError, one_of
-from weightcheck.impls.adapters import Adapter, adapter_for
+from weightcheck import own_data
+from weightcheck.errors import AccuracyWarning, InternalError, UsageError
 from weightcheck.impls.interface import FRAMEWORKS
-from weightcheck.impls.wrappers import flattened
 from weightcheck.oracles.exact import Quantity
 from weightcheck.oracles.expected import MUCH, Disagreement, Expected
-from weightcheck.oracles.formats import FORMATS, Array, Format
+from weightcheck.oracles.formats import Array, Format
 from weightcheck.planning.options import declare
-from weightcheck.planning.plugins import framework_of, operation_for
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.confirmation import OWN_DATA, confirmed
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Operation
 from weightcheck.properties.outcomes import Mismatch, Violation, within
-from weightcheck.properties.spec.formula import like
 from weightcheck.report.wording import call_text, mismatch_data, mismatch_lines
-
-Given = tuple[TensorOperation, dict[str, Any], Format]  # with the arguments by name
 
 
 def assert_accurate(
@@ -46,20 +40,22 @@ def assert_accurate(
     Issues AccuracyWarning if the result passes only by a loose bound, or much was not judged.
     """
     __tracebackhide__ = True  # pytest shows the caller's line instead
-    read = _of_a_reference if callable(op) else _of_an_operation
+    read = own_data.of_a_reference if callable(op) else own_data.of_an_operation
     operation, given, format = read(op, arguments, keywords)
     op = operation.name
     setting = Setting(FRAMEWORKS["numpy"], format, declare(convention, operation, set or {}))
     try:
-        case = _with_cotangent(operation, operation.parse(given, setting), setting, cotangent)
-        claimed = _gradients(operation, case, gradients, cotangent is not None)
+        case = own_data.with_cotangent(
+            operation, operation.parse(given, setting), setting, cotangent
+        )
+        claimed = own_data.claimed_gradients(operation, case, gradients, cotangent is not None)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{op}: {error}") from None
 
     try:
-        observed = {"value": _results(operation, _read_all(result, "the result"), case, setting)}
+        observed = {"value": own_data.checked_results(operation, result, case, setting)}
         if claimed:
-            observed["reverse"] = _checked_gradients(operation, case, setting, claimed)
+            observed["reverse"] = own_data.checked_gradients(operation, case, setting, claimed)
     except (TypeError, UsageError) as error:
         raise AssertionError(f"{op}: {error}") from None
     output = next(iter(observed["value"].values()))
@@ -78,80 +74,6 @@ def assert_accurate(
         raise InternalError(f"weightcheck itself failed: {error}") from None
     for doubt in doubts:
         warnings.warn(f"{op} in {format.name}: {doubt}", AccuracyWarning, stacklevel=2)
-
-
-def _of_an_operation(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Given:
-    if not isinstance(operation := operation_for(op), TensorOperation):
-        raise UsageError(f"one result of {operation.name} cannot be judged; use weightcheck.audit")
-    given = _arguments(operation, arguments, keywords)
-    return operation, given, _narrowest(given[operation.first])
-
-
-def _of_a_reference(reference: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Given:
-    from weightcheck.properties.ops.traced import Traced  # few calls need the tracer
-    from weightcheck.tracing.outline import outline_of
-    from weightcheck.tracing.tracer import Tracer
-
-    tracer = Tracer(reference, arguments, keywords)
-    given = {k: _read(tracer.example[k], k).reshape(shape) for k, shape in tracer.shapes.items()}
-    operation = Traced(outline_of(tracer, for_audit=False), tracer.graph)
-    return operation, given, FORMATS[operation.outline.dtype]
-
-
-def _with_cotangent(
-    operation: TensorOperation, case: Case, setting: Setting, cotangent: Any
-) -> Case:
-    """With several outputs it is a tuple, in which None stands for zeros."""
-    if cotangent is None:
-        return case
-    if not operation.differentiable:
-        raise ValueError("it has no gradients")
-    parts = list(cotangent) if isinstance(cotangent, list | tuple) else [cotangent]
-    if len(parts) != len(operation.outputs):
-        raise ValueError(f"it takes a cotangent for each of {', '.join(operation.outputs)}")
-    geometry = operation.geometry(case, setting.convention)
-    for name, part in zip(operation.cotangents, parts, strict=True):
-        shape = geometry.shape(name)
-        array = np.zeros(shape, setting.format.dtype) if part is None else _read(part, name)
-        case = case.with_arrays(**{name: like(array, shape, list(FORMATS), "the cotangent")})
-    return case
-
-
-def _gradients(
-    operation: TensorOperation, case: Case, gradients: Any, has_cotangent: bool
-) -> dict[str, Any]:
-    """Those that are to be judged, by their array's name."""
-    if (gradients is None) == has_cotangent:
-        raise ValueError("cotangent and gradients go together")
-    arrays = (part for name in operation.positional for part in operation.groups.get(name, [name]))
-    names = [
-        name for name in arrays if name in operation.tensors and operation.tensors[name].learned
-    ]
-    if not isinstance(gradients, Mapping | None):
-        parts = list(gradients) if isinstance(gradients, list | tuple) else [gradients]
-        present = [name for name in names if name in case.arrays]
-        if len(parts) not in (len(names), len(present)):
-            raise ValueError(f"gradients must be those for {', '.join(names)}. None skips one.")
-        gradients = dict(zip(names if len(parts) == len(names) else present, parts, strict=True))
-    found = {one_of("array", k, names): x for k, x in (gradients or {}).items() if x is not None}
-    for name in found.keys() - case.arrays.keys():
-        raise ValueError(f"{name} is None, so it has no gradient")
-    if has_cotangent and not found:
-        raise ValueError("every gradient is None, so none would be checked")
-    return found
-
-
-def _checked_gradients(
-    operation: TensorOperation, case: Case, setting: Setting, claimed: Mapping[str, Any]
-) -> dict[str, Array | None]:
-    """By their words, for every input."""
-    passed, found = operation.passed(case, setting).arrays, dict[str, Array | None]()
-    for name in operation.inputs(case):
-        words, x = f"the gradient for {name}", passed[name]
-        found[words] = None
-        if name in claimed:
-            found[words] = like(_read(claimed[name], words), x.shape, [x.dtype.name], words)
-    return found
 
 
 def _judge(
@@ -215,86 +137,3 @@ def _evidence(mismatch: Mismatch, format: Format) -> str:
 
 def _lines(lines: Sequence[tuple[str, str]]) -> str:
     return "".join(f"\n  {key:9} {text}" for key, text in lines)
-
-
-def _arguments(
-    operation: TensorOperation, arguments: Sequence[Any], keywords: dict[str, Any]
-) -> dict[str, Any]:
-    """By name, with NumPy arrays in place of the caller's."""
-    positional = operation.positional
-    for name in keywords:
-        one_of("keyword", name, [*positional, *operation.by_keyword, "convention", "set"])
-    given = dict(zip(positional, arguments, strict=False))
-    usage = f"{operation.name} is {operation.signature}, but got"
-    for name in given.keys() & keywords:
-        raise UsageError(f"{usage} {name} twice")
-    given |= keywords
-    missing = [name for name in positional if name not in given]
-    if missing or len(arguments) > len(positional):
-        lacking = f", and no {', '.join(missing)}" * bool(missing)
-        raise UsageError(f"{usage} {len(arguments) + len(keywords)} arguments{lacking}")
-
-    def read(name: str, value: Any) -> Any:
-        if name in operation.options:
-            return value
-        return _read_all(list(value) if isinstance(value, Iterator) else value, name)
-
-    return {name: read(name, value) for name, value in given.items()}
-
-
-def _narrowest(first: Any) -> Format:
-    arrays = first if isinstance(first, list) else [first]
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays):
-        raise UsageError(f"the first argument holds no array: its type is {type(first).__name__}")
-    formats = [FORMATS[one_of("dtype", array.dtype.name, FORMATS)] for array in arrays]
-    return min(formats, key=lambda format: format.precision)
-
-
-def _results(
-    operation: TensorOperation, result: Any, case: Case, setting: Setting
-) -> dict[str, Array | None]:
-    """By their words. What was not handed back is None: statistics may all be left out."""
-    names, (form, intermediates) = operation.results_of(case), operation.result_form(case)
-    parts = [operation.collected(result, case)]
-    has_statistics = any(operation.results[name].role == "statistic" for name in names)
-    if form and (isinstance(result, list) or not has_statistics):
-        if form[-1] is None and isinstance(result, list):  # the last None may be left out too
-            form, result = form[:-1], [part for part in result if part is not None]
-        parts = flattened(result, form, intermediates)
-
-    def checked(name: str, part: Any) -> Array | None:
-        spec = operation.results[name]
-        if part is None and (spec.optional or spec.role == "intermediate"):
-            return None
-        shape = operation.geometry(case, setting.convention).result_view(name).shape
-        return like(part, shape, operation.result_dtypes(name, case, setting), spec.words)
-
-    found = {name: checked(name, part) for name, part in zip(names, parts, strict=False)}
-    return {operation.results[name].words: found.get(name) for name in names}
-
-
-def _read_all(tree: Any, name: str) -> Any:
-    """Sequences become lists, and what is no array stays as it is."""
-    if isinstance(tree, list | tuple):
-        return [_read_all(part, name) for part in tree]
-    if isinstance(tree, dict):
-        return {key: _read_all(part, name) for key, part in tree.items()}
-    return _read(tree, name, ("bool", *FORMATS)) if _adapter_of(tree) else tree
-
-
-def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
-    if not (adapter := _adapter_of(array)):
-        raise UsageError(f"{name} is not an array: its type is {type(array).__name__}")
-    dtype, device = adapter.describe(array)
-    if device == "meta":
-        raise UsageError(f"{name} is on the meta device, so it holds no values")
-    if dtype not in dtypes:
-        raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
-    with suppress(Exception):  # NumPy can share the memory of most arrays on the CPU
-        if (shared := np.asarray(adapter.KIT.frozen(array))).dtype.name == dtype:
-            return np.atleast_1d(shared)
-    return np.atleast_1d(adapter.read(array))
-
-
-def _adapter_of(array: Any) -> Adapter | None:
-    return adapter_for(framework) if (framework := framework_of(array)) else None

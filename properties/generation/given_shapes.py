@@ -91,7 +91,7 @@ def _recipe(
     pattern = Pattern.of(text_of(operation.tensors[operation.first].shape, given))
     sizes = dict.fromkeys(shapes.free_axes(operation, recipe.extra), (SHORT,)) | known
     sizes |= pattern.solve(operation.first, shape, known, (dim or 0) % len(shape))
-    recipe = replace(recipe, sizes=sizes, dim=dim)
+    recipe = replace(recipe, sizes=sizes, dim=dim, is_given=True)
 
     planned = operation.plan(recipe, _as_it_is(operation, shape, setting))
     if not planned or planned[0].shape(operation.first) != shape:

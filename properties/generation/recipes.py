@@ -33,6 +33,7 @@ class Recipe:
     layouts: Layouts = ("contiguous", "contiguous", "contiguous")
     pooled: tuple[int, ...] = ()  # where an expanded cotangent is constant; by default, by the seed
     periodic: bool = False  # slices repeat, which spares the oracle all but the first
+    is_given: bool = False  # a user has named its sizes
     seed: int = 0
 
     def but(self, **changes: Any) -> "Recipe":

@@ -7,7 +7,7 @@ from typing import Any
 from weightcheck.errors import UsageError
 from weightcheck.processes.sending import pickled
 from weightcheck.processes.tracer import Remote, Request
-from weightcheck.properties.ops.traced import Traced
+from weightcheck.properties.traced.operation import Traced
 
 
 def operation_of(reference: Any, inputs: Any) -> Traced:

@@ -23,7 +23,7 @@ from weightcheck.oracles.views import Shape
 from weightcheck.processes.sending import module_of
 from weightcheck.processes.worker import connect, find
 from weightcheck.processes.worker_pool import Worker
-from weightcheck.properties.ops.traced_outline import Outline
+from weightcheck.properties.traced.outline import Outline
 from weightcheck.tracing.outline import outline_of
 from weightcheck.tracing.tracer import Tracer, line_of
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import combinations, product
+from itertools import combinations, islice, product
 from math import prod
 
 from weightcheck.errors import UsageError
@@ -17,6 +17,7 @@ Place = tuple[str, int]  # an array, and one of its dimensions
 SMALL, LARGE = 2**16, 2**26  # elements of an example that is run as it is, and of any that is run
 SHRUNK = (8, 32)  # what the long axes of a larger one are tried at
 MOST_MULTIPLE, MOST_PLACES = 128, 4  # of a length, and of the dimensions that share one unasked
+TRIED = 2**24  # elements in all the sets of dimensions that are tried for one length
 PROBED = 2**18  # elements, up to which slices are compared
 
 
@@ -81,7 +82,7 @@ class Experiments:
     def _of_length(self, length: int) -> Iterator[Axis]:
         """The smallest sets of dimensions that can change together, and then the others."""
         left = list(self.by_length[length])
-        for places in self._candidates(length):
+        for places in islice(self._candidates(length), max(TRIED // _size(self.base), 8)):
             if set(places) <= set(left) and (axis := self._free(places, length)):
                 left = [place for place in left if place not in places]
                 yield axis

@@ -10,7 +10,7 @@ import numpy as np
 from weightcheck.errors import UsageError
 from weightcheck.oracles.formats import FORMATS
 from weightcheck.oracles.graph import Graph
-from weightcheck.properties.ops.traced_outline import Input, Lengths, Outline
+from weightcheck.properties.traced.outline import Input, Lengths, Outline
 from weightcheck.tracing.axes import Experiments
 from weightcheck.tracing.symbols import Untraceable
 from weightcheck.tracing.tracer import Tracer, is_literal, untraceable
@@ -65,6 +65,7 @@ def outline_of(tracer: Tracer, init: Sequence[Any] = (), for_audit: bool = True)
         tracer.returns_several,
         tracer.differentiated,
         takes_views,
+        for_audit and all(tracer.keeps_nan(experiments.base, name) for name in tracer.shapes),
         _literal("what the module is built with", tuple(init)) if tracer.is_module else "",
         bool(getattr(tracer.function, "training", False)),
     )

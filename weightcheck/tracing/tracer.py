@@ -8,7 +8,7 @@ import sysconfig
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -109,6 +109,16 @@ class Tracer:
             arrays = {name: self.front.scattered(x) for name, x in arrays.items()}
         with self._running():
             return self._call(arrays)
+
+    def keeps_nan(self, shapes: Shapes, name: str) -> bool:
+        arrays = self._arrays(shapes, self.dtypes, 0)
+        spoiled = np.full(shapes[name], 0.5)
+        spoiled.flat[0] = np.nan
+        arrays[name] = self.front.made(spoiled, self.dtypes[name], self.example[name], False)
+        with suppress(ValueError), self._running():
+            y = self._call(arrays)[0]
+            return bool((y != y).any())
+        return False
 
     def graph(self, shapes: Shapes, dtypes: Mapping[str, str], seed: int = 0) -> Graph:
         """Raises ValueError if the reference refuses these shapes, or UsageError for a step."""

@@ -1,12 +1,10 @@
-"""What tracing finds out about a reference, as plain data, and the shapes that follow from it."""
+"""What tracing finds out about a reference, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.views import Shape, View
-from weightcheck.properties.spec.geometry import Geometry, Pattern
+from weightcheck.oracles.views import Shape
 
 
 @dataclass(frozen=True)
@@ -50,25 +48,6 @@ class Outline:
     several: bool  # it returns a tuple
     differentiable: bool
     takes_views: bool
+    keeps_nan: bool  # one in any input reaches the result
     init: str  # in Python, what a module is built with; empty for a function
     training: bool
-
-
-@dataclass(frozen=True, eq=False)
-class TracedGeometry(Geometry):
-    """In a slice each array keeps its own axes, since the graph does the broadcasting."""
-
-    first: str = ""
-    repeats: bool = True  # an array that lacks an axis of the slices has a row for each of them
-
-    @cached_property
-    def within(self) -> tuple[str, ...]:
-        return tuple(axis for axis in self.patterns[self.first].axes if axis not in self.slices)
-
-    def sliced(self, slices: tuple[str, ...]) -> "TracedGeometry":
-        return replace(self, slices=slices, repeats=False)
-
-    def _view(self, pattern: Pattern, order: str) -> View:
-        axes = pattern.axes
-        kept = tuple(axis for axis in self.slices if self.repeats or axis in axes)
-        return self._arranged(pattern, kept, [axis for axis in axes if axis not in kept])
