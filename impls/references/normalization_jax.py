@@ -72,9 +72,14 @@ def spectral_norm(
     for _ in range(steps):  # sums of products, which unlike a matrix product never use TF32
         right = _unit((fixed.T * left).sum(1), eps * scale)
         left = _unit((fixed * right).sum(1), eps * scale)
-    sigma = (left * (matrix * right).sum(1)).sum()
-    y = (matrix / sigma).reshape(w.shape)
+    # The second σ is 1. It carries the gradient, which would otherwise form 1/σ² and overflow.
+    y = matrix / _sigma(fixed, left, right)
+    y = (y / _sigma(y, left, right)).reshape(w.shape)
     return y.astype(w.dtype), (left.astype(u.dtype), right.astype(v.dtype))
+
+
+def _sigma(matrix: Array, u: Array, v: Array) -> Array:
+    return (u * (matrix * v).sum(1)).sum()
 
 
 def _standardize(x: Array, eps: float, centre: bool) -> Array:

@@ -72,9 +72,14 @@ def spectral_norm(
     for _ in range(steps):
         right = _unit((fixed.T * left).sum(1), guard)
         left = _unit((fixed * right).sum(1), guard)
-    sigma = _sum(left * (matrix * right).sum(1))
-    y = (matrix / sigma).reshape(w.shape)
+    # The second σ is 1. It carries the gradient, which would otherwise form 1/σ² and overflow.
+    y = matrix / _sigma(fixed, left, right)
+    y = (y / _sigma(y, left, right)).reshape(w.shape)
     return y.astype(w.dtype), (left.astype(u.dtype), right.astype(v.dtype))
+
+
+def _sigma(matrix: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    return _sum(u * (matrix * v).sum(1))
 
 
 def _standardize(x: Tensor, eps: float, centre: bool) -> Tensor:

@@ -70,9 +70,14 @@ def spectral_norm(
     for _ in range(steps):  # sums of products, which unlike a matrix product never use TF32
         right = _unit((fixed.T * left).sum(1), guard)
         left = _unit((fixed * right).sum(1), guard)
-    sigma = (left * (matrix * right).sum(1)).sum()
-    y = (matrix / sigma).reshape(w.shape)
+    # The second σ is 1. It carries the gradient, which would otherwise form 1/σ² and overflow.
+    y = matrix / _sigma(fixed, left, right)
+    y = (y / _sigma(y, left, right)).reshape(w.shape)
     return y.to(w.dtype), (left.to(u.dtype), right.to(v.dtype))
+
+
+def _sigma(matrix: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    return (u * (matrix * v).sum(1)).sum()
 
 
 def _standardize(x: Tensor, eps: float, centre: bool) -> Tensor:
