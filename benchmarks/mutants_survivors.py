@@ -71,9 +71,5 @@ REASONS = {
         "_convolve: k - 1 → k + 1",
         "_convolve: k - 1 → k - 2",
     ),
-    "Not checked: the audit of `fans` does not pass the reference's own `layout` argument.": (
-        "fans: -2 → 2",
-        "fans: -2 → -3",
-    ),
 }
 EXPLAINED = {mutant: reason for reason, mutants in REASONS.items() for mutant in mutants}

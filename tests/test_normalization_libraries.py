@@ -40,6 +40,7 @@ def test_a_reference_names_the_invalid_argument(framework):
     ("name", "dtype", "prop"),
     [
         ("torch/group_norm", "float16", "gradient_with_graph"),
+        ("torch/group_norm", "float32", "views"),  # one pass where channels are last
         ("torch/layer_norm", "float16", "gradient"),  # 1/√(var + eps) is saved in float16
         ("torch/normalize", "float16", "accuracy"),
         ("paddle/group_norm", "float32", "accuracy"),  # a one-pass variance

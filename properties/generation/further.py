@@ -11,6 +11,7 @@ from itertools import chain, combinations, cycle, islice, product, repeat
 from weightcheck.oracles.evaluation import steps
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.primitives.elementary import Primitive
+from weightcheck.oracles.primitives.moments import FAR, VARIANCE
 from weightcheck.properties.case import Setting
 from weightcheck.properties.generation import shapes
 from weightcheck.properties.generation.building import Builder
@@ -24,6 +25,9 @@ SEEDS = 2**16  # the first here, beyond those of any sweep
 PLAIN = Filling(("random", "holes", "positive"), (1, 2, 0))
 # Sparse slices show a lost tail however long they are, and dense ones a hole anywhere.
 REVEALING = Filling(("sparse", "ramp", "exact"), (HIGHEST, 0, 4), ("sparse", "constant", "random"))
+
+# Each case is also tried as a view with strides of its own.
+STRIDED = [layouts for layouts in VIEWS if layouts[0] not in ("contiguous", "offset")]
 
 TIGHT_LENGTHS = (3, 49, 3 * 2**10, 20011, MAX_LENGTH - 1)
 RAGGED = MAX_COUNT + 3  # a prime
@@ -63,11 +67,11 @@ class Further:
             return
         ordinary = chain(self.keywords(), self.tight(), self.aligned(), self.long_axes())
         turning = (replace(recipe, turn=turn) for turn, recipe in enumerate(ordinary))
-        recipes = chain(turning, self.large_pairs(), *map(self.form, FORMS), self.shared())
+        recipes = chain(
+            turning, self.large_pairs(), *map(self.form, FORMS), self.shared(), self.far()
+        )
         recipes = chain(recipes, self.declared())
-        # Each is also tried as a view with strides of its own, which these two do not give.
-        views = cycle(layouts for layouts in VIEWS if layouts[0] not in ("contiguous", "offset"))
-        for seed, (recipe, layouts) in enumerate(zip(recipes, views, strict=False), SEEDS):
+        for seed, (recipe, layouts) in enumerate(zip(recipes, cycle(STRIDED)), SEEDS):
             yield replace(recipe, layouts=layouts, seed=seed)
 
     def small(self, rank: int, dim: int = 0) -> Sizes:
@@ -134,6 +138,12 @@ class Further:
                 is_long, is_shifted = length > MAX_COUNT, any(filling.ratios)
                 if not (is_long and is_shifted):  # in the working range, a long slice is centred
                     yield self.matrix(1 if is_long else 3, length, filling).but(limit=-4)
+
+    def far(self) -> Iterator[Recipe]:
+        """A mean far from zero at each rank and on each view: any path may take one pass."""
+        if VARIANCE in primitives(self.operation) and self.setting.framework.mutable:
+            for rank in self.ranks:
+                yield from repeat(Recipe(self.small(rank), FAR), len(STRIDED))
 
     def aligned(self) -> Iterator[Recipe]:
         """Cubes, with each dim. And images of one pixel, as after pooling, with each option."""

@@ -203,7 +203,8 @@ def own_target(name: str, source: str | None, options: Options) -> Target:
     options = options.traced
     if (op := options.op_name) is None:
         raise UsageError(
-            f"say what {name} computes with --op or --reference. `weightcheck list` shows the choices."
+            f"say what {name} computes with --op or --reference. "
+            "`weightcheck list` shows the operations."
         )
     if options.framework is None:
         choices = ", ".join(framework_names())
