@@ -169,12 +169,19 @@ def test_in_python_the_framework_and_the_dtypes_follow_from_the_inputs():
     assert [x.status for x in wrong.summaries] == ["fail"]
 
 
-def test_a_reference_that_takes_no_views_demands_none():
-    def flat(x):
-        return x.view(-1).exp().view(x.shape)
-
-    operation = traced(flat, torch.ones(3, 4))
-    assert errors_not_passed(examine(bench_for(flat, operation, "torch", profile="quick"))) == {}
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda x: x.view(-1).tanh().view(x.shape),
+        lambda x: x.mul_(3).sin(),
+        lambda x: torch.where(x > 0, x, 0),
+    ],
+    ids=["no views", "writes to its input", "swallows a NaN"],
+)
+def test_what_the_reference_does_not_do_is_not_demanded(reference):
+    bench = bench_for(reference, traced(reference, torch.ones(3, 4)), "torch", profile="quick")
+    examination = examine(bench)
+    assert errors_not_passed(examination) == {} and not examination.failures
 
 
 def test_the_examples_own_shape_is_checked():

@@ -1,5 +1,7 @@
 """A traced reference means what its framework computes, and mpmath agrees with the fast tier."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.special
@@ -204,6 +206,11 @@ ROWS, REDUCED, FIXED = (1, 1, True), (1, 1, False), (0, 1, False)
         (lambda x: x.view(len(x), 4, -1).softmax(-1), [randn(3, 8)], [ROWS, (4, 4, False)]),
         (lambda x: x * torch.ones(8).cumsum(0), [randn(3, 8)], [ROWS, FIXED]),
         (lambda x: F.avg_pool1d(x, 3), [randn(2, 9)], [ROWS, (1, 3, False)]),
+        (
+            F.scaled_dot_product_attention,
+            [randn(2, 3, 4, 5)] * 3,
+            [ROWS, ROWS, ROWS, REDUCED],
+        ),
         (nn.BatchNorm1d(4), [randn(5, 4)], [(1, 2, False), (0, 1, True)]),
         # None of these treats each row alone and alike, though small random numbers say so.
         (lambda x: torch.where(x > 100, x - x.mean(0), x), [randn(3, 8)], [REDUCED, ROWS]),
@@ -303,6 +310,20 @@ def test_nothing_is_demanded_only_where_the_reference_itself_overflows():
         weightcheck.assert_accurate(narrow(x, weight), narrow, x, weight)
     with pytest.raises(AssertionError, match="outside its error budget"):
         weightcheck.assert_accurate(narrow(x, weight), llama, x, weight)
+
+
+@pytest.mark.parametrize("scale", [2**-12, 200])
+def test_a_references_own_backward_pass_may_leave_the_range_of_float16(scale):
+    def narrow(x):
+        return x / x.abs().mean(-1, keepdim=True) + x / (x * x).mean(-1, keepdim=True).sqrt()
+
+    x = torch.cat([randn(40, 32).clamp(-1, 1) * scale, torch.eye(1, 32) * scale, randn(1, 32)])
+    x, dy = x.half().requires_grad_(), randn(42, 32).cos().half() * (torch.arange(32) > 0)
+    y = narrow(x)
+    with warnings.catch_warnings(action="ignore", category=weightcheck.AccuracyWarning):
+        weightcheck.assert_accurate(
+            y, narrow, x, cotangent=dy, gradients=torch.autograd.grad(y, x, dy)
+        )
 
 
 def test_keywords_reach_the_reference_and_other_frameworks_can_have_one():

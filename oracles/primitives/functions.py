@@ -1,4 +1,4 @@
-"""The elementary functions, and softmax. docs/references.md gives the bounds' assumptions."""
+"""The elementary functions, softmax and division. docs/references.md gives the bounds' assumptions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,11 +15,13 @@ from weightcheck.oracles.formats import Array
 from weightcheck.oracles.primitives.choices import largest
 from weightcheck.oracles.primitives.convolution import in_memory
 from weightcheck.oracles.primitives.elementary import (
+    DIVIDE,
     SUM,
     Node,
     Primitive,
     constant,
     exactly,
+    like,
     power,
     same,
 )
@@ -174,3 +176,22 @@ def log_sum_exp(x: Node) -> Node:
 
 def log_softmax(x: Node) -> Node:
     return _LOG_SOFTMAX(x, x - log_sum_exp(x))
+
+
+_EITHER = Primitive(
+    "either route",
+    exact=same,
+    bound=lambda a, b: replace(a, error=np.maximum(a.error, b.error)),
+    pullbacks=[same],
+    routed=True,
+)
+# A reference's own backward pass divides each element twice before it sums, which may leave the
+# range of its format where one division of the sum would not.
+QUOTIENT = replace(
+    DIVIDE,
+    name="quotient",
+    pullbacks=(
+        DIVIDE.pullbacks[0],
+        lambda c, y, a, b: -_EITHER(like(c * y, b) / b, like(c * (y / b), b)),
+    ),
+)

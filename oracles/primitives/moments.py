@@ -79,6 +79,10 @@ def _variance(deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
     return replace(var, error=var.error + shift**2)
 
 
+# It is exact. Code may divide a cotangent by n before it, and lose more among the subnormals.
+_TWICE: Primitive = Primitive(
+    "doubling", lambda x: 2 * x, lambda x: x.signed(np.array(2)), [lambda c, *_: _TWICE(c)]
+)
 MEAN = Primitive(
     "mean",
     exact=lambda x: scalar(fsum(x) / len(x)),
@@ -89,7 +93,7 @@ MEAN_SQUARE = Primitive(
     "mean square",
     exact=lambda x: MEAN.exact(x**2),
     bound=_mean_square,
-    pullbacks=[lambda c, _, x: c * length(x, 2, -1) * x],
+    pullbacks=[lambda c, _, x: c * length(x, power=-1) * _TWICE(x)],
     tight=[*NORM.tight, PAIR],
 )
 
@@ -114,7 +118,7 @@ VARIANCE = Primitive(
     exact=lambda deviations, *_: MEAN_SQUARE.exact(deviations),
     bound=_variance,
     pullbacks=(
-        lambda c, _, deviations, x, mean: c * length(x, 2, -1) * deviations,
+        lambda c, _, deviations, x, mean: c * length(x, power=-1) * _TWICE(deviations),
         lambda c, _, deviations, x, mean: _NOUGHT(c, deviations, x, mean),
     ),
     tight=[SHIFTED, FAR, PAIR],

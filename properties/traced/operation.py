@@ -135,6 +135,8 @@ class Traced(TracedShapes):
     # The call and the question
 
     def argument(self, name: str, case: Case) -> str:
+        if name in self.outline.written:  # so may the target, and it gets a copy
+            return f"{name} * 1"
         return self.outline.literals.get(name) or super().argument(name, case)
 
     def callee(self, case: Case, setting: Setting) -> str:

@@ -47,6 +47,7 @@ class Outline:
     outputs: tuple[tuple[str, ...], ...]  # the axes of each result
     several: bool  # it returns a tuple
     differentiable: bool
+    written: tuple[str, ...]  # the arguments that it writes to
     takes_views: bool
     keeps_nan: bool  # one in any input reaches the result
     init: str  # in Python, what a module is built with; empty for a function

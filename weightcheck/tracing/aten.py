@@ -28,6 +28,7 @@ MOVES = {
     *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
 }
+BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm")
 RENAMED = {
     "mul": "multiply",
     "neg": "negative",
@@ -87,20 +88,6 @@ def _affine_product(c: Symbol, a: Symbol, b: Symbol, beta: Any = 1, alpha: Any =
 def _batch_norm(x: Symbol, *arguments: Any) -> Symbol:
     *vectors, training, _, eps = arguments
     return layers.batch_norm(x, vectors, training, eps)
-
-
-def _attention(
-    q: Symbol,
-    k: Symbol,
-    v: Symbol,
-    dropout: float = 0,
-    causal: bool = False,
-    attn_mask: Symbol | None = None,
-    scale: float | None = None,
-) -> Symbol:
-    if dropout:
-        raise Untraceable("attention with dropout")
-    return layers.attention(q, k, v, causal, attn_mask, scale)
 
 
 def _glu(x: Symbol, dim: int = -1) -> Symbol:
@@ -192,11 +179,10 @@ RULES: dict[str, Rule] = {
     "native_layer_norm": layers.layer_norm,
     "_fused_rms_norm": layers.rms_norm,
     "native_group_norm": layers.group_norm,
-    "native_batch_norm": _batch_norm,
+    **dict.fromkeys(BATCH_NORMS, _batch_norm),
     "_weight_norm_interface": _weight_norm,
     **dict.fromkeys(("mm", "bmm", "mv", "dot"), operator.matmul),
     **dict.fromkeys(("addmm", "baddbmm", "addmv"), _affine_product),
-    "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "convolution": layers.convolution,
     **{f"max_pool{rank}d_with_indices": partial(layers.max_pool, rank) for rank in (2, 3)},
     **{f"avg_pool{rank}d": partial(layers.average_pool, rank) for rank in (2, 3)},

@@ -294,6 +294,10 @@ def made(values: Array, dtype: str, like: Any, learned: bool) -> Any:
     return values.astype(FORMATS[dtype].dtype if dtype in FORMATS else dtype)
 
 
+def plainly() -> Any:
+    return np.errstate(all="ignore")
+
+
 def watched(x: Array, memory: Memory) -> Watched:
     return Watched(x, memory)
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.autograd.function import BackwardCFunction
 from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -74,7 +75,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
-        if torch.Tag.nondeterministic_seeded in func.tags and name not in aten.RULES:
+        if torch.Tag.nondeterministic_seeded in func.tags:
             raise Untraceable(f"{name}, which draws random numbers,")
         if func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view":
             return func(*args, **kwargs)
@@ -105,7 +106,7 @@ class _Recorder(TorchDispatchMode):
                 self.memory.forget(span)
             else:
                 self.memory.write(span, read(Memory(), x), is_new=False)
-        if name == "native_batch_norm" and args[5]:
+        if name in aten.BATCH_NORMS and args[5]:
             for x in _tensors(args[3:5]):
                 self.memory.spoil(span_of(x), "the update of a running statistic")
         return result
@@ -174,6 +175,11 @@ def made(values: Any, dtype: str, like: Any, learned: bool) -> torch.Tensor:
     device = "cpu" if like.is_meta else like.device
     x = torch.tensor(values, dtype=getattr(torch, dtype), device=device)
     return x.requires_grad_().clone() if learned else x
+
+
+def plainly() -> Any:
+    """Attention runs as the steps that define it. Its fused kernels do not check their shapes."""
+    return sdpa_kernel(SDPBackend.MATH)
 
 
 def watched(x: torch.Tensor, memory: Memory) -> torch.Tensor:

@@ -88,15 +88,6 @@ def batch_norm(x: Symbol, vectors: Sequence[Any], training: bool, eps: float) ->
     return each(formula, x, mean, var, weight or 1, bias or 0)
 
 
-def attention(q: Symbol, k: Symbol, v: Symbol, causal: bool, mask: Any, scale: Any) -> Symbol:
-    heads = q.shape[-3] // k.shape[-3]  # that share a key
-    k, v = (y.moved(lambda index: index.repeat(heads, -3)) for y in (k, v))
-    scores = (q @ k.moved(lambda index: index.mT)) * (scale or q.shape[-1] ** -0.5)
-    if causal:
-        scores = where(np.tri(*scores.shape[-2:]), scores, -inf)
-    return softmax(-1, scores if mask is None else scores + mask) @ v
-
-
 def _every(steps: Lengths) -> list[slice]:
     return [slice(None, None, step) for step in steps]
 

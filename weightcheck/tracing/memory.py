@@ -46,6 +46,10 @@ class Memory:
         held, _ = self.blocks.get(span.block, (None, None))
         return isinstance(held, str) or bool(held and held.source.varies)
 
+    def holds(self, span: Span, value: Symbol) -> bool:
+        held, _ = self.blocks.get(span.block, (None, None))
+        return isinstance(held, Symbol) and held.source is value.source
+
     def read(self, span: Span, numbers: Callable[[], Array]) -> Symbol:
         if span.block not in self.blocks:
             return symbol(numbers())

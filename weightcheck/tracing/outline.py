@@ -64,6 +64,7 @@ def outline_of(tracer: Tracer, init: Sequence[Any] = (), for_audit: bool = True)
         outputs,
         tracer.returns_several,
         tracer.differentiated,
+        tuple(name for name in tracer.written if name in tracer.arguments),
         takes_views,
         for_audit and all(tracer.keeps_nan(experiments.base, name) for name in tracer.shapes),
         _literal("what the module is built with", tuple(init)) if tracer.is_module else "",

@@ -12,6 +12,7 @@ import numpy as np
 from weightcheck.oracles.bounded import Arithmetic
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.primitives.elementary import Node, blurred, exactly
+from weightcheck.oracles.primitives.functions import QUOTIENT
 from weightcheck.oracles.primitives.matrices import MATMUL
 from weightcheck.oracles.primitives.moments import affine, mean_of
 from weightcheck.oracles.primitives.moving import JOIN, gather, table
@@ -113,7 +114,7 @@ class Symbol:
         return self**2 if self.is_like(symbol(other)) else each(operator.mul, self, other)
 
     def __truediv__(self, other: Any) -> "Symbol":
-        return each(operator.truediv, self, other)
+        return each(QUOTIENT, self, other)
 
     def __pow__(self, exponent: float) -> "Symbol":
         result = each(lambda x: x**exponent, self)

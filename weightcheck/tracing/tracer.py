@@ -72,7 +72,8 @@ class Tracer:
         floats.sort(key=lambda name: not self.example[name].shape)
         self.shapes = {name: tuple(self.example[name].shape) for name in floats}
         self.buffers = [name for name, (*_, learned) in self.state.items() if not learned]
-        self.differentiated = True
+        self.differentiated, self.returns_several = True, False  # until it has run
+        self.written: list[str] = []
         if not any(self.shapes.values()):
             raise UsageError(
                 f"no input of {self.name} is an array of floats with at least one axis"
@@ -126,14 +127,18 @@ class Tracer:
         arrays = {
             k: front.watched(x, memory) for k, x in self._arrays(shapes, dtypes, seed).items()
         }
+        inputs = {name: Symbol.new(leaves[name], shapes[name]) for name in arrays}
         for name, x in arrays.items():
-            memory.write(front.span_of(x), Symbol.new(leaves[name], shapes[name]))
+            memory.write(front.span_of(x), inputs[name])
         with self._running():
             with front.watching(memory, self.function, self.differentiated):
                 results = self._call(arrays, memory)
             found = [front.read(memory, y) for y in results]
+        self.written = [
+            k for k, x in arrays.items() if not memory.holds(front.span_of(x), inputs[k])
+        ]
         # With the first input beside it, even a constant result has a row for each slice.
-        first = Symbol.new(next(iter(leaves.values())), next(iter(shapes.values())))
+        first = next(iter(inputs.values()))
         nodes = [(y if y.source.varies else together([y, first])[0]).flat for y in found]
         spans = list(map(front.span_of, results))
         narrowest = min((FORMATS[dtypes[name]] for name in leaves), key=lambda x: x.precision)
@@ -179,7 +184,7 @@ class Tracer:
     @contextmanager
     def _running(self) -> Iterator[None]:
         try:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with warnings.catch_warnings(action="ignore"), self.front.plainly():
                 yield
         except Untraceable as step:
             raise UsageError(untraceable(self.name, step)) from None
