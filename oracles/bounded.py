@@ -231,8 +231,9 @@ class Bounded:
         return arithmetic.rounded(np.copysign(value, self.value) if odd else value, error, relative)
 
     def below(self, ceiling: float) -> "Bounded":
-        """Nothing is known of what may have overflowed."""
-        if not (beyond := (self.size > 0.99 * ceiling) & np.isfinite(self.size)).any():
+        """Nothing is known of what may have overflowed. The lowest number serves as a mask."""
+        beyond = (self.value > 0.99 * ceiling) | (self.value < -(1 + 2**-12) * ceiling)
+        if not (beyond := beyond & np.isfinite(self.value)).any():
             return self
         return Bounded(self.value, np.where(beyond, np.inf, self.error), self.arithmetic)
 

@@ -18,6 +18,10 @@ def randn(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape) + len(shape)))
 
 
+def is_floating(x):
+    return torch.is_tensor(x) and x.is_floating_point()
+
+
 def llama(x, weight, eps=1e-6):
     h = x.float()
     return weight * (h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + eps)).to(x.dtype)
@@ -53,6 +57,18 @@ def scaled_without_a_gradient(x):
     return x / peak + x * x.detach()
 
 
+def masked_by_the_lowest_number(x):
+    allowed, lowest = torch.ones(x.shape).tril(), torch.finfo(x.dtype).min
+    filled = x.masked_fill(allowed == 0, lowest).clamp(lowest, -lowest)
+    return filled.softmax(-1) + (x + (1 - allowed) * lowest).softmax(-1)
+
+
+def zeroed_below(x):
+    y = x * 2
+    y[y < 0] = 0
+    return y
+
+
 ACTIVATIONS = "relu gelu silu elu selu celu mish softplus softsign hardtanh hardsigmoid hardswish"
 ACTIVATIONS += " leaky_relu logsigmoid tanh sigmoid relu6 glu"
 FUNCTIONS = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal erf erfc sin cos"
@@ -70,6 +86,13 @@ IN_TORCH = {
         lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True),
         *(randn(1, 2, 3, 2), randn(1, 2, 3, 2) + 1),
     ),
+    "an unseen write": (F.cosine_similarity, randn(2, 3), randn(2, 3) + 1),
+    "the lowest number": (masked_by_the_lowest_number, randn(3, 3)),
+    "or": (lambda x: x * ((x > 0) + (x > -9)) * x.bool(), randn(2, 3)),
+    "constant exponents": (lambda x: x ** torch.tensor([2.0, 3, 1]), randn(2, 3)),
+    "signs": (lambda x: x * (-1.0) ** torch.arange(x.shape[1]), randn(2, 3)),
+    "a written mask": (zeroed_below, randn(2, 3)),
+    "a shape": (F.layer_norm, randn(2, 3), torch.Size([3])),
     "no gradient": (scaled_without_a_gradient, randn(2, 3)),
     "two results": (lambda x, r: (F.rms_norm(x + r, (3,)), x * r), randn(2, 3), randn(2, 3) + 1),
     "a loss": (lambda a, b: F.mse_loss(a, b) + F.huber_loss(a, b), randn(2, 3), randn(2, 3) * 2),
@@ -115,6 +138,13 @@ def row_by_row(x):
     return out.astype(np.float32)
 
 
+def running_sum(x):
+    first = total = x[0, 0] ** 2
+    for row in x[1:]:
+        total += row[0] ** 2
+    return np.array(total + 3 * first, ndmin=2)
+
+
 def clipped_in_place(x):
     y = x.copy()
     y[y < 0] = 0
@@ -125,6 +155,12 @@ def clipped_in_place(x):
 IN_NUMPY = {
     "layer norm": lambda x: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1)[:, None] + 1e-5),
     "a loop": row_by_row,
+    "a running sum": running_sum,
+    "joined numbers": lambda x: np.concatenate(([1.0], np.hstack([x[0], 100.0]))),
+    "or": lambda x: x * ((x > 0) + (x > -9)) * (2 if isinstance(x, np.ndarray) else 1),
+    "a constant mask": lambda x: np.where(np.tril(np.ones(x.shape)).astype(bool), x, -x),
+    "keywords": lambda x: np.pad(x.clip(min=0), pad_width=1, mode="edge").ravel().cumsum(),
+    "ellipses": lambda x: np.einsum("...i,...i", x, x) + np.einsum("...i,ki->k...", x, x),
     "writes": clipped_in_place,
     "scipy": lambda x: x * scipy.special.erf(x) + scipy.special.expit(x),
     "products": lambda x: np.einsum("ij,kj->ik", x, x) + x @ x.T + np.dot(x, x[0]),
@@ -137,8 +173,8 @@ IN_NUMPY = {
 @pytest.mark.parametrize("name", IN_TORCH)
 def test_torch_itself_passes_and_a_small_error_fails(name):
     reference, *example = IN_TORCH[name]
-    example = [x.clone().requires_grad_(x.is_floating_point()) for x in example]
-    leaves = [x for x in example if x.requires_grad]
+    example = [x.clone().requires_grad_() if is_floating(x) else x for x in example]
+    leaves = list(filter(is_floating, example))
     leaves += reference.parameters() if isinstance(reference, nn.Module) else []
     result = reference(*example)
     outputs = list(result) if isinstance(result, tuple) else [result]
@@ -168,7 +204,7 @@ def test_numpy_itself_passes_and_a_small_error_fails(name):
 def test_mpmath_agrees_on_every_derivative(name):
     reference, *example = IN_TORCH[name]
     operation, rng = traced(reference, *example, for_audit=False), np.random.default_rng(0)
-    floats = [x.numpy() for x in example if x.is_floating_point()]
+    floats = [x.numpy() for x in example if is_floating(x)]
     given = dict(
         zip((k for k in operation.positional if k in operation.tensors), floats, strict=False)
     )
@@ -262,6 +298,8 @@ def behind_our_back(x):
         (lambda x: F.dropout(x, 0.5), "draws random numbers"),
         (lambda x: torch.tensor(x.detach().numpy()), "numpy, which takes the numbers out"),
         (lambda x: x.gather(1, x.max(1, keepdim=True)[1]), "such as its indices"),
+        (lambda x: x.sum(dtype=torch.int64).float(), "sum in int64"),
+        (lambda x: F.embedding(LABELS[:1], x, padding_idx=0), "padding_idx"),
         (lambda x: x.long().float(), "a cast to int64"),
         (lambda x: x.view(torch.int32).float(), "a view of float32 as int32"),
         (Straight.apply, "Straight, an autograd function"),
@@ -279,6 +317,7 @@ def test_what_cannot_be_traced_is_named(reference, words):
     ("reference", "words"),
     [
         (lambda x: np.sort(x), "traced: sort, in line"),
+        (lambda x: np.pad(x, 1, constant_values=(1, 2)), "pad in such a mode"),
         (lambda x: x[x > 0], "an index that depends on the values"),
         (lambda x: x * float(x.sum()), "a branch or a Python number"),
         (lambda x: scipy.special.softmax(x), "cannot be traced"),
@@ -344,3 +383,26 @@ def test_the_example_and_the_module_are_left_as_they_are():
     weightcheck.assert_accurate(x * 2, lambda x: x.mul_(2), x)
     assert torch.equal(x, randn(3, 2)) and not module.running_mean.any()
     assert module.num_batches_tracked == 0
+    places = torch.arange(3)
+    weightcheck.assert_accurate(x * 2, lambda x, k: x * k.add_(2)[0], x, places)
+    assert places.tolist() == [0, 1, 2]
+
+
+def test_autograds_modes_change_nothing():
+    x = randn(2, 3).requires_grad_()
+    y = x.var(False) * x.softmax(-1)
+    gradients = torch.autograd.grad(y, x, dy := randn(2, 3).cos())
+
+    def reference(x):
+        return x.var(False) * x.softmax(-1)
+
+    weightcheck.assert_accurate(y, torch.inference_mode()(reference), x)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            weightcheck.assert_accurate(y, reference, x, cotangent=dy, gradients=gradients)
+
+
+def test_a_detached_result_has_no_gradient():
+    x, dy = randn(2, 3), randn(2, 3).cos()
+    options = {"cotangent": (dy, dy), "gradients": 2 * dy}
+    weightcheck.assert_accurate((2 * x, 2 * x), lambda x: (y := 2 * x, y.detach()), x, **options)

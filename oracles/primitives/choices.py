@@ -50,21 +50,21 @@ def _select_kinks(smoothness: Sequence[Any], condition: Bounded, *_: Bounded, do
 
 
 # `doubt` is the error of the condition from which either choice is right.
-_SELECT: Primitive = Primitive(
+SELECT: Primitive = Primitive(
     "choice",
     exact=lambda condition, a, b, doubt: np.asarray(np.where(condition != 0, a, b)),
     bound=_select,
     pullbacks=(
         None,
-        lambda c, _, condition, a, b, doubt: _SELECT(condition, c, exactly(0), doubt=TIE),
-        lambda c, _, condition, a, b, doubt: _SELECT(condition, exactly(0), c, doubt=TIE),
+        lambda c, _, condition, a, b, doubt: SELECT(condition, c, exactly(0), doubt=TIE),
+        lambda c, _, condition, a, b, doubt: SELECT(condition, exactly(0), c, doubt=TIE),
     ),
     kinks=_select_kinks,
 )
 
 
 def select(condition: Node, a: Node, b: Node) -> Node:
-    return _SELECT(condition, a, b, doubt=1 / 2)
+    return SELECT(condition, a, b, doubt=1 / 2)
 
 
 def maximum(a: Node, b: Node) -> Node:

@@ -10,7 +10,7 @@ from mpmath import mpf
 from weightcheck.oracles.bounded import Arithmetic, Bounded
 from weightcheck.oracles.exact import to_mpmath
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.primitives.elementary import CONTEXT, Node, Primitive
+from weightcheck.oracles.primitives.elementary import CONTEXT, FROZEN, Node, Primitive, same
 
 
 def _table(arithmetic: Arithmetic, numbers: Array) -> Bounded:
@@ -106,3 +106,17 @@ JOIN = Primitive(
     ),
     kinks=lambda smoothness, *_, lengths: _of_the_slice(smoothness),
 )
+
+
+def _overwritten(old: Bounded, _: Bounded, new: Bounded) -> Bounded:
+    return new.broadcast(np.broadcast_shapes(old.value.shape, new.value.shape))
+
+
+_OVERWRITTEN = Primitive(
+    "unseen write", lambda old, held, new: new + (old - held), _overwritten, [same]
+)
+
+
+def overwritten(old: Node, new: Node) -> Node:
+    """By a write that autograd does not see, so that the gradient goes to the old value."""
+    return _OVERWRITTEN(old, FROZEN(old), FROZEN(new))

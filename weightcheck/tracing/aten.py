@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from weightcheck.oracles.primitives.functions import log_sum_exp
-from weightcheck.oracles.primitives.moving import TABLE
 from weightcheck.tracing import functions as f
 from weightcheck.tracing import layers
 from weightcheck.tracing.symbols import Axes, Symbol, Untraceable, along, symbol
@@ -105,9 +104,9 @@ def _huber(d: Symbol, delta: float) -> Symbol:
 
 
 def _likelihood(x: Symbol, labels: Symbol, weights: Any, reduction: int, ignored: int) -> Symbol:
-    if weights is not None or labels.source.node.primitive is not TABLE:
+    if weights is not None or labels.numbers is None:
         raise Untraceable("nll_loss with weights")
-    classes = labels.source.node.settings["numbers"][labels.index].astype(int)[..., None]
+    classes = labels.numbers.astype(int)[..., None]
     counts = classes != ignored
     terms = f.where(counts, -Symbol(x.source, np.take_along_axis(x.index, classes * counts, -1)), 0)
     return f.total(terms, None) / counts.sum() if reduction == 1 else _loss(terms, reduction)

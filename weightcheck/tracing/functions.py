@@ -13,6 +13,8 @@ from weightcheck.oracles.primitives.elementary import Node
 from weightcheck.oracles.primitives.moments import MEAN_SQUARE, moments
 from weightcheck.tracing.symbols import Axes, Symbol, Untraceable, along, axes_of, each, symbol
 
+FEW_POWERS = 16  # different exponents in one array
+
 exp, expm1 = partial(each, functions.EXP), partial(each, functions.EXPM1)
 ln, log1p = partial(each, functions.LOG), partial(each, functions.LOG1P)
 tanh, sigmoid = partial(each, functions.TANH), partial(each, functions.SIGMOID)
@@ -41,9 +43,19 @@ def absolute(x: Symbol) -> Symbol:
 
 
 def power(x: Any, exponent: Any) -> Symbol:
-    if not isinstance(exponent, Symbol):
-        return symbol(x) ** float(exponent)
-    return exp(exponent * ln(x))
+    """A negative base needs constant exponents."""
+    x, exponent = symbol(x), symbol(exponent)
+    if (powers := exponent.numbers) is None:
+        return exp(exponent * ln(x))
+    if x.numbers is not None and (x.numbers <= 0).any():
+        return symbol(x.numbers**powers)
+    first, *others = np.unique(powers).tolist()
+    if len(others) >= FEW_POWERS:
+        return exp(exponent * ln(x))
+    result = x**first
+    for p in others:
+        result = where(powers == p, x**p, result)
+    return result.moved(lambda index: np.broadcast_arrays(index, powers)[0])
 
 
 def _on_symbols(f: Callable[..., Symbol]) -> Callable[..., Symbol]:
@@ -154,8 +166,10 @@ def norm(x: Symbol, p: float, axes: Axes) -> Symbol:
     return along(partial(norms.norm, p=float(p)), axes, x, reduces=True)
 
 
-def cumulative_sum(x: Symbol, axis: int) -> Symbol:
+def cumulative_sum(x: Symbol, axis: int | None = None) -> Symbol:
     """A product with a triangle of ones."""
+    if axis is None or not x.shape:
+        x, axis = x.reshape(-1), 0
     n = x.shape[axis]
     if n > 2**10:
         raise ValueError("so long a cumulative sum is not traced")

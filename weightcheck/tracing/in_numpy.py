@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from inspect import unwrap
 from math import prod
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.oracles.primitives.elementary import Node
 from weightcheck.tracing import functions as f
-from weightcheck.tracing.memory import Memory, Span, cast
+from weightcheck.tracing.memory import Memory, Span, cast, in_its_dtype
 from weightcheck.tracing.symbols import Symbol, Untraceable, rearranged, symbol
 
 # These only copy elements, so they show their own meaning when they are run on places.
@@ -46,6 +47,12 @@ def _norm(x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False) 
     return f.norm(x, 2 if ord in (None, "fro") else ord, axis)
 
 
+def _clip(
+    x: Symbol, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None
+) -> Symbol:
+    return f.clip(f.clip(x, a_min, a_max), min, max)
+
+
 def _dot(a: Any, b: Any) -> Symbol:
     if len(symbol(b).shape) not in (1, 2) or not symbol(a).shape:
         raise Untraceable("dot on arrays of these ranks")
@@ -54,17 +61,26 @@ def _dot(a: Any, b: Any) -> Symbol:
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Symbol:
     """The product of all the operands, summed over the letters that the result lacks."""
-    terms, arrow, kept = subscripts.replace(" ", "").partition("->")
-    if not arrow or "." in subscripts:
-        raise Untraceable("einsum without ->, or with ...,")
-    letters = "".join(dict.fromkeys(kept + terms.replace(",", "")))
+    given, arrow, kept = subscripts.replace(" ", "").partition("->")
+    if not arrow:
+        once = sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1)
+        kept = "..." + "".join(once)
+    pairs = list(zip(given.split(","), operands, strict=True))
+    spans = [len(symbol(x).shape) - len(term.replace("...", "")) for term, x in pairs]
+    spare = "".join(letter for letter in ascii_letters if letter not in subscripts)[: max(spans)]
+    terms = [
+        term.replace("...", spare[len(spare) - n :])
+        for (term, _), n in zip(pairs, spans, strict=True)
+    ]
+    kept = kept.replace("...", spare)
+    letters = "".join(dict.fromkeys(kept + "".join(terms)))
 
     def aligned(term: str, x: Any) -> Symbol:
         own = "".join(letter for letter in letters if letter in term)
         lacking = [k for k, letter in enumerate(letters) if letter not in term]
         return symbol(x).moved(lambda k: np.expand_dims(np.einsum(f"{term}->{own}", k), lacking))
 
-    products = reduce(operator.mul, map(aligned, terms.split(","), operands))
+    products = reduce(operator.mul, map(aligned, terms, operands))
     return f.total(products, range(len(kept), len(letters)))
 
 
@@ -82,7 +98,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "var": _variance,
     "std": lambda *arguments, **options: _variance(*arguments, **options) ** 0.5,
     "norm": _norm,
-    "cumsum": lambda x, axis: f.cumulative_sum(x, axis),
+    "cumsum": f.cumulative_sum,
+    "clip": _clip,
     "matmul": lambda a, b: symbol(a) @ symbol(b),
     "dot": _dot,
     "outer": lambda a, b: symbol(a).reshape(-1, 1) * symbol(b).reshape(-1),
@@ -115,14 +132,25 @@ class Watched(NDArrayOperatorsMixin):
     def __init__(self, values: Any, memory: Memory | None = None) -> None:
         self.values, self.memory = np.asarray(values), memory or Memory()
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So that `isinstance` sends the reference the same way as with an array."""
+        return np.ndarray
+
+    @property
+    def _varies(self) -> bool:
+        return self.memory.varies(span_of(self))
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if "where" in options:
+            raise Untraceable(f"{ufunc.__name__} with where=")
         if method != "__call__":
             raise Untraceable(f"{ufunc.__name__}.{method}")
         if ufunc.__name__ in ("bitwise_and", "bitwise_or", "invert") and self.dtype != bool:
             raise Untraceable(ufunc.__name__)
         (out,) = options.pop("out", [None])
         result = self._apply(ufunc.__name__, ufunc, *inputs, **options)
-        if out is None:
+        if out is None or not out.shape:  # `+=` on a number makes a new one
             return result
         out[...] = result
         return out
@@ -138,8 +166,8 @@ class Watched(NDArrayOperatorsMixin):
             return _blank(self.memory, result, name) if name.endswith("like") else result
         if name in MOVES:
             return self._moved(name, function, result, arguments, options)
-        watched = [x for x in _arrays((arguments, options)) if isinstance(x, Watched)]
-        if not any(self.memory.varies(span_of(x)) for x in watched):  # constants
+        operands = _arrays((arguments, options))
+        if not any(isinstance(x, Watched) and x._varies for x in operands):  # constants
             return _blank(self.memory, result, name) if isinstance(result, np.ndarray) else result
         if name not in RULES:
             raise Untraceable(name)
@@ -149,15 +177,20 @@ class Watched(NDArrayOperatorsMixin):
             value = RULES[name](*arguments, **options)
         except TypeError:
             raise Untraceable(f"{name} with such arguments") from None
-        self.memory.store(span_of(result := Watched(result, self.memory)), value, since)
+        result = Watched(result, self.memory)
+        value = in_its_dtype(value, name, [x.dtype.name for x in operands], result.dtype.name)
+        self.memory.store(span_of(result), value, since)
         return result
 
     def _moved(self, name: str, function: Any, result: Any, arguments: Any, options: Any) -> Any:
         data, rest = arguments[0], arguments[1:]
         rest, options = self._places((rest, options))
-        if name == "pad" and options.get("mode", [*rest, "constant"][1]) not in PADDINGS:
-            raise Untraceable("pad in such a mode")
+        if isinstance(data, list | tuple):  # numbers may be joined too
+            data = [x if isinstance(x, Watched) else np.asarray(x) for x in data]
         blank, parts = options.pop("constant_values", 0), _arrays(data)
+        mode = rest[1] if rest[1:] else options.get("mode", "constant")
+        if name == "pad" and (mode not in PADDINGS or np.ndim(blank) or "reflect_type" in options):
+            raise Untraceable("pad in such a mode")
 
         def piece(values: Array, number: int | None = None) -> Watched:
             def move(*indices: Array) -> Any:
@@ -178,11 +211,13 @@ class Watched(NDArrayOperatorsMixin):
         )
 
     def _places(self, tree: Any) -> Any:
-        if any(isinstance(x, Watched) and self.memory.varies(span_of(x)) for x in _arrays(tree)):
+        if any(isinstance(x, Watched) and x._varies for x in _arrays(tree)):
             raise Untraceable("an index that depends on the values")
         return _plain(tree)
 
-    def astype(self, dtype: Any, **_: Any) -> "Watched":
+    def astype(self, dtype: Any, **_: Any) -> Any:
+        if not self._varies:
+            return _blank(self.memory, self.values.astype(dtype), "astype")
         result, since = Watched(self.values.astype(dtype), self.memory), Node()
         value = cast(read(self.memory, self), self.dtype.name, result.dtype.name)
         self.memory.store(span_of(result), value, since)
@@ -197,7 +232,7 @@ class Watched(NDArrayOperatorsMixin):
         key = self._places(key)
 
         def move(old: Array, new: Array) -> Array:
-            (old := old.copy())[key] = new
+            (old := np.array(old))[key] = new
             return old
 
         new = cast(read(self.memory, value), np.asarray(_plain(value)).dtype.name, self.dtype.name)
@@ -214,7 +249,7 @@ class Watched(NDArrayOperatorsMixin):
         if name in (*MOVES, *RULES) and hasattr(np.ndarray, name):
             return partial(getattr(np, name), self)
         if hasattr(np.ndarray, name) and not name.startswith("_"):
-            raise Untraceable(name)
+            return getattr(self._plainly(name), name)
         raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
 
     def __len__(self) -> int:
@@ -223,15 +258,25 @@ class Watched(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
 
-    def __array__(self, *_: Any, **__: Any) -> Array:
-        if self.memory.varies(span_of(self)):
-            raise Untraceable("a conversion to a plain array")
+    def _plainly(self, step: str = "a branch or a Python number that depends on its values") -> Any:
+        if self._varies:
+            raise Untraceable(step)
         return self.values
 
-    def __bool__(self) -> Any:
-        raise Untraceable("a branch or a Python number that depends on an array's values")
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        return self._plainly("a conversion to a plain array")
 
-    __float__ = __int__ = __index__ = __bool__
+    def __bool__(self) -> bool:
+        return bool(self._plainly())
+
+    def __float__(self) -> float:
+        return float(self._plainly())
+
+    def __int__(self) -> int:
+        return int(self._plainly())
+
+    def __index__(self) -> int:
+        return operator.index(self._plainly())
 
 
 def _blank(memory: Memory, values: Array, name: str) -> Any:
@@ -259,6 +304,10 @@ def read(memory: Memory, x: Any) -> Symbol:
     return memory.read(span_of(x), x.values.copy) if prod(x.shape) else symbol(x.values)
 
 
+def used(memory: Memory, x: Any, differentiated: bool) -> Symbol:
+    return read(memory, x)
+
+
 class _Numpy:
     """Stands in for the module, some of whose functions do not ask their arguments what to do."""
 
@@ -272,6 +321,7 @@ class _Numpy:
             if not any(isinstance(part, Watched) for part in _arrays(x)):
                 return function(x, dtype, **options)
             x = x if isinstance(x, Watched) else np.stack([converted(part) for part in x])
+            x = x.reshape((1,) * (options.get("ndmin", 0) - x.ndim) + x.shape)
             return x if name != "array" and dtype in (None, x.dtype) else x.astype(dtype or x.dtype)
 
         if name in ("zeros", "ones", "empty", "full"):

@@ -14,8 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from weightcheck.oracles.primitives.elementary import FROZEN, Node
+from weightcheck.oracles.primitives.moving import overwritten
 from weightcheck.tracing import aten
-from weightcheck.tracing.memory import Memory, Span, cast
+from weightcheck.tracing.functions import where
+from weightcheck.tracing.memory import Memory, Span, cast, in_its_dtype
 from weightcheck.tracing.symbols import Symbol, Untraceable, each, rearranged
 
 # Ways to a tensor's numbers that pass the dispatcher by.
@@ -44,6 +46,15 @@ def _numbers(x: torch.Tensor) -> Any:
 
 def read(memory: Memory, x: torch.Tensor) -> Symbol:
     return memory.read(span_of(x), lambda: _numbers(x))
+
+
+def used(memory: Memory, x: torch.Tensor, differentiated: bool) -> Symbol:
+    """With a gradient only where autograd has one."""
+    value = read(memory, x)
+    is_cut_off = not (x.requires_grad and torch.is_grad_enabled())
+    if differentiated and is_cut_off and value.source.varies and x.is_floating_point():
+        return each(FROZEN, value)
+    return value
 
 
 def _tensors(*trees: Any) -> list[torch.Tensor]:
@@ -75,48 +86,58 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
+        if torch.is_inference_mode_enabled():  # then composite operators come whole
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise Untraceable(f"{name}, which draws random numbers,")
         if func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view":
             return func(*args, **kwargs)
-        options = {key: value for key, value in kwargs.items() if key != "out"}
-        spans = [] if name in SHAPE_ONLY else list(map(span_of, _tensors(args, options)))
-        varies, since = any(map(self.memory.varies, spans)), Node()
+
+        memory, options = self.memory, {k: value for k, value in kwargs.items() if k != "out"}
+        operands = [] if name in SHAPE_ONLY else _tensors(args, options)
+        varies, since = any(memory.varies(span_of(x)) for x in operands), Node()
         # Before the call, which may write to them.
-        symbols = {id(x): self._operand(x) for x in _tensors(args, options) if spans}
+        symbols = {id(x): used(memory, x, self.differentiated) for x in operands}
+        unseen = self._written_unseen(func, kwargs.get("out", args[:1]), operands)
         result = func(*args, **kwargs)
         outputs = _tensors(result)
         if "empty" in name and outputs[0].is_floating_point():  # the same garbage every time
             outputs[0].fill_(torch.nan)
 
-        found: Any = ()
+        found: Sequence[Symbol] = ()
         try:
             # Constants are followed too, since how the reference rounds them says nothing.
-            if varies or (spans and outputs and outputs[0].is_floating_point()):
+            if varies or (operands and outputs and outputs[0].is_floating_point()):
                 found = self._meaning(func, name, args, options, outputs, symbols)
         except Untraceable:
             if varies:
                 raise
         for x, value in zip(outputs, found, strict=False):
-            self.memory.store(span_of(x), value, since, not func._schema.is_mutable)
+            if unseen:
+                fits = value.index.size == x.numel()
+                value = each(overwritten, unseen, value.reshape(*x.shape) if fits else value)
+            memory.store(span_of(x), value, since, not func._schema.is_mutable)
         for x in outputs[len(found) :]:
             if varies:
-                self.memory.spoil(span_of(x), f"a further result of {name}, such as its indices,")
-            elif not self.memory.varies(span := span_of(x)):
-                self.memory.forget(span)
+                memory.spoil(span_of(x), f"a further result of {name}, such as its indices,")
+            elif memory.varies(span_of(x)):
+                memory.write(span_of(x), read(Memory(), x), is_new=False)
             else:
-                self.memory.write(span, read(Memory(), x), is_new=False)
+                memory.forget(span_of(x))
         if name in aten.BATCH_NORMS and args[5]:
             for x in _tensors(args[3:5]):
-                self.memory.spoil(span_of(x), "the update of a running statistic")
+                memory.spoil(span_of(x), "the update of a running statistic")
         return result
 
-    def _operand(self, x: torch.Tensor) -> Symbol:
-        value = read(self.memory, x)
-        is_cut_off = not (x.requires_grad and torch.is_grad_enabled())
-        if self.differentiated and is_cut_off and value.source.varies and x.is_floating_point():
-            return each(FROZEN, value)
-        return value
+    def _written_unseen(self, func: Any, target: Any, operands: Any) -> Symbol | None:
+        """The old value, if this writes to a tensor without autograd's knowledge."""
+        is_seen = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
+        if not (func._schema.is_mutable and self.differentiated) or is_seen:
+            return None
+        written = [x for x in _tensors(target)[:1] if x.is_floating_point()]
+        return next((read(self.memory, x) for x in written if self.memory.varies(span_of(x))), None)
 
     def _meaning(
         self,
@@ -132,14 +153,19 @@ class _Recorder(TorchDispatchMode):
         if name in ("clone", "_to_copy", "copy"):
             source = args[name == "copy"]
             return [cast(symbols[id(source)], span_of(source).dtype, span_of(outputs[0]).dtype)]
+        if name == "index_put" and _fills_a_mask(*args):
+            mask = symbols[id(args[1][0])]
+            return [where(mask, symbols[id(args[2])].reshape(), symbols[id(args[0])])]
         if name in aten.MOVES:
             return [self._moved(func, name, args, options, symbols)]
         is_bitwise = name in aten.ON_CONDITIONS and outputs[0].dtype != torch.bool
         if name not in aten.RULES or is_bitwise:
             raise Untraceable(name)
+        dtypes = [span_of(x).dtype for x in _tensors(args, options)]
         args, options = tree_map_only(torch.Tensor, lambda x: symbols[id(x)], (args, options))
         found = aten.RULES[name](*args, **options)
-        return found if isinstance(found, tuple) else [found]
+        first, *others = found if isinstance(found, tuple) else [found]
+        return [in_its_dtype(first, name, dtypes, span_of(outputs[0]).dtype), *others]
 
     def _moved(
         self, func: Any, name: str, args: Any, options: Any, symbols: dict[int, Symbol]
@@ -152,6 +178,8 @@ class _Recorder(TorchDispatchMode):
             raise Untraceable(f"{name} at places that depend on the values")
         if name == "index_put" and any(args[3:]):
             raise Untraceable("index_put that accumulates")
+        if name == "embedding" and any(index >= 0 for index in args[2:3]):
+            raise Untraceable("an embedding with padding_idx")
         blank, args = (args[2], args[:2]) if name == "constant_pad_nd" and args[2:] else (0, args)
 
         def move(*indices: Any) -> Any:
@@ -162,6 +190,12 @@ class _Recorder(TorchDispatchMode):
             return _numbers(getattr(torch.ops.aten, name)(*moved, **options))
 
         return rearranged(move, [symbols[id(x)] for x in data], blank)
+
+
+def _fills_a_mask(x: Any, indices: Any, value: Any, accumulates: bool = False) -> bool:
+    """As `x[mask] = number` does."""
+    masks = [k for k in indices if k is not None and (k.dtype, k.shape) == (torch.bool, x.shape)]
+    return bool(masks) and value.numel() == 1 and not accumulates
 
 
 @contextmanager
@@ -177,9 +211,11 @@ def made(values: Any, dtype: str, like: Any, learned: bool) -> torch.Tensor:
     return x.requires_grad_().clone() if learned else x
 
 
-def plainly() -> Any:
-    """Attention runs as the steps that define it. Its fused kernels do not check their shapes."""
-    return sdpa_kernel(SDPBackend.MATH)
+@contextmanager
+def plainly() -> Iterator[None]:
+    """With gradients. Attention runs as its definition, since its kernels do not check shapes."""
+    with torch.inference_mode(False), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+        yield
 
 
 def watched(x: torch.Tensor, memory: Memory) -> torch.Tensor:

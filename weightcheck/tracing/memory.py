@@ -1,6 +1,6 @@
 """What each block of a reference's memory holds, so that views and writes need no rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from weightcheck.oracles.formats import FLOAT16, Array
+from weightcheck.oracles.formats import FLOAT16, FORMATS, Array
+from weightcheck.oracles.primitives.choices import SELECT
 from weightcheck.oracles.primitives.elementary import Node, blurred
+from weightcheck.oracles.primitives.moving import GATHER, JOIN, TABLE
 from weightcheck.oracles.views import Shape
+from weightcheck.tracing.functions import where
 from weightcheck.tracing.symbols import Symbol, Untraceable, each, symbol, together
 
 MOST_STEPS = 2**11  # a reference that takes more is looping over elements
@@ -81,7 +84,7 @@ class Memory:
     def store(self, span: Span, result: Symbol, since: Node, is_new: bool = True) -> None:
         """A step's result, which overflows where its dtype does. `since` was made before it."""
         if span.dtype == "float16" and result.source.node.number > since.number:
-            result.source.node.ceiling = FLOAT16.largest
+            hold_below(result.source.node, FLOAT16.largest)
         if result.index.size == prod(span.shape):  # or else it is broadcast
             result = result.reshape(*span.shape)
         self.write(span, result, is_new)
@@ -94,12 +97,25 @@ class Memory:
         self.blocks.pop(span.block, None)
 
 
+def hold_below(node: Node, ceiling: float) -> None:
+    """A step that only copies or chooses cannot overflow."""
+    if node.primitive not in (TABLE, GATHER, JOIN, SELECT):
+        node.ceiling = min(node.ceiling, ceiling)
+
+
+def in_its_dtype(result: Symbol, name: str, operands: Iterable[str], dtype: str) -> Symbol:
+    """A sum of conditions means "or", and a whole number from floats was cut."""
+    if dtype == "bool":
+        return where(result, 1, 0) if name in ("add", "matmul", "dot", "einsum", "sum") else result
+    if dtype not in FORMATS and any(kind in FORMATS for kind in operands):
+        raise Untraceable(f"{name} in {dtype}")
+    return result
+
+
 def cast(x: Symbol, old: str, new: str) -> Symbol:
     """A cast changes nothing in the mathematics, but it may overflow."""
-    if new == "bool" and old != "bool":
-        raise Untraceable("a cast to bool")
-    if "float" not in new and "float" in old:
-        raise Untraceable(f"a cast to {new}")
-    if new not in ("float16", "bfloat16", "float32", "float64") and "float" in new:
+    if new == "bool":
+        return x if old == "bool" else where(x, 1, 0)
+    if new not in FORMATS and "float" in old + new:
         raise Untraceable(f"a cast to {new}")
     return each(lambda y: blurred(y, 0), x) if new == "float16" != old else x

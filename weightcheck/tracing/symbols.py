@@ -15,7 +15,7 @@ from weightcheck.oracles.primitives.elementary import Node, blurred, exactly
 from weightcheck.oracles.primitives.functions import QUOTIENT
 from weightcheck.oracles.primitives.matrices import MATMUL
 from weightcheck.oracles.primitives.moments import affine, mean_of
-from weightcheck.oracles.primitives.moving import JOIN, gather, table
+from weightcheck.oracles.primitives.moving import JOIN, TABLE, gather, table
 from weightcheck.oracles.primitives.norms import RESCALED
 from weightcheck.oracles.views import Shape
 
@@ -77,6 +77,12 @@ class Symbol:
     @property
     def flat(self) -> Node:
         return self.source.at(self.index.ravel())
+
+    @property
+    def numbers(self) -> Array | None:
+        """Those of a constant that no step has computed."""
+        node = self.source.node
+        return np.asarray(node.settings["numbers"][self.index]) if node.primitive is TABLE else None
 
     def moved(self, move: Callable[[Array], Any]) -> "Symbol":
         return Symbol(self.source, np.asarray(move(self.index)))

@@ -9,6 +9,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -25,7 +26,7 @@ from weightcheck.oracles.primitives.elementary import Node
 from weightcheck.oracles.views import Shape
 from weightcheck.planning.plugins import framework_of
 from weightcheck.properties.ops.written import RESERVED
-from weightcheck.tracing.memory import Memory
+from weightcheck.tracing.memory import Memory, hold_below
 from weightcheck.tracing.symbols import Symbol, Untraceable, together
 
 Shapes = Mapping[str, Shape]
@@ -50,8 +51,8 @@ class Tracer:
         self.state = self._state() if self.is_module else {}
         values = self.arguments | {name: x for name, (_, x, _) in self.state.items()}
 
-        numbers = {name: x.item() for name, x in values.items() if isinstance(x, np.generic)}
-        values |= numbers
+        values |= {name: x.item() for name, x in values.items() if isinstance(x, np.generic)}
+        values |= {name: tuple(x) for name, x in values.items() if type(x).__name__ == "Size"}
         frameworks = {name: found for name, x in values.items() if (found := framework_of(x))}
         adapters = {name: adapter_for(framework) for name, framework in frameworks.items()}
         self.framework = next(iter(frameworks.values()), "numpy")
@@ -81,7 +82,8 @@ class Tracer:
         for name, value in self.arguments.items():
             if re.search("float|complex", self.dtypes.get(name, "")) and name not in floats:
                 raise UsageError(f"{name} is {self.dtypes[name]}, not one of {', '.join(FORMATS)}")
-            if isinstance(value, list | tuple | dict) and not is_literal(value):
+            parts = value.values() if isinstance(value, dict) else value
+            if isinstance(value, list | tuple | dict) and any(map(framework_of, parts)):
                 raise UsageError(f"{name} is a {type(value).__name__} of arrays. Pass each alone.")
 
     def _state(self) -> dict[str, tuple[str, Any, bool]]:
@@ -133,7 +135,7 @@ class Tracer:
         with self._running():
             with front.watching(memory, self.function, self.differentiated):
                 results = self._call(arrays, memory)
-            found = [front.read(memory, y) for y in results]
+            found = [front.used(memory, y, self.differentiated) for y in results]
         self.written = [
             k for k, x in arrays.items() if not memory.holds(front.span_of(x), inputs[k])
         ]
@@ -143,7 +145,7 @@ class Tracer:
         spans = list(map(front.span_of, results))
         narrowest = min((FORMATS[dtypes[name]] for name in leaves), key=lambda x: x.precision)
         for node in steps(nodes):
-            node.ceiling = min(node.ceiling, narrowest.accumulator.largest)
+            hold_below(node, narrowest.accumulator.largest)
         viewed = [0, *(x.settings["index"].size for x in steps(nodes) if "index" in x.settings)]
         described = tuple(span.shape for span in spans), tuple(span.dtype for span in spans)
         return Graph.of(leaves, nodes, *described, max(memory.widest, *viewed))
@@ -157,10 +159,12 @@ class Tracer:
                 values, dtypes[name], self.example[name], name not in self.buffers
             )
 
-        return {name: array(name) for name in self.shapes}
+        with self.front.plainly():
+            return {name: array(name) for name in self.shapes}
 
     def _call(self, arrays: Mapping[str, Any], memory: Memory | None = None) -> list[Any]:
-        given = {**self.example, **arrays}
+        # It may write to its integer arrays, which are the caller's.
+        given = {**self.example, **arrays, **{k: deepcopy(self.example[k]) for k in self.integers}}
         if memory:  # so that they can index a traced array, or be cast
             given |= {name: self.front.watched(given[name], memory) for name in self.integers}
         values = [given[name] for name in self.arguments]
