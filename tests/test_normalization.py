@@ -51,6 +51,25 @@ def test_correct_code_has_no_error(framework, function, request):
     mark, seed = function.mark, crc32(request.node.name.encode())
     dtype = mark.dtypes[seed % len(mark.dtypes)]
     bench = bench_for(function, mark.op, framework, dtype, profile="quick", seed=seed)
+    # A rule for reverse mode alone has no forward mode.
+    assert errors_not_passed(examine(bench)) in ({}, {"forward_mode": "unsupported"})
+
+
+def through_the_peak(x, weight, bias, eps):
+    h = x.float() - x.float().mean(-1, keepdim=True)
+    peak = h.abs().amax(-1, keepdim=True) + eps**0.5
+    y = (h / peak) * ((h / peak).square().mean(-1, keepdim=True) + eps / peak**2).rsqrt()
+    return (y * weight + bias).to(x.dtype)
+
+
+def closed_form(x, weight, bias, eps):
+    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [through_the_peak, closed_form])
+def test_second_derivatives_by_other_routes_pass(function):
+    bench = bench_for(function, "layer_norm", "torch", profile="quick", order=2)
     assert errors_not_passed(examine(bench)) == {}
 
 

@@ -13,12 +13,14 @@ from weightcheck.oracles.primitives.elementary import Node, blurred, exactly, le
 from weightcheck.oracles.primitives.moments import (
     FEW,
     MEAN_SQUARE,
+    SCALED,
+    VARIANCE,
     WEIGHTED,
-    affine,
+    deviations,
     exact_invstd,
     exact_moments,
     invstd,
-    moments,
+    mean_of,
 )
 from weightcheck.oracles.primitives.norms import RESCALED
 
@@ -71,11 +73,13 @@ def layer_formula(
     x: Node, weight: Node | None, bias: Node | None, eps: float, convention: Convention
 ) -> Node:
     x = RESCALED(x)
-    mean, var = moments(x)
+    mean = mean_of(x)
+    centred = RESCALED(deviations(x, mean))  # code may scale before it centres, or after
+    var = VARIANCE(centred, x, mean)
     if convention.variance == "unbiased":
         var = var * (length(x) / (length(x) - exactly(1)))
     inverse = invstd(var, eps, convention)
-    y = _weighted(affine(x, mean, inverse), weight, inverse, convention)
+    y = _weighted(SCALED(centred, inverse, x, mean), weight, inverse, convention)
     return y if bias is None else y + blurred(bias, FEW)
 
 

@@ -1,4 +1,4 @@
-"""The elementary functions, softmax and division. docs/references.md gives the bounds' assumptions."""
+"""The elementary functions, softmax and division. docs/references.md explains the bounds."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -174,19 +174,37 @@ def _to_the_peak(c: Bounded, x: Bounded) -> Bounded:
     return replace(c, error=c.error + np.where(at_peak, 2 * total.error, 0))
 
 
-def _from_the_peak(t: Bounded, x: Bounded) -> Bounded:
-    """The peak's tangent moves the slice along itself, and the sums that follow undo that."""
+def _moved_by(t: Bounded, x: Bounded) -> tuple[Array, Array]:
+    """The peak's tangent, and the relative error of a sum over the slice."""
     shares, at_peak = _shares(x)
     mass = x.arithmetic.exact(np.abs(shares)).blurred(4).sum()
-    moved = np.abs(shares) * (t.size * at_peak).max(-1, keepdims=True)
-    return replace(t, error=t.error + moved * mass.error / np.maximum(mass.value, 1))
+    return (t.size * at_peak).max(-1, keepdims=True), mass.error / np.maximum(mass.value, 1)
+
+
+def _from_the_peak(t: Bounded, x: Bounded) -> Bounded:
+    """The peak's tangent moves the slice along itself, and the sums that follow undo that."""
+    moved, relative = _moved_by(t, x)
+    return replace(t, error=t.error + np.abs(_shares(x)[0]) * moved * relative)
+
+
+def _curvature(t: Bounded, c: Bounded, x: Bounded) -> Bounded:
+    """x/peak is curved. Its terms in a second derivative, each a gradient over the peak, cancel."""
+    (shares, at_peak), (moved, relative) = _shares(x), _moved_by(t, x)
+    peak = x.size.max(-1, keepdims=True)
+    lost = 2 * (c.error + relative * c.size) / np.where(peak > 0, peak, inf)
+    of_the_peak = (lost * (t.size + 2 * np.abs(shares) * moved)).sum(-1, keepdims=True)
+    return Bounded(
+        np.zeros_like(lost), lost * moved + np.where(at_peak, of_the_peak, 0), x.arithmetic
+    )
 
 
 # x itself, for code that divides it by its peak and differentiates through that.
 RESCALED = Primitive("scaling by the peak", same, same, [lambda c, _, x: _TO_THE_PEAK(c, x)])
+_FROM_THE_PEAK = Primitive("from the peak", same, _from_the_peak)
+_CURVATURE = Primitive("curvature of the scaling", lambda t, *_: 0 * t, _curvature)
 _TO_THE_PEAK: Primitive = Primitive(
-    "to the peak", same, _to_the_peak, [lambda t, _, c, x: _FROM_THE_PEAK(t, x)]
-)
-_FROM_THE_PEAK: Primitive = Primitive(
-    "from the peak", same, _from_the_peak, [lambda c, _, t, x: _TO_THE_PEAK(c, x)]
+    "to the peak",
+    exact=same,
+    bound=_to_the_peak,
+    pullbacks=(lambda t, _, c, x: _FROM_THE_PEAK(t, x), lambda t, _, c, x: _CURVATURE(t, c, x)),
 )

@@ -172,7 +172,7 @@ def layer_dbias_needs_weight(x, weight, bias, eps):
     return _layer(x, weight, bias, eps, dbias=lambda dy: dy.sum(0) * (weight is not None))
 
 
-@faulty("layer_norm", dtype="float32", framework="torch")
+@faulty("layer_norm", dtype="float32", framework="torch", order=2)
 def layer_second_derivative_holds_mean(x, weight, bias, eps):
     """A differentiable backward pass recomputes rstd but reuses the saved mean."""
 

@@ -55,7 +55,7 @@ def power(x: Any, exponent: Any) -> Symbol:
     result = x**first
     for p in others:
         result = where(powers == p, x**p, result)
-    return result.moved(lambda index: np.broadcast_arrays(index, powers)[0])
+    return symbol(result).moved(lambda index: np.broadcast_arrays(index, powers)[0])
 
 
 def _on_symbols(f: Callable[..., Symbol]) -> Callable[..., Symbol]:

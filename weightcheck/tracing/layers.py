@@ -103,7 +103,7 @@ def _windows(image: Array, kernel: Lengths, stride: Lengths, dilation: Lengths) 
 def _padded(image: Array, before: Lengths, after: Lengths) -> Array:
     """A negative padding cuts."""
     rest = [(0, 0)] * (image.ndim - len(before))
-    image = np.pad(image, [*rest, *np.maximum([before, after], 0).T.tolist()])
+    image = np.pad(image, [*rest, *np.array([before, after]).clip(0).T.tolist()])
     cuts = (slice(max(-a, 0), min(b, 0) or None) for a, b in zip(before, after, strict=True))
     return image[..., *cuts]
 
@@ -129,7 +129,7 @@ def convolution(
         if not transposed:
             return _windows(_padded(image, padding, padding), kernel, stride, dilation)
         spread = np.zeros((*image.shape[:2], *(np.subtract(image.shape[2:], 1) * stride + 1)), int)
-        spread[..., *_every(stride)] = image
+        spread[:, :, *_every(stride)] = image
         edge = dilation * np.subtract(kernel, 1) - padding
         return _windows(_padded(spread, edge, edge + extra), kernel, [1] * rank, dilation)
 
