@@ -16,7 +16,7 @@ from weightcheck.gate.testing import AuditTest
 from weightcheck.planning import job
 
 FAULTY = (
-    "--order 2",
+    "_weight_norm --dtype float64 --order 2",
     "--op batch_norm",
     "my_renorm",
     "narrow_sum",
@@ -43,7 +43,8 @@ def commands():
 def test_a_command_does_what_its_page_says(command, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "kernel.py").write_text(
-        "from weightcheck.impls.references.units_torch import resnet_unit as fused"
+        "from weightcheck.impls.references.units_torch import resnet_unit as fused\n"
+        "from weightcheck.impls.references.normalization_torch import rms_norm as fast"
     )
     shutil.copy(ROOT / "tests" / "stored" / "report-1.json", tmp_path / "report.json")
     if "my_kernel" in command and not HAS_TRITON:
