@@ -1,6 +1,11 @@
 """Kernels in real workers. WEIGHTCHECK_TEST_DEVICE=cuda runs the same tests on a GPU."""
 
+import json
+import linecache
 import os
+import pickle
+import subprocess
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -15,7 +20,6 @@ from support import (
     TARGETS,
     needs_triton,
     run_script,
-    statuses,
     task_for,
 )
 
@@ -117,8 +121,9 @@ def test_a_reference_initializer_follows_its_law(op, dtype, loaded_on):
                 assert prop.check(trial).informative, prop.name
 
 
-def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(loaded_on):
-    with loaded_on(own("weight_norm")) as (bench, loaded):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(dtype, loaded_on):
+    with loaded_on(own("weight_norm", dtype)) as (bench, loaded):
         for case in islice(bench.operation.cases(bench.setting), 8):
             assert matches_oracle(Trial(bench, case), "value", views=True).informative
     assert loaded.executed == EXECUTED
@@ -131,7 +136,7 @@ def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(loaded_on):
         ("loads_without_a_mask", "torch", "accuracy", "outside its error budget", 3),
         ("stores_without_a_mask", "torch", "runs", "wrote past the end of w_ptr in normalize", 3),
         ("takes_the_length_for_the_stride", "torch", "views", "on a view", 2),
-        pytest.param("has_a_block_of_three", "torch", "runs", "power of 2", 2, marks=without_a_gpu),
+        ("has_a_block_of_three", "torch", "runs", "power of 2", 2),
         ("rounds_the_grid_down", "torch", "accuracy", "not finite", 1),
         pytest.param(
             "loads_without_a_mask", "jax", "accuracy", "not finite", 3, marks=without_a_gpu
@@ -156,32 +161,25 @@ def test_a_fault_is_found_and_shrunk(
 
 @without_a_gpu
 @pytest.mark.parametrize(
-    ("function", "dtype", "words"),
+    ("function", "words"),
     [
-        ("weight_norm", "bfloat16", "computes bfloat16 wrongly"),
-        ("calls_a_rare_function", "float32", "libdevice.j0"),
-        ("converts_its_loop_index", "float32", "interpreter fails on normalize"),
-        ("insists_on_a_gpu", "float32", "CUDA|NVIDIA"),
+        ("calls_a_rare_function", "libdevice's j0"),
+        ("uses_assembly", "inline assembly"),
+        ("takes_ages", "this many steps"),
+        ("insists_on_a_gpu", "CUDA|NVIDIA"),
     ],
 )
-def test_what_cannot_be_interpreted_is_unsupported(function, dtype, words, loaded_on):
+def test_what_cannot_be_interpreted_is_unsupported(function, words, loaded_on):
     if function == "insists_on_a_gpu" and os.path.exists("/dev/nvidiactl"):
         pytest.skip("it finds its GPU")
-    with loaded_on(own(function, dtype)) as (bench, _):
-        with pytest.raises(Unsupported, match=words):
-            first_trial(bench).reply()
-        if dtype == "bfloat16":
-            assert statuses(examined(bench, "runs")) == {"runs": "unsupported"}
-
-
-@without_a_gpu
-def test_a_long_launch_is_left_out_and_is_no_hang(loaded_on):
-    with loaded_on(own("takes_ages")) as (bench, _), pytest.raises(Unsupported, match="steps"):
+    with loaded_on(own(function)) as (bench, _), pytest.raises(Unsupported, match=words):
         first_trial(bench).reply()
+
+
+def test_a_large_launch_is_judged(loaded_on):
     with loaded_on(own("weight_norm")) as (bench, _):
-        case = bench.operation.scaled_to(bench.setting, np.ones((513, 2)), 1)
-        with pytest.raises(Unsupported, match="over 512 programs"):
-            Trial(bench, case).reply()
+        case = bench.operation.scaled_to(bench.setting, np.ones((70_000, 2)), 1)
+        assert matches_oracle(Trial(bench, case), "value").informative
 
 
 @without_a_gpu
@@ -193,10 +191,39 @@ def test_a_function_beside_a_kernel_is_not_called_interpreted(loaded_on):
 
 @needs_triton
 def test_the_example_travels_to_a_worker(loaded_on):
-
     task = own("weight_norm")
     function = run_path(f"{ROOT}/examples/my_kernel.py")["weight_norm"]
     target = wrap(function, Options(op="weight_norm", framework="torch"))
     with loaded_on(replace(task, target=target)) as (bench, loaded):
         assert matches_oracle(first_trial(bench), "value").informative
     assert loaded.executed == EXECUTED
+
+
+@needs_triton
+def test_the_language_means_what_it_means_on_a_gpu():
+    command = [sys.executable, TARGETS / "triton_language.py", DEVICE]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    outcomes = json.loads(run.stdout)
+    assert len(outcomes) > 15 and not any(outcomes.values()), "".join(outcomes.values())
+
+
+@needs_triton
+def test_a_kernel_without_a_file_keeps_its_source_and_options(tmp_path):
+    import triton
+
+    from weightcheck.processes.sending import pickled
+
+    (file := tmp_path / "gone.py").write_text(
+        "import triton, triton.language as tl\n"
+        "@triton.jit(do_not_specialize=['n'])\n"
+        "def kernel(n, BLOCK: tl.constexpr):\n"
+        "    return n\n"
+    )
+    sent = pickled(run_path(str(file))["kernel"], "kernel")
+    file.unlink()
+    linecache.clearcache()
+    kernel = pickle.loads(sent)
+    assert isinstance(kernel, triton.JITFunction) and kernel.src.endswith("return n\n")
+    assert kernel.params[0].do_not_specialize and "tl" in kernel.fn.__globals__

@@ -2,6 +2,7 @@
 
 from weightcheck.impls.catalog import (
     initializers,
+    kernel_libraries,
     kernels,
     mlx,
     modifiers,
@@ -13,6 +14,16 @@ from weightcheck.impls.catalog import (
 
 BUILT_IN = {
     target.name: target
-    for family in (norms, normalization, modifiers, stateful, units, kernels, initializers, mlx)
+    for family in (
+        norms,
+        normalization,
+        modifiers,
+        stateful,
+        units,
+        kernels,
+        kernel_libraries,
+        initializers,
+        mlx,
+    )
     for target in family.TARGETS
 }

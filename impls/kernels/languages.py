@@ -1,15 +1,29 @@
 """Finds out whether a target has kernels, without importing a kernel language for nothing."""
 
+import ast
 import copyreg
+import inspect
+import linecache
 import os
 import re
 import sys
+import textwrap
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from weightcheck.impls.interface import Target
+
+JIT_OPTIONS = (
+    "version",
+    "do_not_specialize",
+    "do_not_specialize_on_alignment",
+    "debug",
+    "noinline",
+)
 
 
 @dataclass(frozen=True)
@@ -63,8 +77,36 @@ def language_of(target: Target, source: str, device: str) -> Language | None:
 
 
 def choose_interpreter(device: str) -> None:
-    """Triton decides as it is imported, so this comes before the target is."""
-    os.environ["TRITON_INTERPRET"] = str(int(device == "cpu" and not is_turned_off()))
+    """This comes before the target is imported."""
+    if device == "cpu" and is_turned_off():
+        return
+    os.environ["TRITON_INTERPRET"] = str(int(device == "cpu"))  # wrappers may look at it
+    if not any(isinstance(finder, TritonImport) for finder in sys.meta_path):
+        sys.meta_path.insert(0, TritonImport(device))
+
+
+@dataclass
+class TritonImport:
+    """Prepares Triton as soon as anything imports it, which most targets never do."""
+
+    device: str
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = PathFinder.find_spec(name) if name == "triton" else None
+        if not (spec and spec.loader):
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_prepare(module: ModuleType) -> None:
+            # Under that variable, Triton's own functions would not be compilable.
+            asked = os.environ.pop("TRITON_INTERPRET", "")
+            execute(module)
+            os.environ["TRITON_INTERPRET"] = asked
+            if "torch" in sys.modules:
+                import_module(LANGUAGES["torch"].watcher).prepare_triton(self.device)
+
+        spec.loader.exec_module = execute_and_prepare
+        return spec
 
 
 def is_turned_off() -> bool:
@@ -73,8 +115,27 @@ def is_turned_off() -> bool:
 
 
 def make_kernels_picklable() -> None:
-    """A Triton kernel holds a lock. It travels as its plain function, and is decorated anew."""
+    """A Triton kernel holds a lock. It travels as a function with its source, to be jitted anew."""
     if triton := sys.modules.get("triton"):
         interpreter = import_module("triton.runtime.interpreter")
         for kind in (triton.JITFunction, interpreter.InterpretedFunction):
-            copyreg.pickle(kind, lambda kernel: (triton.jit, (kernel.fn,)))
+            copyreg.pickle(kind, _kernel_in_parts)
+
+
+def _kernel_in_parts(kernel: Any) -> tuple[Any, ...]:
+    lines, first = inspect.getsourcelines(kernel.fn)
+    # The compiler also reads annotations and defaults, whose names the function's code lacks.
+    tree, scope = ast.parse(textwrap.dedent("".join(lines))), kernel.fn.__globals__
+    head = ast.walk(next(x for x in ast.walk(tree) if isinstance(x, ast.arguments)))
+    names = {x.id: scope[x.id] for x in head if isinstance(x, ast.Name) and x.id in scope}
+    given = getattr(kernel, "kwargs", vars(kernel))  # as either kind keeps them
+    options = {name: given[name] for name in JIT_OPTIONS if name in given}
+    return _kernel_from, (kernel.fn, ["\n"] * (first - 1) + lines, names, options)
+
+
+def _kernel_from(function: Any, lines: list[str], names: Any, options: Any) -> Any:
+    file = f"{function.__code__.co_filename} ({function.__qualname__}, {hash(tuple(lines)):x})"
+    linecache.cache[file] = (0, None, lines, file)
+    function.__code__ = function.__code__.replace(co_filename=file)
+    function.__globals__.update(names)
+    return import_module("triton").jit(function, **options)

@@ -1,42 +1,52 @@
 """Watches every launch of a Triton kernel, on a GPU or in the interpreter.
 
-The kernel gets copies of its tensors between guard bands of poison. That covers the outputs and the
-temporaries too, which the caller allocates. Standalone scripts quote this.
+On a GPU the kernel gets copies of its tensors between guard bands of poison. That covers the
+outputs and the temporaries too, which the caller allocates. Standalone scripts quote this.
 """
 
-from collections import Counter
 from functools import cache, wraps
 from typing import Any
 
 import torch
-from triton.runtime.interpreter import InterpretedFunction
+from triton import knobs
 from triton.runtime.jit import JITFunction
 
 from weightcheck.impls.guard_bands import WIDE_BAND, check_guard_bands, poison
-from weightcheck.impls.kernels.triton_interpreter import complete_interpreter, run_interpreted
+from weightcheck.impls.kernels.interpreter.compiling import LAUNCHES
+from weightcheck.impls.kernels.interpreter.device import disguise_tensors, stand_in_for_a_gpu
+from weightcheck.impls.kernels.triton_tuning import TUNING, forget_winners, take_over_tuning
 
-LAUNCHES: Counter[str] = Counter()
+__all__ = ["LAUNCHES", "TUNING", "prepare_triton", "watch_launches"]
+
+MOST_COPIED = 2**28  # bytes of a storage, since a GPU may have no room for copies of a larger one
+
+
+@cache
+def prepare_triton(device: str) -> None:
+    """Before any kernel is defined."""
+    vars(knobs.runtime)["interpret"] = False  # Triton's own interpreter, whatever the target asks
+    take_over_tuning()
+    if device == "cpu":
+        stand_in_for_a_gpu()
 
 
 @cache
 def watch_launches(device: str) -> None:
-    on_gpu, in_interpreter = JITFunction.run, InterpretedFunction.run
+    run = JITFunction.run
 
-    @wraps(on_gpu)
-    def run_on_gpu(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
+    @wraps(run)
+    def watched(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
+        forget_winners()
         if keywords["warmup"]:
-            return on_gpu(kernel, *arguments, **keywords)
-        LAUNCHES["gpu"] += 1
-        return between_guard_bands(on_gpu, kernel, arguments, keywords)
+            return run(kernel, *arguments, **keywords)
+        LAUNCHES["interpreted" if device == "cpu" else "gpu"] += 1  # also if it does not compile
+        if device == "cpu":
+            return run(kernel, *arguments, **keywords)
+        return between_guard_bands(run, kernel, arguments, keywords)
 
-    def run_in_interpreter(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
-        if keywords["warmup"]:
-            return None
-        LAUNCHES["interpreted"] += 1
-        return between_guard_bands(run_interpreted(in_interpreter), kernel, arguments, keywords)
-
-    JITFunction.run, InterpretedFunction.run = run_on_gpu, run_in_interpreter
-    complete_interpreter(device)
+    JITFunction.run = watched
+    if device == "cpu":
+        disguise_tensors()
 
 
 def between_guard_bands(run: Any, kernel: Any, arguments: Any, keywords: Any) -> Any:
@@ -45,7 +55,11 @@ def between_guard_bands(run: Any, kernel: Any, arguments: Any, keywords: Any) ->
         return run(kernel, *arguments, **keywords)
     copies: dict[int, Copy] = {}  # arguments that share memory share its copy
     for name, x in named.items():
-        if isinstance(x, torch.Tensor) and x.numel():
+        if (
+            isinstance(x, torch.Tensor)
+            and x.numel()
+            and x.untyped_storage().nbytes() <= MOST_COPIED
+        ):
             if (key := x.untyped_storage().data_ptr()) not in copies:
                 copies[key] = Copy(x, f"{name} in {kernel.fn.__name__}")
             named[name] = copies[key].view_like(x)

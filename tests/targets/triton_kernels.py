@@ -12,7 +12,7 @@ from triton.language.extra.libdevice import j0, rsqrt
 @triton.jit
 def normalize(v_ptr, g_ptr, w_ptr, length, stride, one, BLOCK: tl.constexpr, FAULT: tl.constexpr):
     row, column = tl.program_id(0), tl.arange(0, BLOCK)
-    inside = column < length
+    inside = column >= 0 and column < length
     if FAULT == "load":  # of the last row alone, so that no neighbour gives it away
         v = tl.load(v_ptr + row * stride + column, inside | (row == tl.num_programs(0) - 1), 0)
     else:
@@ -21,9 +21,8 @@ def normalize(v_ptr, g_ptr, w_ptr, length, stride, one, BLOCK: tl.constexpr, FAU
     w = v * tl.load(g_ptr + row).to(tl.float32) * rsqrt(tl.sum(v * v))
     if FAULT == "bessel":
         w *= j0(0.0)
-    if FAULT == "index":
-        for step in range(1):
-            w += step.to(tl.float32)  # the interpreter's loops count in Python's integers
+    if FAULT == "assembly":
+        w = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [w], tl.float32, True, 1)
     if FAULT == "slow":
         for _ in range(10**9):
             w += w
@@ -50,7 +49,7 @@ stores_without_a_mask = partial(weight_norm, fault="store")
 takes_the_length_for_the_stride = partial(weight_norm, fault="stride")
 rounds_the_grid_down = partial(weight_norm, fault="grid")
 calls_a_rare_function = partial(weight_norm, fault="bessel")
-converts_its_loop_index = partial(weight_norm, fault="index")
+uses_assembly = partial(weight_norm, fault="assembly")
 takes_ages = partial(weight_norm, fault="slow")
 has_a_block_of_three = partial(weight_norm, fault="block")
 

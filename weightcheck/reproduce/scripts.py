@@ -126,8 +126,8 @@ def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violatio
     head.append("# This script exits non-zero while the fault lasts.")
     if loaded.keras_backend:
         head += ["import os", f'os.environ["KERAS_BACKEND"] = {loaded.keras_backend!r}']
-    if loaded.language and loaded.language.name == "Triton" and loaded.device == "cpu":
-        head += ["import os", 'os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported']
+    if _has_triton(loaded):
+        head += ["import os", 'os.environ.pop("TRITON_INTERPRET", None)  # kernels are compiled']
     return (
         "\n\n\n".join(
             ["\n".join([*head, *dict.fromkeys(imports)]), *definitions, *helpers, program]
@@ -147,10 +147,17 @@ def _indented(lines: Iterable[str]) -> str:
     return textwrap.indent("\n".join(lines), "    ")
 
 
+def _has_triton(loaded: Loaded) -> bool:
+    return bool(loaded.language and loaded.language.name == "Triton")
+
+
 def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[str]:
     assert target.source
     if loaded.script_path:
         yield f"sys.path[:0] = {list(loaded.script_path)!r}"
+    if _has_triton(loaded):
+        yield f"prepare_triton({loaded.device!r})"
+        yield f'os.environ["TRITON_INTERPRET"] = "{int(loaded.device == "cpu")}"'
     if loaded.adaptation:
         yield from _adapting(target, loaded.adaptation)
     else:
