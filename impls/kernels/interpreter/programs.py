@@ -4,6 +4,7 @@ Programs that branch differently part into groups, which take turns block by blo
 the orders in which a GPU may run them, and it lets a program wait for another's lock.
 """
 
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ WITH_LOCKS = 128  # programs that start together, if they may have to take turns
 # A launch may run so many instructions, and some more for each element of its tensors. So a loop
 # that never ends is given up, and one that has data to go through is not.
 INSTRUCTIONS, FOR_EACH_ELEMENT = 2**17, 64
+LONGEST_LAUNCH = 240  # seconds
 
 # What instructions take beside their operands.
 UNSPOKEN = {
@@ -52,7 +54,7 @@ class Routine:
         self.region, self.parameters = region, region["^bb0"].parameters
         self.uses = Counter(name for block in region.values() for name in names_used(block))
         self.steps = {label: list(self.steps_of(block)) for label, block in region.items()}
-        self.allowance = inf
+        self.allowance = self.deadline = inf
 
     def steps_of(self, block: BasicBlock) -> Iterator[Step]:
         left, own = self.uses.copy(), set()
@@ -85,7 +87,7 @@ class Routine:
 
     def go_through(self, label: str, known: dict[str, Any]) -> None:
         self.allowance -= 1 + len(self.steps[label])
-        if self.allowance < 0:
+        if self.allowance < 0 or time.monotonic() > self.deadline:
             raise NotImplementedError("a launch that takes this many steps is not interpreted")
         for step in self.steps[label]:
             found = step.rule(*[known[name] for name in step.operands])
@@ -124,6 +126,7 @@ class InterpretedKernel(Routine):
         for axis, length in zip("xyz", grid, strict=True):
             known[f"programs {axis}"] = np.array([length], np.int32)
         elements = sum(x.size // x.itemsize for x in memory.allocations.values())
+        self.deadline = time.monotonic() + LONGEST_LAUNCH
         for first in range(0, prod(grid), self.together):
             self.allowance = INSTRUCTIONS + FOR_EACH_ELEMENT * elements
             numbers = np.arange(first, min(first + self.together, prod(grid)))
