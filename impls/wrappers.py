@@ -91,15 +91,26 @@ def check_parts(results: Any, parts: list[Any], kit: Any) -> None:
             raise WrongResult(f"result {number} is {got}, not {wanted}")
 
 
+def repeated(x: Any, axis: int, count: int) -> Any:
+    """Along an axis of length 1, in contiguous memory."""
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    if hasattr(x, "broadcast_to"):
+        return x.broadcast_to(shape).reshape((-1,)).reshape(shape)
+    return x.__array_namespace__().broadcast_to(x, shape).reshape((-1,)).reshape(shape)
+
+
 def with_copies(x: Any, kit: Any, plan: list[Any]) -> Any:
-    """Along each axis of the plan, x fills some runs of a longer array, and copies the rest."""
+    """Along each axis of the plan, x fills some runs of a longer array. Its start fills the rest.
+
+    So no other slice has an equal, on which a wrapped offset could land unnoticed.
+    """
     for axis, length, runs in plan:
         before, pieces, taken, reached = (slice(None),) * axis, [], 0, 0
-        copies = kit.frozen(x)
+        # It is used many times, and so costs little memory.
+        block = repeated(kit.frozen(x)[(*before, slice(1))], axis, length // 16 + 1)
         for start, stop in [*runs, (length, length)]:
-            while copies.shape[axis] < start - reached:
-                copies = kit.join([copies, copies], axis)
-            pieces += [copies[(*before, slice(start - reached))]]
+            whole, rest = divmod(start - reached, block.shape[axis])
+            pieces += [block] * whole + [block[(*before, slice(rest))]]
             pieces += [x[(*before, slice(taken, taken + stop - start))]]
             taken, reached = taken + stop - start, stop
         x = kit.join([piece for piece in pieces if piece.shape[axis]], axis)
@@ -112,14 +123,23 @@ def sampled(y: Any, kit: Any, shape: tuple[int, ...], plan: list[Any]) -> Any:
         return y
     if tuple(y.shape) != shape:
         raise WrongResult(f"a result has shape {tuple(y.shape)}, not {shape}")
-    for axis, _, runs in plan:
-        y = y[(*[slice(None)] * axis, [k for run in runs for k in range(*run)])]
+    for axis, length, runs in reversed(plan):
+        before = (slice(None),) * axis
+        if length < 2**31:  # one step, whose gradient is one large array and not one for each run
+            y = y[(*before, [k for run in runs for k in range(*run)])]
+        else:  # JAX would hold such indices in 32 bits
+            y = kit.join([y[(*before, slice(*run))] for run in runs], axis)
     return y
 
 
 def at_full_size(f: Any, kit: Any, inputs: list[Any], outputs: list[Any], in_place: bool) -> Any:
     """Calls f on huge arrays that hold the given slices, and gives back those of its results."""
-    arrays = [with_copies(x, kit, plan) for x, plan in inputs]
+    try:
+        arrays = [with_copies(x, kit, plan) for x, plan in inputs]
+    except MemoryError:
+        raise
+    except Exception as error:  # a limit of the framework is no fault of the target
+        raise NotImplementedError(f"its arrays cannot be made: {error}") from error
     results = f(*arrays)
     if in_place:
         x, plan = inputs[0]

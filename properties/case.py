@@ -100,6 +100,8 @@ class Setting:
     is_layer: bool = False  # it is built with parameters of its own, which ours replace
     domain: Domain = field(default_factory=Domain)
     shapes: tuple[Shape, ...] = ()  # of the first array, to be checked as well
+    index_bits: int = 32  # of the offsets that may wrap in a kernel
+    huge: bool = False  # shapes just beyond a signed such offset are checked too
 
     @staticmethod
     def plain(dtype: str = "float32") -> "Setting":

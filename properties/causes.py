@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from math import inf, log2
 
 import numpy as np
@@ -9,7 +10,13 @@ import numpy as np
 from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.oracles.primitives.moments import VARIANCE
 from weightcheck.properties.case import Case
-from weightcheck.properties.checks.accuracy import handed_back, has_signature, is_accurate, returned
+from weightcheck.properties.checks.accuracy import (
+    handed_back,
+    has_signature,
+    is_accurate,
+    matches_oracle,
+    returned,
+)
 from weightcheck.properties.generation.building import Builder
 from weightcheck.properties.generation.further import primitives
 from weightcheck.properties.outcomes import Mismatch, Violation
@@ -26,6 +33,8 @@ Misreadings = Callable[[Case], Iterable[tuple[str, Case]]]
 def likely_cause(
     operation: Builder, trial: Trial, violation: Violation, misreadings: Misreadings
 ) -> str:
+    if trial.case.sample and (cause := _from_size(trial, violation)):
+        return cause
     sentences, mismatch = [], violation.mismatch
     finite = all(np.isfinite(x.values).all() for x in violation.call.inputs)
     if mismatch and finite and trial.holds(has_signature):
@@ -39,6 +48,16 @@ def likely_cause(
     if traits := list(_traits(operation, trial)):
         sentences.append(f"The simplest failing case found has {' and '.join(traits)}.")
     return " ".join(filter(None, sentences))
+
+
+def _from_size(trial: Trial, violation: Violation) -> str | None:
+    case, bits = trial.case, trial.setting.index_bits
+    alone = trial.on(replace(case, sample={}))
+    if not alone.holds(partial(matches_oracle, mode=violation.call.mode)):
+        return None
+    may_wrap = case.full_size * case.first.itemsize >= 2 ** (bits - 1)
+    question = f" Does an offset wrap in {bits} bits?" * may_wrap
+    return f"The same slices are right in a small array.{question}"
 
 
 def misread_options(operation: Builder, case: Case) -> Iterator[tuple[str, Case]]:

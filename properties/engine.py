@@ -20,7 +20,7 @@ from weightcheck.properties import candidates, causes
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.checks import accuracy, claims, conduct, edges, ranges
 from weightcheck.properties.domain import Domain
-from weightcheck.properties.generation import given_shapes, strategies
+from weightcheck.properties.generation import given_shapes, huge_shapes, strategies
 from weightcheck.properties.generation.building import Builder
 from weightcheck.properties.generation.further import Further
 from weightcheck.properties.generation.recipes import Recipe
@@ -93,11 +93,17 @@ class TensorOperation(Builder):
     def of_shape(self, shape: Shape, setting: Setting) -> Iterator[Case]:
         return given_shapes.cases(self, shape, setting)
 
+    def huge_cases(self, setting: Setting) -> Iterator[Case]:
+        return huge_shapes.cases(self, setting)
+
+    def arrays_held(self, setting: Setting) -> int:
+        like_first = [x for x in self.tensors.values() if x.shape == self.tensors[self.first].shape]
+        return (len(like_first) + len(self.outputs)) * len(self.modes(setting))
+
     def footprint(self, shape: Shape, setting: Setting) -> tuple[int, int]:
         recipes = given_shapes.recipes(self, shape, setting)
-        like_first = [x for x in self.tensors.values() if x.shape == self.tensors[self.first].shape]
-        arrays = (len(like_first) + len(self.outputs)) * len(self.modes(setting))
-        return arrays * prod(shape), max(given_shapes.size(self, recipe) for recipe, _ in recipes)
+        judged = max(given_shapes.size(self, recipe) for recipe, _ in recipes)
+        return self.arrays_held(setting) * prod(shape), judged
 
     def sample(self, setting: Setting, every: int) -> Iterator[Case]:
         """The sweep's cases for one in so many of its forms, each of which is a compilation."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
@@ -132,6 +133,18 @@ class Operation(ABC):
         """Cases whose first array has this shape."""
         return iter(())
 
+    def huge_cases(self, setting: Setting) -> Iterator[Case]:
+        """Cases whose first array has more elements than a signed offset can reach."""
+        return iter(())
+
+    def arrays_held(self, setting: Setting) -> int:
+        """How many arrays like the first a call needs: inputs, outputs and their gradients."""
+        return 1
+
+    def bytes_held(self, case: Case, setting: Setting) -> int:
+        """By those arrays, once the case has its full size."""
+        return self.arrays_held(setting) * case.full_size * case.first.itemsize
+
     def footprint(self, shape: Shape, setting: Setting) -> tuple[int, int]:
         """The elements in the target's arrays for such a case, and those that are judged.
 
@@ -194,3 +207,5 @@ class Bench:
     operation: Operation
     setting: Setting
     run: Callable[[Call], Reply]  # raises Trouble or OutOfPatience
+    # A context with so many bytes of the device for huge arrays. It may raise Unsupported.
+    room: Callable[[int], AbstractContextManager[object]] = nullcontext

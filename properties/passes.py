@@ -127,9 +127,11 @@ class Passes:
                 arrays = {name: new.view(name).restore(x).copy() for name, x in rows.items()}
                 yield replace(case, arrays=arrays)
 
-    def fewer_copies(self, case: Case, _: Violation) -> Iterator[Case]:
+    def fewer_copies(self, case: Case, violation: Violation) -> Iterator[Case]:
         """A sample alone, or as one of smaller arrays. Places beyond their end move up to it."""
         yield replace(case, sample={})
+        for dimension in case.sample:  # first, since few huge calls can be afforded
+            yield from self._shortened(case, violation, dimension, 2)
         for dimension, (length, places) in case.sample.items():
             yield replace(case, sample={k: x for k, x in case.sample.items() if k != dimension})
             for size in (2**k + more for k in range(length.bit_length()) for more in (0, 1)):

@@ -1,6 +1,7 @@
 """One case on one target. Checks share its calls and its oracle values."""
 
 from collections.abc import Callable, Collection, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar, cast
@@ -49,6 +50,12 @@ class Trial:
             self._calls[key] = replace(call, twin=True) if twin else call
         return self._calls[key]
 
+    def room(self) -> AbstractContextManager[object]:
+        """On the device, for the huge arrays that the case is a sample of."""
+        if not self.case.sample:
+            return nullcontext()
+        return self.bench.room(self.operation.bytes_held(self.case, self.setting))
+
     def answer(
         self, mode: Mode = "value", views: bool = False, twin: bool = False
     ) -> Reply | Trouble:
@@ -59,7 +66,8 @@ class Trial:
         key = (mode, views, twin)
         if key not in self._answers:
             try:
-                self._answers[key] = self.bench.run(self.call(*key))
+                with self.room():
+                    self._answers[key] = self.bench.run(self.call(*key))
             except Trouble as trouble:
                 # Without its traceback, which would keep this trial's arrays in a cycle.
                 self._answers[key] = Trouble(trouble.kind, trouble.detail)

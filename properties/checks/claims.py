@@ -1,4 +1,4 @@
-"""What the user has said of a target: the shapes that it must take, and where its domain ends."""
+"""How far a target reaches: the shapes that it must take, huge ones, and its domain's ends."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +14,8 @@ from weightcheck.properties.trial import Trial
 
 GIVEN_SHAPES = "given_shapes"
 BASIC = ("runs", "signature", "accuracy", "gradient", "views")
+AT_ANY_SHAPE = (*BASIC, "running_statistics", "vectors", "support", "scale", "shape")
+NO_MEMORY = "out of memory"  # in what any failure says that comes from a lack of it
 FEW = 3  # values of a key, and cases for each
 
 
@@ -24,7 +26,15 @@ def properties(operation: Operation) -> Iterator[Property]:
         _is_right_at_its_shape,
         applies=lambda setting: bool(setting.shapes),
         cases=lambda s: (case for shape in s.shapes for case in operation.of_shape(shape, s)),
-        follows=(*BASIC, "running_statistics", "vectors", "support", "scale", "shape"),
+        follows=AT_ANY_SHAPE,
+    )
+    yield Property(
+        "huge_shapes",
+        "an array of more than 2³¹ elements is handled, or refused",
+        partial(_is_right_at_its_shape, excused=("raised", "hung")),
+        applies=lambda setting: setting.huge and setting.executed != "interpreted",
+        cases=operation.huge_cases,
+        follows=(*AT_ANY_SHAPE, GIVEN_SHAPES),
     )
     yield Property(
         "outside_domain",
@@ -48,8 +58,8 @@ def _is_right(trial: Trial) -> Judged:
                 found = prop.check(trial)
             except NotJudged:
                 continue
-            except Unsupported:
-                if not prop.order:  # a target may have no derivatives
+            except Unsupported as reason:
+                if not prop.order or NO_MEMORY in str(reason):  # a target may have no derivatives
                     raise
                 continue
             if prop.decisive or prop.against:
@@ -63,17 +73,23 @@ def shape_text(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
-def _is_right_at_its_shape(trial: Trial) -> Judged:
-    """The user has asked for this shape, so its number of slices is no optional form."""
+def _is_right_at_its_shape(trial: Trial, excused: tuple[str, ...] = ()) -> Judged:
+    """Its number of slices is no optional form. An excused kind of violation leaves it out."""
     shape = shape_text(trial.operation.full_shape(trial.case, trial.setting))
     try:
-        with prefixed(f"at shape {shape}"):
-            return _is_right(Trial(trial.bench, trial.case, lenient=False))
+        with prefixed(f"at shape {shape}"), trial.room():
+            return _is_right_unless(Trial(trial.bench, trial.case, lenient=False), excused)
     except Unsupported as reason:
-        raise Unsupported(f"shape {shape} was declined: {reason}") from None
+        how = "did not fit in memory" if NO_MEMORY in str(reason) else "was declined"
+        raise Unsupported(f"shape {shape} {how}: {reason}") from None
+
+
+def _is_right_unless(trial: Trial, excused: tuple[str, ...]) -> Judged:
+    try:
+        return _is_right(trial)
     except Violation as violation:
-        if "out of memory" in violation.message:
-            raise Unsupported(f"shape {shape} did not fit in memory") from None
+        if violation.kind in excused or NO_MEMORY in violation.message:
+            raise Unsupported(violation.message) from None
         raise
 
 

@@ -31,8 +31,19 @@ COSTLY = 2**22  # elements, beyond which a reading of a shape is left out if the
 
 def cases(operation: Builder, shape: Shape, setting: Setting) -> Iterator[Case]:
     for recipe, sample in recipes(operation, shape, setting):
-        if case := operation.build(recipe, _as_it_is(operation, shape, setting)):
-            yield replace(case, sample=sample)
+        yield from built(operation, shape, setting, recipe, sample)
+
+
+def built(
+    operation: Builder, shape: Shape, setting: Setting, recipe: Recipe, sample: Sample
+) -> Iterator[Case]:
+    if case := operation.build(recipe, _as_it_is(operation, shape, setting)):
+        yield replace(case, sample=sample)
+
+
+def in_turn(turn: int) -> Recipe:
+    """All but its sizes."""
+    return Recipe({}, FILLINGS[turn], turn=turn, limit=-4, seed=SEEDS + turn)
 
 
 def recipes(operation: Builder, shape: Shape, setting: Setting) -> list[tuple[Recipe, Sample]]:
@@ -48,12 +59,11 @@ def recipes(operation: Builder, shape: Shape, setting: Setting) -> list[tuple[Re
     }
     readings = [dict(zip(tried, each, strict=True)) for each in product(*tried.values())]
     found, obstacles = list[tuple[Recipe, Sample]](), []
-    for turn, filling in enumerate(FILLINGS):
+    for turn in range(len(FILLINGS)):
         possible = []
         for reading in readings:
             try:
-                recipe = Recipe({}, filling, turn=turn, limit=-4, seed=SEEDS + turn)
-                possible.append(_recipe(operation, shape, setting, recipe, reading))
+                possible.append(at_shape(operation, shape, setting, in_turn(turn), reading))
             except ValueError as error:
                 obstacles.append(error)
         found += islice(cycle(possible), turn, turn + 1)
@@ -78,7 +88,7 @@ def _as_it_is(operation: Builder, shape: Shape, setting: Setting) -> Setting:
     return replace(setting, domain=domain, shapes=(shape,))
 
 
-def _recipe(
+def at_shape(
     operation: Builder, shape: Shape, setting: Setting, recipe: Recipe, reading: Mapping[str, Any]
 ) -> tuple[Recipe, Sample]:
     """`reading` has the options that say how the shape falls into axes."""
@@ -120,16 +130,40 @@ def _sample(operation: Builder, geometry: Geometry, setting: Setting) -> Sample:
         for k, length in enumerate(geometry.sizes[axis])
     }
     most = MOST_COMPILED if setting.framework.compiles else MOST
-    counts = {dimension: min(length, most) for dimension, length in lengths.items()}
-    while prod(counts.values()) * geometry.length > SAMPLED and max(counts.values(), default=0) > 2:
-        counts[max(counts, key=counts.__getitem__)] -= 1
-    return {k: (lengths[k], _places(lengths[k], n)) for k, n in counts.items() if n < lengths[k]}
+    strides = geometry.strides(operation.first)
+    wraps = _wraps(prod(geometry.shape(operation.first)), setting)
+    needed = {k: _needed(length, strides.get(k, 1), wraps) for k, length in lengths.items()}
+    counts = {k: min(length, max(most, len(needed[k]))) for k, length in lengths.items()}
+    # The needed places give way only in a costly case, and the two ends never do.
+    for room, fewest in ((SAMPLED, {k: len(x) for k, x in needed.items()}), (COSTLY, {})):
+        while prod(counts.values()) * geometry.length > room:
+            if not (spare := [k for k, n in counts.items() if n > fewest.get(k, 2)]):
+                break
+            counts[max(spare, key=counts.__getitem__)] -= 1
+    return {
+        k: (lengths[k], _places(lengths[k], n, needed[k]))
+        for k, n in counts.items()
+        if n < lengths[k]
+    }
 
 
-def _places(length: int, count: int) -> tuple[int, ...]:
-    """Both ends, both sides of where an index or a block may end, and others spread evenly."""
+def _wraps(size: int, setting: Setting) -> list[int]:
+    """The first elements whose signed or unsigned offset is too large, in elements or in bytes."""
+    limits = 2 ** (setting.index_bits - 1), 2**setting.index_bits
+    firsts = (limit // unit for unit in (1, setting.format.dtype.itemsize) for limit in limits)
+    return [first for first in firsts if first < size]
+
+
+def _needed(length: int, stride: int, wraps: list[int]) -> list[int]:
+    """Both ends, and for each wrap the last place that starts before it and the next one."""
+    sides = (((first - 1) // stride + side) % length for first in wraps for side in (0, 1))
+    return list(dict.fromkeys([0, length - 1, *sides]))
+
+
+def _places(length: int, count: int, needed: list[int]) -> tuple[int, ...]:
+    """Those that are needed, both sides of where a block may end, and others spread evenly."""
     powers = [2**k for k in range((length - 1).bit_length())][::-1][:8]
     edges = [*powers, *((length - 1) // block * block for block in (2**5, 2**8, 2**12))]
-    wanted = [0, length - 1, *(edge - side for edge in edges if edge for side in (0, 1))]
+    wanted = [*needed, *(edge - side for edge in edges if edge for side in (0, 1))]
     wanted += [length * k // count + k % 2 for k in range(count - 1)]
     return tuple(sorted(list(dict.fromkeys([*wanted, *range(count)]))[:count]))

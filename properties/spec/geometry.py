@@ -111,6 +111,12 @@ class Geometry:
     def shape(self, name: str) -> Shape:
         return self.patterns[name].shape(self.sizes)
 
+    def strides(self, name: str) -> dict[Dimension, int]:
+        """In elements of a contiguous array, the outermost dimension first."""
+        places = self.patterns[name].places(self.sizes)
+        lengths = [self.sizes[axis][k] for axis, k in places]
+        return {place: prod(lengths[k + 1 :]) for k, place in enumerate(places)}
+
     def view(self, name: str) -> View:
         return self._view(self.patterns[name], self.orders.get(name, ""))
 

@@ -1,8 +1,8 @@
 """The call for a case that is a sample of huge arrays.
 
-The worker puts the case's slices among copies of them, and takes the same slices from the results.
-Slices do not depend on each other and the copies get no cotangent, so all right values and
-derivatives are those of the small case.
+On the device, the worker puts the case's slices among copies of the first, and takes the same
+slices from the results. Slices do not depend on each other and the copies get no cotangent, so all
+right values and derivatives are those of the small case.
 """
 
 from typing import Any
@@ -60,4 +60,5 @@ def _plan(case: Case, full: Geometry, pattern: Pattern) -> Plan:
             runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1)
             ends = [(int(run[0]), int(run[-1]) + 1) for run in runs]
             plan.append((place, int(np.prod(lengths)), ends))
-    return plan
+    # The dimension that grows most comes last, so that the arrays on the way stay small.
+    return sorted(plan, key=lambda step: step[1] / sum(stop - start for start, stop in step[2]))

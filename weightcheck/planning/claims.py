@@ -151,7 +151,7 @@ def check_shapes(operation: Operation, setting: Setting, at_once: int) -> None:
             raise UsageError(
                 f"{operation.name} cannot be given shape {shape_text(shape)}: {error}"
             ) from None
-        on_host = held if setting.device == "cpu" else 0  # a GPU says itself when it is full
+        on_host = held if setting.device == "cpu" else 0  # only a worker can ask a GPU
         need, free = (
             ROOM * on_host * setting.format.dtype.itemsize + JUDGING * judged,
             free_memory(),

@@ -11,6 +11,7 @@ from weightcheck.properties.case import PROFILES, Setting
 from weightcheck.properties.operation import Bench, Operation
 from weightcheck.properties.outcomes import OutOfPatience
 from weightcheck.running.fitting import fitted
+from weightcheck.running.gpu_memory import with_gpu_memory
 
 COMPILED = (
     "Compiled targets got a few shapes of rank 2 and 3 and no random cases, "
@@ -37,7 +38,8 @@ def bench_for(session: Session, operation: Operation, asked: Setting) -> tuple[B
     bench = Bench(operation, setting, session.run)
     if loaded.adaptation:
         bench, loaded = fitted(session, bench, loaded)
-        setting = bench.setting
+    bench, loaded = with_gpu_memory(session, bench, loaded)
+    setting = bench.setting
     if loaded.compiled:
         profile = replace(setting.profile, full_sweep=False, draws=0)
         framework = replace(setting.framework, compiles=True)
