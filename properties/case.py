@@ -112,5 +112,10 @@ class Setting:
         """Whether budgets allow a GPU's arithmetic. An interpreted kernel is written for it."""
         return self.executed != "cpu"
 
+    @property
+    def is_slow(self) -> bool:
+        """Pallas's interpreter compiles each shape, and then runs one program at a time."""
+        return self.executed == "interpreted" and self.framework.compiles
+
     def uses(self, mode: Mode) -> bool:
         return mode in self.framework.modes and ORDER[QUANTITY[mode]] <= self.order

@@ -51,7 +51,7 @@ def is_tight(trial: Trial) -> Judged:
 
 
 def _lengths(lengths: Sequence[int], setting: Setting) -> list[int]:
-    is_thorough = setting.profile.full_sweep and setting.executed != "interpreted"
+    is_thorough = setting.profile.full_sweep and not setting.is_slow
     fitted = {level_length(n, setting) for n in (lengths if is_thorough else lengths[:2])}
     return sorted(fitted - {0})
 

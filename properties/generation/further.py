@@ -162,9 +162,7 @@ class Further:
 
     def long_axes(self) -> Iterator[Recipe]:
         """Each axis long, among ragged ones and alone."""
-        if self.setting.executed == "interpreted" or (
-            self.setting.framework.compiles and not self.full
-        ):
+        if self.setting.is_slow or (self.setting.framework.compiles and not self.full):
             return
         switches = dict.fromkeys(self.operation.switches, True)  # or no reduction may be long
         for rank in (4, 5) if self.full else (3,):
@@ -180,7 +178,7 @@ class Further:
 
     def large_pairs(self) -> Iterator[Recipe]:
         """Any two axes large at once: alike in length, and far apart."""
-        if self.setting.executed == "interpreted" or not self.full:
+        if self.setting.is_slow or not self.full:
             return
         dimensions = sorted(self._dimensions(self._ones), key=self._is_within)
         pairs = list(combinations(dimensions, 2))
@@ -200,7 +198,7 @@ class Further:
         """The gradient of an array that slices share is a sum over all of them."""
         if not (self._shares_an_array and self.setting.uses("reverse")):
             return
-        is_thrifty = not self.full or self.setting.executed == "interpreted"
+        is_thrifty = not self.full or self.setting.is_slow
         for count, length in DIAGONALS[: 1 if is_thrifty else None]:
             yield self.matrix(count, length).but(cotangents=("diagonal",))
         for count, kind in product(COUNTS[: 1 if is_thrifty else None], ("level", "signs")):

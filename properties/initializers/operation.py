@@ -136,7 +136,7 @@ def blank(
     most_draws: int = 512,
 ) -> Case:
     """A case with enough draws for about so many values."""
-    if setting.executed == "interpreted":  # each launch takes milliseconds
+    if setting.is_slow:
         most_draws = min(most_draws, 8)
     draws = min(max(values // max(prod(shape), 1), 2), most_draws)
     tensor = np.full(shape, FILLER, setting.format.dtype)

@@ -60,8 +60,7 @@ def _with_kernels(
         notes = [NO_LAUNCH.format(session.target.name, language.name)] * (not where)
         return bench, replace(loaded, notes=(*loaded.notes, *notes))
 
-    # Pallas's interpreter compiles each shape, and then runs one program at a time.
-    profile = asked if language.name == "Triton" else PROFILES[LOWER.get(asked.name, "quick")]
+    profile = PROFILES[LOWER.get(asked.name, "quick")] if reduced.is_slow else asked
     note = INTERPRETED[language.name].format(REDUCED.format(profile.name) * (profile != asked))
     bench = replace(bench, setting=replace(reduced, profile=profile))
     return bench, replace(loaded, executed="interpreted", notes=(*loaded.notes, note))

@@ -293,6 +293,10 @@ def assertion_rule(op: Instruction) -> Rule:
     return check
 
 
+def idle_rule(op: Instruction) -> Rule:
+    return lambda *_: None
+
+
 CONVERSIONS = (
     *(f"arith.{name}" for name in ("extsi", "extui", "trunci", "extf", "truncf", "bitcast")),
     *(f"arith.{name}" for name in ("sitofp", "uitofp", "fptosi", "fptoui")),
@@ -316,7 +320,5 @@ COMPUTING: dict[str, Callable[[Instruction], Rule]] = {
     "tt.histogram": histogram_rule,
     "tt.extern_elementwise": libdevice_rule,
     "tt.assert": assertion_rule,
-    **dict.fromkeys(
-        ("ttg.barrier", "gpu.barrier", "llvm.intr.assume", "tt.print"), lambda op: lambda *_: None
-    ),
+    **dict.fromkeys(("ttg.barrier", "gpu.barrier", "llvm.intr.assume", "tt.print"), idle_rule),
 }

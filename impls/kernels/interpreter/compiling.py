@@ -51,7 +51,7 @@ class KernelWithoutGpu:
             raise RuntimeError(
                 f"CUDA refuses the grid {lengths} of {self.name}: at most {LARGEST_GRID}"
             )
-        memory, flat = DeviceMemory(), []
+        memory, flat = DeviceMemory(), list[Any]()
         for (name, kind), argument in zip(self.signature.items(), arguments, strict=True):
             flat += as_numbers(kind, argument, f"{name} in {self.name}", memory)
         self.kernel.launch((x, y, z), flat, memory)

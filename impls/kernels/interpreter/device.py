@@ -92,12 +92,12 @@ def stand_in_for_a_gpu() -> None:
         utils=SimpleNamespace(get_device_properties=lambda device: DRIVER_PROPERTIES),
     )
     triton.runtime.driver.set_active(driver)
-    torch.cuda = cuda_for_kernels(torch.cuda)  # type: ignore[misc]
+    answer_for(torch.cuda)
     os.environ.setdefault("GEMS_VENDOR", "nvidia")  # FlagGems would run nvidia-smi to find out
 
 
-def cuda_for_kernels(cuda: Any) -> Any:
-    """torch.cuda, with answers for everyone but torch itself and our adapter."""
+def answer_for(cuda: Any) -> None:
+    """torch itself and our adapter still get the truth from that module."""
     generator = PhiloxState()
 
     class Answering(type(cuda)):  # type: ignore[misc]
@@ -112,7 +112,6 @@ def cuda_for_kernels(cuda: Any) -> Any:
             return (generator,) if name == "default_generators" else super().__getattribute__(name)
 
     cuda.__class__ = Answering
-    return cuda
 
 
 def disguise_tensors() -> None:

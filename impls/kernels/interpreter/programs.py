@@ -68,7 +68,7 @@ class Routine:
 
     def run(self, known: dict[str, Any], count: int) -> list[Any]:
         """What it returns for each of so many programs."""
-        groups, returned = deque([("^bb0", known, np.arange(count))]), []
+        groups, returned = deque([("^bb0", known, np.arange(count))]), list[Any]()
         while groups:
             label, known, programs = groups.popleft()
             self.go_through(label, known)
