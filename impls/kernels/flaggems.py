@@ -77,8 +77,8 @@ def weight_norm(v: Any, g: Any, dim: int | None) -> Any:
     return norm(v, g, dim)
 
 
-def uniform(tensor: Any, low: float, high: float) -> None:
-    imported("flag_gems").uniform_(tensor, low, high)
+def uniform(tensor: Any, a: float, b: float) -> None:
+    imported("flag_gems").uniform_(tensor, a, b)
 
 
 def normal(tensor: Any, mean: float, std: float) -> None:
