@@ -5,12 +5,15 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from functools import partial
 from math import inf
 
 import pytest
 from support import ROOT, TARGETS, bench_for, needs_triton
 
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.processes.loading import load
 from weightcheck.properties.checks.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported
 from weightcheck.properties.trial import Trial
@@ -38,22 +41,53 @@ def test_every_triton_kernel_compiles_for_sm_90(tmp_path):
         assert set(re.findall(r"\w+\.(?:approx|full)", each["ptx"])) <= BUDGETED
 
 
+def lowered_for_cuda(function, *arguments):
+    """Without a GPU, JAX 0.11 must be told of one. JAX 0.10 assumes this one."""
+    from jax import jit, sharding
+
+    facts = {"device_kind": "NVIDIA H100", "num_cores": None, "platform": "gpu"}
+    mesh = sharding.AbstractMesh((), (), abstract_device=sharding.AbstractDevice(**facts))
+    with sharding.use_abstract_mesh(mesh), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated")
+        return jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+
+
 @pytest.mark.parametrize(
-    ("dtype", "p", "shape"),
-    [("float32", None, (3, 5000)), ("bfloat16", inf, (70, 3)), ("float16", 1.5, (3, 5000))],
+    ("op", "dtype", "shape", "arguments", "kernels"),
+    [
+        ("weight_norm", "float32", (3, 5000), lambda x: (x[:, :1], 0), 2),
+        ("renorm", "bfloat16", (70, 3), lambda x: (inf, 0, 1.0), 2),
+        ("renorm", "float16", (3, 5000), lambda x: (1.5, 0, 1.0), 2),
+        ("rms_norm", "bfloat16", (3, 5000), lambda x: (x[0], 1e-5), 3),
+        ("rms_norm", "float32", (5000, 1), lambda x: (x[0], 0.0), 3),
+    ],
 )
-def test_the_pallas_kernels_lower_for_cuda(dtype, p, shape):
+def test_the_pallas_kernels_lower_for_cuda(op, dtype, shape, arguments, kernels):
     import jax
 
-    from weightcheck.impls.kernels import pallas_norms
+    function = load(BUILT_IN[f"ref-pallas/{op}"].source)
 
     def both_passes(x):
-        renorm = partial(pallas_norms.renorm, p=p, dim=0, maxnorm=1.0)
-        f = renorm if p else lambda v: pallas_norms.weight_norm(v, v[:, :1], 0)
-        return jax.vjp(f, x)[1](x)
+        return jax.vjp(lambda x: function(x, *arguments(x)), x)[1](x)
 
-    traced = jax.jit(both_passes).trace(jax.ShapeDtypeStruct(shape, dtype))
-    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("xla.gpu.triton") == 2
+    text = lowered_for_cuda(both_passes, jax.ShapeDtypeStruct(shape, dtype))
+    assert text.count("xla.gpu.triton") == kernels
+
+
+def test_the_triton_back_end_adds_no_mask_to_a_ragged_block(capsys):
+    """The premise of our Pallas interpreter."""
+    from jax import ShapeDtypeStruct, numpy
+    from jax.experimental import pallas as pl
+    from jax.experimental.pallas import triton as plgpu
+
+    def fill(y_ref):
+        y_ref[...] = numpy.ones((1, 4))
+
+    launch = partial(pl.pallas_call, compiler_params=plgpu.CompilerParams(), debug=True)
+    block = pl.BlockSpec((1, 4), lambda row: (row, 0))
+    lowered_for_cuda(launch(fill, ShapeDtypeStruct((2, 3), "float32"), grid=2, out_specs=block))
+    # Four pointers and their values. A mask would be a third operand.
+    assert re.search(r"tt.store %\w+, %\w+ : tensor<1x4x!tt.ptr", capsys.readouterr().out)
 
 
 @pytest.mark.slow

@@ -14,7 +14,12 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from weightcheck.impls.kernels import triton_initializers, triton_norms, triton_units
+from weightcheck.impls.kernels import (
+    triton_initializers,
+    triton_normalization,
+    triton_norms,
+    triton_units,
+)
 from weightcheck.impls.kernels.triton_launches import watch_launches
 
 compiled = []
@@ -42,6 +47,9 @@ def launch_all(dtype, turn):
     triton_norms.weight_norm(ones(dtype, 2, 3000), ones(dtype, 2, 1), 0).sum().backward()
     triton_norms.renorm(ones(dtype, 3, 5), (1.5, inf, 1, 3)[turn], 1, 1).sum().backward()
     wide = torch.promote_types(dtype, torch.float32)
+    weight, bias = ones(dtype, 100), ones(wide, 100)
+    triton_normalization.layer_norm(ones(dtype, 3, 100), weight, bias, 1e-5).sum().backward()
+    triton_normalization.rms_norm(ones(dtype, 3, 5), None, 1e-5).sum().backward()
     x, vectors = ones(dtype, 2, 3, 3, 4), [ones(wide, 4)] * 4
     r, relu, training = (x if turn % 2 == 0 else None), turn % 2 == 0, turn < 3
     triton_units.stage(x, vectors, r, relu, training=training)[0].sum().backward()
