@@ -123,6 +123,7 @@ def takes_every_other_element(x_ref, y_ref):
         (copying(3, 3), {"block": ROW}),
         (copying(3, 3, by_slice()), {}),
         (copying(3, 3, by_indices), {}),
+        (copying(3, 3, lambda: (lax.axis_index("row"), jnp.arange(4))), {"grid": (("row", 2),)}),
         (spares_the_third_program, {"block": ROW, "grid": 3}),
         (reads_into_the_next_row, {"block": ROW}),
         (starts_before_the_row, {}),

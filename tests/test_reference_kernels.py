@@ -35,8 +35,8 @@ def case_of(bench, shape, scale=1.0, without=(), wide=()):
     ("name", "dtype", "huge"),
     [
         ("ref-triton/rms_norm", "float64", 1e200),
-        ("ref-triton/layer_norm", "float16", 1e4),
-        ("ref-pallas/rms_norm", "bfloat16", 1e30),
+        ("ref-triton/layer_norm", "bfloat16", 1e30),
+        ("ref-pallas/rms_norm", "float16", 1e4),
     ],
 )
 def test_a_norm_is_within_budget_forward_and_backward(name, dtype, huge, loaded_on):

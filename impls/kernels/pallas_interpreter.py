@@ -26,7 +26,7 @@ from jax.extend.core import Literal
 
 from weightcheck.impls.guard_bands import Overrun
 
-CALLS = ("jit", "closed_call", "eval_jaxpr", "custom_jvp_call", "checkpoint", "remat2")
+CALLS = ("jit", "closed_call", "eval_jaxpr", "custom_jvp_call", "remat2")
 BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 # Overruns are marked side by side, since XLA takes long to compile a reduction for each access.
 LANES = 2048
@@ -57,9 +57,10 @@ def interpret_as_triton(*inputs: Array, jaxpr: Any, grid_mapping: Any, **call: A
     """The outputs of a pallas_call. As it runs, an overrun raises."""
     grid, mappings = grid_mapping.grid, grid_mapping.block_mappings
     spaces = [type(mapping.transformed_block_aval.memory_space) for mapping in mappings]
-    if len(jaxpr.invars) > len(mappings) or grid_mapping.num_dynamic_grid_bounds or call["mesh"]:
+    has_scratch_or_scalars = len(jaxpr.invars) > len(mappings)
+    if has_scratch_or_scalars or grid_mapping.num_dynamic_grid_bounds or call["mesh"]:
         raise NotForTriton
-    if any("mosaic" in space.__module__ for space in spaces):
+    if any("mosaic" in space.__module__ for space in spaces):  # of a TPU, or of Mosaic GPU
         raise NotForTriton
 
     outputs = [mapping.array_aval for mapping in grid_mapping.block_mappings_output]
@@ -67,7 +68,7 @@ def interpret_as_triton(*inputs: Array, jaxpr: Any, grid_mapping: Any, **call: A
     shared = {len(inputs) + output: source for source, output in call["input_output_aliases"]}
     places = [shared.get(k, k) for k in range(len(arrays))]
     names = jaxpr.debug_info.arg_names or [""] * len(mappings)
-    launch = Launch(jaxpr.debug_info.func_name)
+    launch = Launch(jaxpr.debug_info.func_name, grid_mapping.grid_names or ())
 
     def program(number: Array, memory: Memory) -> Memory:
         ids = [number // prod(grid[axis + 1 :]) % size for axis, size in enumerate(grid)]
@@ -99,8 +100,8 @@ def starts_of(mapping: Any, ids: Sequence[Array]) -> Any:
 class Launch:
     """Traces a kernel's steps, with its memory passed from each to the next."""
 
-    def __init__(self, kernel: str) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: str, axis_names: Sequence[Any]) -> None:
+        self.kernel, self.axis_names = kernel, axis_names
         self.overruns: list[str] = []  # each that the kernel could make
 
     def check(self, marks: Any) -> None:
@@ -126,6 +127,8 @@ class Launch:
             raise NotForTriton
         if primitive.name in CALLS:
             return self.run(parameters.get("jaxpr") or parameters["call_jaxpr"], operands, memory)
+        if primitive.name == "axis_index" and parameters["axis_name"] in self.axis_names:
+            return [pl.program_id(self.axis_names.index(parameters["axis_name"]))], memory
         if primitive.name == "cond":
             branches = [partial(self.run, each, operands[1:]) for each in parameters["branches"]]
             return lax.switch(operands[0], branches, memory)
@@ -200,8 +203,9 @@ class Launch:
 
 @jax.jit
 def marked(marks: Array, made: Array, at: Array, size: Array, past_the_end: Array) -> Array:
+    """The number of an overrun before the start is one less than that of one past the end."""
     numbers = jnp.where(made & ((at < 0) | (at >= size)), past_the_end - (at < 0), 0).ravel()
-    lanes = jnp.resize(numbers, max(len(numbers), LANES)).reshape(-1, LANES)
+    lanes = jnp.resize(numbers, (max(len(numbers), LANES),)).reshape(-1, LANES)
     return jnp.maximum(marks, lanes.max(0).astype(marks.dtype))
 
 
@@ -220,7 +224,8 @@ def meaning_of(step: Any, operands: list[Any]) -> tuple[str, Any, Any, Any]:
         return "load", indexers, other, mask
     if name in ("masked_swap", "atomic_rmw"):
         action = "xchg" if name == "masked_swap" else parameters["atomic_type"].value
-        return action, *parameters["args_tree"].unflatten(operands)[1:]
+        _, indexers, value, mask = parameters["args_tree"].unflatten(operands)
+        return action, indexers, value, mask
     raise NotForTriton
 
 
@@ -228,10 +233,10 @@ def indices_of(block: Block, indexers: Any) -> tuple[list[Any], tuple[int, ...]]
     """Where an access falls along each axis of the whole array, and the shape of its values."""
     shape = block.mapping.transformed_block_aval.shape
     indexer, *more = indexers or [NDIndexer.make_trivial_indexer(shape)]
-    if more or not isinstance(indexer, NDIndexer):
+    if more or not isinstance(indexer, NDIndexer) or indexer.is_dynamic_size:
         raise NotForTriton
-    extent = indexer.get_indexer_shape()
-    if prod(extent).bit_count() > 1:
+    extent = indexer.get_indexer_shape_static()
+    if prod(extent).bit_count() > 1:  # not a power of 2
         raise NotForTriton
 
     # As in NumPy, the axes of index arrays stand in their place if they are side by side, or first.
