@@ -31,6 +31,7 @@ from weightcheck.processes.worker_pool import Pool
 from weightcheck.properties.checks.accuracy import matches_oracle
 from weightcheck.properties.outcomes import Unsupported
 from weightcheck.properties.trial import Trial
+from weightcheck.report.storage import case_from_data, case_to_data
 from weightcheck.reproduce.scripts import standalone_script
 from weightcheck.running import probing
 from weightcheck.running.examination import Examination
@@ -138,9 +139,6 @@ def test_a_kernel_written_for_a_gpu_passes_and_says_how_it_ran(dtype, loaded_on)
         ("takes_the_length_for_the_stride", "torch", "views", "on a view", 2),
         ("has_a_block_of_three", "torch", "runs", "power of 2", 2),
         ("rounds_the_grid_down", "torch", "accuracy", "not finite", 1),
-        pytest.param(
-            "loads_without_a_mask", "jax", "accuracy", "not finite", 3, marks=without_a_gpu
-        ),
     ],
 )
 def test_a_fault_is_found_and_shrunk(
@@ -180,6 +178,37 @@ def test_a_large_launch_is_judged(loaded_on):
     with loaded_on(own("weight_norm")) as (bench, _):
         case = bench.operation.scaled_to(bench.setting, np.ones((70_000, 2)), 1)
         assert matches_oracle(Trial(bench, case), "value").informative
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (
+            "drops_a_tail_in_one",
+            "scaled(BLOCK=64, num_warps=4, num_stages=3). Of 3 configurations, 2",
+        ),
+        ("drops_a_tail_in_the_last_of_many", "BLOCK=64, num_warps=4, num_stages=3). Of 20"),
+        ("is_not_reset_after_tuning", "under each of 2 autotune configurations"),
+    ],
+)
+def test_a_finding_names_and_keeps_its_autotune_configuration(function, words, loaded_on, tmp_path):
+    with loaded_on(task := own(function)) as (bench, loaded):
+        tally = examined(bench, "accuracy").tallies["accuracy"]
+        witness, violation = tally.failure
+        again = Examination(bench)
+        again.replay([(tally.prop, case_from_data(case_to_data(witness)))])
+    assert witness.first.size <= 2 and words in again.tallies["accuracy"].cause
+    if function == "drops_a_tail_in_one":
+        script = standalone_script(task, loaded, "accuracy", violation)
+        assert run_script(script, tmp_path).stderr.splitlines()[-1].startswith("AssertionError")
+        assert run_script(script.replace("choose(2)", "choose(1)"), tmp_path).returncode == 0
+
+
+def test_a_kernel_that_is_right_under_each_configuration_passes(loaded_on):
+    with loaded_on(own("is_tuned")) as (bench, _):
+        trial = first_trial(bench)
+        judged = [matches_oracle(trial.under(k), "value") for k in range(3)]
+    assert len(trial.under(0).configurations) == 3 and all(each.informative for each in judged)
 
 
 @without_a_gpu

@@ -60,3 +60,34 @@ def insists_on_a_gpu(v, g, dim):
 
 def launches_nothing(v, g, dim):
     return g * torch.nn.functional.normalize(v, dim=dim or 0)
+
+
+@triton.jit
+def scaled(v_ptr, scale_ptr, w_ptr, length, BLOCK: tl.constexpr, FAULT: tl.constexpr):
+    tl.static_assert(BLOCK != 2)  # a tuner passes over that one
+    row = tl.program_id(0)
+    for start in range(0, length // 64 * 64 if FAULT == "tail" and BLOCK == 64 else length, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        w = tl.load(v_ptr + row * length + at, at < length) * tl.load(scale_ptr + row)
+        tl.atomic_add(w_ptr + row * length + at, w, at < length)
+
+
+def tuned(kernel, fault, v, g, dim):
+    moved = v[None] if dim is None else v.movedim(dim, 0)
+    rows = moved.reshape(len(moved), -1).contiguous()
+    scale, w = (g.flatten() / rows.double().norm(dim=1)).float(), rows.new_zeros(moved.shape)
+    kernel[len(rows),](rows, scale, w, rows.shape[1], FAULT=fault)
+    return w[0] if dim is None else w.movedim(0, dim)
+
+
+def tuner(*blocks, **options):
+    configs = [triton.Config({"BLOCK": n}) for n in blocks]
+    return triton.autotune(configs, ["length"], **options)(scaled)
+
+
+is_tuned = partial(tuned, tuner(128, 2, 256, reset_to_zero=["w_ptr"]), None)
+is_not_reset_after_tuning = partial(tuned, tuner(128, 256), None)
+drops_a_tail_in_one = partial(tuned, tuner(128, 256, 64, reset_to_zero=["w_ptr"]), "tail")
+drops_a_tail_in_the_last_of_many = partial(
+    tuned, tuner(*[128] * 19, 64, reset_to_zero=["w_ptr"]), "tail"
+)
