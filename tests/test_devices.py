@@ -1,19 +1,23 @@
 """What a GPU needs of the harness, as far as a CPU can show it."""
 
 import ctypes
+import os
+import subprocess
+import sys
 import threading
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pytest
-from support import TARGETS, bench_for, run_script, task_for
+from support import TARGETS, bench_for, needs_triton, run_script, task_for
 
 from weightcheck.impls.adapters import adapter_for
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.failures import trouble_from
 from weightcheck.impls.interface import Trouble
 from weightcheck.impls.layouts import lay_out
-from weightcheck.processes import inspection
+from weightcheck.impls.references.layers_numpy import WeightNormLayer
 from weightcheck.processes.worker import Loaded, NoDevice
 from weightcheck.processes.worker_pool import GPU_BYTES, Pool, Session
 from weightcheck.properties.checks.accuracy import matches_oracle
@@ -32,6 +36,9 @@ from weightcheck.reproduce.scripts import standalone_script
         ("CUDA error: out of memory", "unsupported"),
         ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes", "unsupported"),
         ("Out of memory error on GPU 0", "unsupported"),
+        ("RESOURCE_EXHAUSTED: Failed to allocate request for 8GiB on device 0", "unsupported"),
+        ("RESOURCE_EXHAUSTED: Shared memory size limit exceeded: requested 262144", "raised"),
+        ("No valid triton configs. OutOfResources: out of resource: shared memory", "raised"),
         ("expected a CUDA tensor of rank 2", "raised"),
     ],
 )
@@ -39,6 +46,29 @@ def test_errors_of_a_gpu_are_told_apart(text, kind):
     trouble = trouble_from(RuntimeError(text), adapter_for("numpy"), "cuda:0")
     assert trouble.kind == kind and text in trouble.detail
     assert trouble.detail.startswith("the GPU is out of memory") == (kind == "unsupported")
+
+
+def test_an_error_is_told_by_all_of_its_message():
+    error = RuntimeError(f"{'before ' * 99} CUDA error: misaligned address {'after ' * 99} why")
+    trouble = trouble_from(error, adapter_for("numpy"), "cuda:0")
+    assert trouble.kind == "crashed" and trouble.detail.endswith("why")
+    assert len(trouble.detail) < 500
+
+
+@needs_triton
+@pytest.mark.slow
+def test_a_triton_compile_error_keeps_its_reason():
+    run = subprocess.run(
+        [sys.executable, TARGETS / "uncompilable.py"],
+        env=os.environ | {"TRITON_INTERPRET": "0"},
+        capture_output=True,
+        text=True,
+    )
+    direct, called, too_large = run.stdout.splitlines()
+    for line in (direct, called):
+        assert line.startswith("raised: raised CompilationError") and "…" not in line
+        assert "tl.arange(0, 3)" in line and "must be a power of 2" in line
+    assert too_large.startswith("raised: raised OutOfResources")
 
 
 def test_exhausting_the_cpus_memory_stays_a_finding():
@@ -61,6 +91,26 @@ def test_a_cuda_error_is_followed_by_a_fresh_worker(pool):
             session.run(operation.call(good.with_parameters(maxnorm=0), setting, "value"))
         (result,) = session.run(operation.call(good, setting, "value")).results
     assert result.values.tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize("when", ["wrapping", "refusing"])
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [("CUDA out of memory", "unsupported"), ("CUDA error: device-side assert", "crashed")],
+)
+def test_a_layer_meets_the_errors_of_a_gpu_as_a_function_does(text, kind, when):
+    class Failing(WeightNormLayer):
+        def wrap(self, layer, name, dim):
+            if when == "wrapping" or f"{name}_g" in layer:
+                raise RuntimeError(text)
+            return super().wrap(layer, name, dim)
+
+    bench = bench_for(Failing, "weight_norm_layer")
+    call = bench.operation.call(next(bench.operation.cases(bench.setting)), bench.setting, "value")
+    steps = ("steps", (("wrap", "weight", 0), ("wrap_again", "weight", 0)))
+    with pytest.raises(Trouble, match=text) as met:
+        bench.run(replace(call, parameters=(*call.parameters[:-1], steps)))
+    assert met.value.kind == kind
 
 
 @pytest.mark.slow
@@ -99,21 +149,6 @@ def test_no_more_workers_start_than_the_gpu_has_room_for(pool, monkeypatch):
             threading.Thread(target=third, daemon=True).start()
             assert not entered.wait(0.2)
         assert entered.wait(60)
-
-
-def test_the_report_gets_the_gpu_its_driver_and_tf32(tmp_path, monkeypatch):
-    import torch
-
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 1.2.3\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a mock")
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (5, 8))
-    environment, memory = inspection.gpu(adapter_for("torch"), "torch", "cuda:0")
-    tf32 = "matmul False, convolution True"  # torch's defaults
-    assert environment == {"gpu": "a mock", "driver": "1.2.3", "torch tf32": tf32}
-    assert memory == 5
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weightcheck.impls.failures import summarize
+from weightcheck.impls.failures import is_beyond_the_call, summarize
 from weightcheck.impls.scenarios.placing import Backend
 
 # Factors that turn a slice, and round nothing.
@@ -183,9 +183,9 @@ class Life:
     def _attempt(self, method: Any, *arguments: Any) -> Any:
         try:
             method(self.layer, *arguments)
-        except (NotImplementedError, MemoryError):
-            raise
-        except Exception:
+        except Exception as error:
+            if isinstance(error, NotImplementedError) or is_beyond_the_call(error):
+                raise
             return {"other": self.state(), **self.forward()}
         return {"accepted": True}
 
@@ -225,8 +225,8 @@ def play(life: Life, steps: Any, honouring: Any, is_unsupported: Any) -> dict[st
                 record = getattr(life, action)(*arguments) or {}
                 record |= {} if "accepted" in record else {"state": life.state()}
             except Exception as error:
-                if isinstance(error, MemoryError) or "allocate memory" in summarize(error):
-                    raise  # no fault of this step, until it happens in a fresh process too
+                if is_beyond_the_call(error):
+                    raise  # as from a function, so that the worker can be replaced
                 unsupported = isinstance(error, NotImplementedError) or is_unsupported(error)
                 record = {"unsupported" if unsupported else "error": summarize(error)}
                 if unsupported and action == "read":  # no later step depends on it
