@@ -10,7 +10,7 @@ from support import bench_for
 
 from weightcheck.oracles.bounded import Arithmetic
 from weightcheck.oracles.formats import FLOAT32, FLOAT64
-from weightcheck.properties.checks.accuracy import is_accurate
+from weightcheck.properties.checks.accuracy import is_accurate, matches_oracle
 from weightcheck.properties.checks.conduct import repeats
 from weightcheck.properties.trial import Trial
 
@@ -147,3 +147,21 @@ def test_atomics_repeat_within_budget_on_a_gpu_alone():
     assert not fails(with_atomics(0), "weight_norm", check=repeats, cases=30)
     assert fails(with_atomics(0), "weight_norm", executed="cpu", check=repeats, cases=30)
     assert fails(with_atomics(2**-14), "weight_norm", check=repeats, cases=30)
+
+
+@pytest.mark.parametrize("ulps", [-1, 1])
+@pytest.mark.parametrize("op", ["weight_norm", "renorm"])
+def test_the_torch_reference_needs_no_exact_division(op, ulps, monkeypatch):
+    """On a GPU even x/x need not be 1, as in the code that torch.compile makes."""
+    import torch
+
+    from weightcheck.impls.references import torch as reference
+
+    monkeypatch.setattr(torch.Tensor, "__truediv__", lambda a, b: a.div(b) * (1 + ulps * 2.0**-23))
+    bench = bench_for(getattr(reference, op), op, "torch", profile="quick")
+    bench = replace(bench, setting=replace(bench.setting, executed="gpu"))
+    cases = list(islice(bench.operation.cases(bench.setting), 70))
+    assert op == "weight_norm" or any(case.parameters["p"] == np.inf for case in cases)
+    with np.errstate(all="ignore"):
+        for case in cases:
+            matches_oracle(Trial(bench, case), "reverse")

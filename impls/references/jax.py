@@ -54,7 +54,7 @@ def _with_norm_jvp(
     (x, length), (dx, dlength) = inputs, tangents
     scaled, scale, norm = _factor(x, p, axes)
     unit = scaled / norm
-    radial = jnp.sum(_norm_gradient(unit, p, axes) * dx, axes, keepdims=True)
+    radial = jnp.sum(_norm_gradient(x, unit, p, axes) * dx, axes, keepdims=True)
     return length * unit, dlength * unit + length * scale / norm * (dx - radial * unit)
 
 
@@ -70,14 +70,14 @@ def _factor(x: Array, p: float, axes: tuple[int, ...]) -> tuple[Array, Array, Ar
     return scaled, scale, jnp.sum(jnp.abs(scaled) ** p, axes, keepdims=True) ** (1 / p)
 
 
-def _norm_gradient(unit: Array, p: float, axes: tuple[int, ...]) -> Array:
+def _norm_gradient(x: Array, unit: Array, p: float, axes: tuple[int, ...]) -> Array:
     if p == 2:  # sign(x)·|x| would have no slope at zero
         return unit
-    size = jnp.abs(unit)
-    if p == inf:
+    if p == inf:  # found in x, since a GPU's division may not keep the order of near ties
+        size = jnp.abs(x)
         largest = (size == jnp.max(size, axes, keepdims=True, initial=0)).astype(unit.dtype)
         return jnp.sign(unit) * largest / jnp.sum(largest, axes, keepdims=True)
-    return jnp.sign(unit) * size ** (p - 1)
+    return jnp.sign(unit) * jnp.abs(unit) ** (p - 1)
 
 
 def _other_axes(rank: int, dim: int | None) -> tuple[int, ...]:

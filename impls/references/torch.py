@@ -62,7 +62,7 @@ class _WithNorm(torch.autograd.Function):
         scaled, peak, norm = _factor(x, ctx.p, ctx.axes)
         unit = scaled / norm
         radial = _sum(cotangent * unit, ctx.axes)
-        tangential = cotangent - radial * _norm_gradient(unit, ctx.p, ctx.axes)
+        tangential = cotangent - radial * _norm_gradient(x, unit, ctx.p, ctx.axes)
         return length / peak / norm * tangential, radial, None, None
 
 
@@ -80,11 +80,11 @@ def _factor(x: Tensor, p: float, axes: tuple[int, ...]) -> tuple[Tensor, Tensor,
     return scaled, peak, _max(size, axes) if p == inf else _sum(size**p, axes) ** (1 / p)
 
 
-def _norm_gradient(unit: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
+def _norm_gradient(x: Tensor, unit: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
     if p == 2:  # sign(x)·|x| would have no slope at zero
         return unit
-    if p == inf:
-        largest = unit.abs() == 1
+    if p == inf:  # found in x, since a GPU's division may not give 1 for peak/peak
+        largest = x.abs() == _max(x.abs(), axes)
         return unit.sign() * largest / _sum(largest, axes)
     return unit.sign() * unit.abs() ** (p - 1)
 

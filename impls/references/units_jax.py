@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import slice_in_dim
 
 Statistics = tuple[Array, Array]
 Branch = tuple[Any, ...]  # filter, scale, bias, mean, var
@@ -181,24 +182,26 @@ def _write(y: Array, layout: str, like: Array) -> Array:
 def _convolve(
     x: Array, filter: Array, stride: int, padding: int | None, dilation: int, groups: int
 ) -> Array:
-    edge = (filter.shape[1] - 1) // 2 if padding is None else padding
+    """As one matrix product. For a convolution XLA may choose Winograd's method or an FFT, where
+    an output errs by the size of its neighbours, and its gradient spreads a NaN to other groups."""
+    count, k, _, depth = filter.shape
+    edge = (k - 1) // 2 if padding is None else padding
 
-    def dense(pair: tuple[Array, Array]) -> Array:
-        return jax.lax.conv_general_dilated(
-            *pair,
-            (stride, stride),
-            [(edge, edge)] * 2,
-            rhs_dilation=(dilation, dilation),
-            dimension_numbers=("NHWC", "OHWI", "NHWC"),
-            precision="highest",  # not TF32
-        )
+    def taps(image: Array, axis: int) -> Array:
+        """What each of the k taps meets along this axis, in a new axis before the channels."""
+        span = max(image.shape[axis] - dilation * (k - 1), 0)
+        starts = [tap * dilation * bool(span) for tap in range(k)]
+        return jnp.stack([slice_in_dim(image, i, i + span, stride, axis) for i in starts], -2)
 
-    if groups == 1:
-        return dense((x, filter))
-    # One at a time, since XLA's gradient of a grouped convolution spreads a NaN to other groups.
-    images = jnp.moveaxis(x.reshape(*x.shape[:3], groups, -1), 3, 0)
-    sums = jax.lax.map(dense, (images, filter.reshape(groups, -1, *filter.shape[1:])))
-    return jnp.moveaxis(sums, 0, 3).reshape(*sums.shape[1:4], -1)
+    columns = taps(taps(jnp.pad(x, [(0, 0), (edge, edge), (edge, edge), (0, 0)]), 1), 2)
+    pixels = columns.shape[:3]
+    sums = jnp.einsum(
+        "nhwtgi,goti->nhwgo",
+        columns.reshape(*pixels, k * k, groups, depth),
+        filter.reshape(groups, count // groups, k * k, depth),
+        precision="highest",  # not TF32
+    )
+    return sums.reshape(*pixels, count)
 
 
 def _normalize(
