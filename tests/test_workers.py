@@ -4,10 +4,26 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import closing
+from importlib import import_module
+from inspect import getsource
 
 import psutil
 import pytest
-from support import QUICK_RENORM, TARGETS, audit, is_gone, run_script, wait_until
+from support import (
+    QUICK_RENORM,
+    TARGETS,
+    audit,
+    is_gone,
+    needs_triton,
+    run_script,
+    task_for,
+    wait_until,
+)
+
+from weightcheck.impls.interface import Trouble
+from weightcheck.processes import worker_pool
+from weightcheck.processes.compiling import COMPILERS
 
 
 @pytest.mark.slow
@@ -47,6 +63,31 @@ def test_a_hang_costs_two_timeouts_and_the_run_goes_on(tmp_path):
     assert [summary["status"] for summary in report["summaries"]] == ["fail", "pass"]
     assert "no answer in 3 s" in report["findings"][0]["message"]
     assert run_script(report["findings"][0]["script"], tmp_path).returncode != 0
+
+
+@pytest.mark.slow
+def test_compiling_is_no_hang_and_has_a_limit_of_its_own(monkeypatch):
+    task = task_for("renorm", source=f"{TARGETS}/slow_compiler.py:by_xla")
+    case, pool = task.operation.scaled_to(task.setting, [[3, 4]], 1), worker_pool.Pool(1, 3)
+
+    def run(p, seconds):
+        compiling = case.with_parameters(p=p, maxnorm=seconds)
+        return session.run(task.operation.call(compiling, task.setting, "value"))
+
+    with closing(pool), pool.session(task.target, "cpu") as session:
+        assert run(p=2, seconds=4).results[0].shape == (1, 2)
+        with pytest.raises(Trouble, match="gave no answer in 3 s"):
+            run(p=1, seconds=1)
+        monkeypatch.setattr(worker_pool, "COMPILE_TIMEOUT", 0)
+        with pytest.raises(Trouble, match="still compiling after 3 s"):
+            run(p=2, seconds=600)
+
+
+@needs_triton
+@pytest.mark.slow
+def test_the_installed_compilers_have_the_functions_that_are_watched():
+    for module, function in COMPILERS:
+        assert f"def {function}(" in getsource(import_module(module)), module
 
 
 @pytest.mark.slow

@@ -21,8 +21,11 @@ class Adapter(Protocol):
     def prepare(self, device: str) -> str:
         """Start up, and return the device's full name. Raises LookupError if it is absent."""
 
-    def gpu_facts(self, device: str) -> tuple[str, int, str]:
-        """The GPU's name, the bytes of it that may be used, and the TF32 settings in force."""
+    def gpu_facts(self, device: str) -> tuple[str, int, dict[str, bool]]:
+        """The GPU's name, the bytes of it that may be used, and the framework's TF32 settings.
+
+        They say whether "matmul" and "convolution" may use it. A GPU older than TF32 has none.
+        """
 
     def precision(self, dtype: str) -> AbstractContextManager[Any]:
         """A context in which the framework honours this dtype."""

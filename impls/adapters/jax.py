@@ -20,6 +20,7 @@ KIT = SimpleNamespace(
 )
 # What `together` is compiled for: a function and the types of its inputs → the cotangent's type.
 DIFFERENTIATED: dict[Any, Any] = {}
+FULL_PRECISION = ("highest", "float32", "F32_F32_F32", "BF16_BF16_F32_X9", "F64_F64_F64")
 
 
 def find_device(device: str) -> Any:
@@ -42,11 +43,11 @@ def prepare(device: str) -> str:
     return describe(x)[1]
 
 
-def gpu_facts(device: str) -> tuple[str, int, str]:
-    gpu, config = find_device(device), cast(Any, jax.config)
-    asked = config.jax_default_matmul_precision
-    tf32 = f"jax_default_matmul_precision={asked or 'default, which allows TF32'}"
-    return gpu.device_kind, (gpu.memory_stats() or {}).get("bytes_limit", 0), tf32
+def gpu_facts(device: str) -> tuple[str, int, dict[str, bool]]:
+    gpu, asked = find_device(device), cast(Any, jax.config).jax_default_matmul_precision
+    tf32 = dict.fromkeys(("matmul", "convolution"), asked not in FULL_PRECISION)
+    memory = (gpu.memory_stats() or {}).get("bytes_limit", 0)
+    return gpu.device_kind, memory, tf32 if float(gpu.compute_capability) >= 8 else {}
 
 
 def precision(dtype: str) -> Any:

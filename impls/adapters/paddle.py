@@ -1,7 +1,9 @@
 """The Paddle adapter."""
 
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
+from operator import getitem, setitem
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,14 +25,34 @@ def prepare(device: str) -> str:
     if device != "cpu" and index >= (count := paddle.device.cuda.device_count()):
         raise LookupError(f"Paddle sees {count} GPUs")
     paddle.device.set_device(device.replace("cuda", "gpu"))
+    if device != "cpu":
+        start_libraries(device)
     return describe(put(np.ones(1, np.float32), device))[1]
 
 
-def gpu_facts(device: str) -> tuple[str, int, str]:
+def start_libraries(device: str) -> None:
+    """cuDNN and cuBLAS load at their first use, which is not the target's time."""
+    x = put(np.ones((2, 2, 2, 2), np.float32), device)
+    with suppress(OSError, RuntimeError):  # a target that needs a broken one will say so
+        reverse(paddle.nn.functional.conv2d, [x, x], x[..., :1, :1].clone(), [])
+        read(x @ x)
+
+
+def gpu_facts(device: str) -> tuple[str, int, dict[str, bool]]:
     gpu: Any = paddle.device.cuda.get_device_properties(device.replace("cuda", "gpu"))
-    core: Any = paddle.base.core  # only GPU builds have these switches
-    tf32 = f"matmul {core.get_cublas_switch()}, convolution {core.get_cudnn_switch()}"
-    return gpu.name, gpu.total_memory, tf32
+    tf32 = {step: any(read() for read, _ in each) for step, each in tf32_switches().items()}
+    return gpu.name, gpu.total_memory, tf32 if gpu.major >= 8 else {}
+
+
+def tf32_switches() -> dict[str, list[Any]]:
+    """How to read and to set each. GPU builds have flags too, and a kernel may heed either."""
+    core: Any = paddle.base.core
+    flags, switches = core.globals(), {}
+    for step, library in (("matmul", "cublas"), ("convolution", "cudnn")):
+        switches[step] = [tuple(getattr(core, f"{do}_{library}_switch") for do in ("get", "set"))]
+        if (flag := f"FLAGS_{library}_allow_tf32") in flags:
+            switches[step] += [(partial(getitem, flags, flag), partial(setitem, flags, flag))]
+    return switches
 
 
 def precision(dtype: str) -> Any:

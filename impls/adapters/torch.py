@@ -2,7 +2,7 @@
 
 import re
 from ast import literal_eval
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from functools import cache
 from types import SimpleNamespace
@@ -59,6 +59,8 @@ def prepare(device: str) -> str:
         raise LookupError(f"torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
     x = torch.ones(1, device=select_device(device))
     reverse(torch.neg, [x], x, [])  # autograd's first use is slow, and is not the target's time
+    if device != "cpu":
+        start_libraries(device)
     return str(x.device)
 
 
@@ -69,11 +71,20 @@ def select_device(device: str) -> str:
     return device
 
 
-def gpu_facts(device: str) -> tuple[str, int, str]:
+def start_libraries(device: str) -> None:
+    """cuDNN, cuBLAS and cuSOLVER load at their first use, which is not the target's time."""
+    x = torch.ones(2, 2, 2, 2, device=device)
+    with suppress(RuntimeError):  # a target that needs a broken one will say so
+        reverse(torch.conv2d, [x, x], x[..., :1, :1], [])
+        torch.linalg.qr(x[0, 0] @ x[0, 0])
+
+
+def gpu_facts(device: str) -> tuple[str, int, dict[str, bool]]:
     backends: Any = torch.backends
-    matmul, convolution = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
-    tf32 = f"matmul {matmul == 'tf32'}, convolution {convolution == 'tf32'}"
-    return torch.cuda.get_device_name(device), torch.cuda.mem_get_info(device)[0], tf32
+    settings = {"matmul": backends.cuda.matmul, "convolution": backends.cudnn.conv}
+    tf32 = {step: setting.fp32_precision == "tf32" for step, setting in settings.items()}
+    gpu = torch.cuda.get_device_properties(device)
+    return gpu.name, torch.cuda.mem_get_info(device)[0], tf32 if gpu.major >= 8 else {}
 
 
 def precision(dtype: str) -> Any:

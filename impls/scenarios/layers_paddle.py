@@ -1,5 +1,6 @@
 """The scenarios on layers, on Paddle's own layers."""
 
+from contextlib import ExitStack
 from copy import deepcopy
 from io import BytesIO
 from typing import Any
@@ -8,7 +9,15 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from weightcheck.impls.adapters.paddle import ARRAY, lacks_kernel, precision, put, read, view
+from weightcheck.impls.adapters.paddle import (
+    ARRAY,
+    lacks_kernel,
+    precision,
+    put,
+    read,
+    tf32_switches,
+    view,
+)
 from weightcheck.impls.scenarios.constraints import constrain, hold_still, look_up
 from weightcheck.impls.scenarios.lifecycle import Life, WrapperDefaults, play, plugged_in
 from weightcheck.impls.scenarios.placing import Backend
@@ -144,7 +153,11 @@ def backend_on(device: str) -> Backend:
 def live(kind: type[Life], wrapper: Any, device: str, *arguments: Any) -> dict[str, Any]:
     *layer, steps = arguments
     life = kind(wrapper, backend_on(device), *layer)
-    return play(life, steps, precision, lacks_kernel)
+    with ExitStack() as restoring:  # TF32 would blur the weights that we read off
+        for is_on, switch in (pair for pairs in tf32_switches().values() for pair in pairs):
+            restoring.callback(switch, is_on())
+            switch(False)
+        return play(life, steps, precision, lacks_kernel)
 
 
 def weight_norm_layer_scenario(function: Any, device: str, *arguments: Any) -> dict[str, Any]:

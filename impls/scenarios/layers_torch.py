@@ -1,5 +1,7 @@
 """The scenarios on layers, on torch's own modules."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from io import BytesIO
 from typing import Any
@@ -130,10 +132,34 @@ def backend_on(device: str) -> Backend:
     return Backend(device, ARRAY, put, read, view)
 
 
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """It would blur the weights that we read off.
+
+    torch has an old switch and a new one, and raises on reading the old once they disagree, as
+    `cudnn.flags` does. So we use the one that the target has used.
+    """
+    backends: Any = torch.backends
+    cudnn, matmul = backends.cudnn, backends.cuda.matmul
+    switches: list[Any] = [(cudnn, "enabled", cudnn.enabled, False)]
+    if matmul.fp32_precision == "tf32":
+        try:
+            switches.append((matmul, "allow_tf32", matmul.allow_tf32, False))
+        except RuntimeError:
+            switches.append((matmul, "fp32_precision", "tf32", "ieee"))
+    for owner, name, _, off in switches:
+        setattr(owner, name, off)
+    try:
+        yield
+    finally:
+        for owner, name, before, _ in switches:
+            setattr(owner, name, before)
+
+
 def live(kind: type[Life], wrapper: Any, device: str, *arguments: Any) -> dict[str, Any]:
     *layer, steps = arguments
     life = kind(wrapper, backend_on(device), *layer)
-    with torch.backends.cudnn.flags(enabled=False):  # its TF32 would blur the weights we read off
+    with without_tf32():
         return play(life, steps, precision, lacks_kernel)
 
 

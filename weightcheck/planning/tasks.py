@@ -34,11 +34,13 @@ class Task:
     timeout: float
     operation: Operation
     given: frozenset[str] = frozenset()  # the options that were given for it
+    declared: frozenset[str] = frozenset()  # the convention keys that were set for it
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For another process, which has the same built-in operations."""
         assert self.is_of_a_built_in_operation
-        return _of_a_built_in_operation, (self.target, self.setting, self.timeout, self.given)
+        chosen = self.given, self.declared
+        return _of_a_built_in_operation, (self.target, self.setting, self.timeout, *chosen)
 
     @property
     def is_of_a_built_in_operation(self) -> bool:
@@ -85,7 +87,10 @@ class Task:
             ("--timeout", f"{self.timeout:g}", f"{DEFAULT_TIMEOUT:g}"),
         ):
             words += [option, str(value)] * (value != default)
-        for key, value in changes(self.named(target.convention), setting.convention).items():
+        keys = changes(self.named(target.convention), setting.convention)
+        if "matmul" in self.declared.intersection(self.operation.keys):  # a GPU has its own default
+            keys["matmul"] = setting.convention.matmul
+        for key, value in keys.items():
             words += ["--set", f"{key}={value}"]
         return shlex.join(words + claims.flags(setting.domain.values, setting.shapes))
 
@@ -126,9 +131,9 @@ class Roster:
 
 
 def _of_a_built_in_operation(
-    target: Target, setting: Setting, timeout: float, given: frozenset[str]
+    target: Target, setting: Setting, timeout: float, *chosen: frozenset[str]
 ) -> Task:
-    return Task(target, setting, timeout, OPERATIONS[target.op], given)
+    return Task(target, setting, timeout, OPERATIONS[target.op], *chosen)
 
 
 def absolute(source: str) -> str:
@@ -161,8 +166,9 @@ def of_targets(targets: Sequence[Target], options: Options) -> list[Task]:
 
 def task_for(target: Target, dtype: str, options: Options) -> Task:
     setting = setting_for(target, dtype, options)
-    target = with_call(target, _operation_of(target, options), setting.framework, options.call)
-    return Task(target, setting, options.timeout, _operation_of(target, options), options.given)
+    operation = _operation_of(target, options)
+    target = with_call(target, operation, setting.framework, options.call)
+    return Task(target, setting, options.timeout, operation, options.given, frozenset(options.keys))
 
 
 def _operation_of(target: Target, options: Options) -> Operation:

@@ -57,13 +57,20 @@ def _is_installed(file: Path) -> bool:
     return file.is_relative_to(sysconfig.get_path("purelib"))
 
 
-def gpu(adapter: Adapter, framework: str, device: str) -> tuple[dict[str, str], int]:
-    """What a report records of it, and the bytes that may be used."""
+def gpu(
+    adapter: Adapter, framework: str, device: str
+) -> tuple[dict[str, str], int, frozenset[str]]:
+    """What a report records of it, the bytes that may be used, and the steps that may use TF32."""
     name, memory, tf32 = adapter.gpu_facts(device)
-    if override := os.environ.get("NVIDIA_TF32_OVERRIDE"):
-        tf32 += f", NVIDIA_TF32_OVERRIDE={override}"
+    # It overrules the framework in NVIDIA's libraries. XLA also writes matrix products of its own.
+    if (override := os.environ.get("NVIDIA_TF32_OVERRIDE")) in ("0", "1"):
+        own = framework == "jax" and tf32.get("matmul", False)
+        tf32 = {step: override == "1" or (own and step == "matmul") for step in tf32}
+    settings = [f"{step} {allowed}" for step, allowed in tf32.items()] or ["not on this GPU"]
+    settings += [f"NVIDIA_TF32_OVERRIDE={override}"] * bool(override)
     driver = "unknown"
     with suppress(OSError, subprocess.SubprocessError, IndexError):
         command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
         driver = subprocess.check_output(command, text=True, timeout=30).split()[0]
-    return {"gpu": name, "driver": driver, f"{framework} tf32": tf32}, memory
+    environment = {"gpu": name, "driver": driver, f"{framework} tf32": ", ".join(settings)}
+    return environment, memory, frozenset(step for step in tf32 if tf32[step])

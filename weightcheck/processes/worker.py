@@ -23,6 +23,7 @@ from weightcheck.impls.interface import Call, Target, Trouble
 from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of
 from weightcheck.processes import inspection
 from weightcheck.processes.adapting import Adaptation, Adapted, adapt, advice
+from weightcheck.processes.compiling import Line
 from weightcheck.processes.loading import load, load_module
 
 NO_MEMORY = 112  # the exit status of a worker that has run out of it
@@ -43,6 +44,7 @@ class Loaded:
     adaptation: Adaptation | None = None  # unless it has the operation's signature
     advice: str = ""  # on how to call it, should it fail
     keras_backend: str = ""  # if a user's target has imported keras
+    tf32: frozenset[str] = frozenset()  # those of "matmul" and "convolution" that may use it
 
 
 class LaunchesRequest:
@@ -81,7 +83,7 @@ def serve(descriptor: int) -> None:
 
 
 def _answer_requests(connection: Connection) -> None:
-    executor, me = None, os.getpid()
+    executor, me, line = None, os.getpid(), Line(connection)
     launches: Mapping[str, int] = {}
     while True:
         request = connection.recv()
@@ -106,7 +108,7 @@ def _answer_requests(connection: Connection) -> None:
             answer = InternalError(describe_failure(error))
         if os.getpid() != me:  # the target forked
             os._exit(0)
-        connection.send(answer)
+        line.answer(answer)
 
 
 def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, int]]:
@@ -144,8 +146,8 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
     if target.signature and "keras" in sys.modules:
         loaded = replace(loaded, keras_backend=os.environ.get("KERAS_BACKEND", ""))
     if device != "cpu":  # after the import, which may have changed the settings
-        environment, memory = inspection.gpu(adapter, target.framework, device)
-        loaded = replace(loaded, executed="gpu", environment=environment, memory=memory)
+        environment, memory, tf32 = inspection.gpu(adapter, target.framework, device)
+        loaded = replace(loaded, executed="gpu", environment=environment, memory=memory, tf32=tf32)
     return executor, loaded, launches
 
 

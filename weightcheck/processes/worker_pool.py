@@ -17,6 +17,7 @@ from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Accident, Call, Reply, Target, Trouble
 from weightcheck.processes.adapting import Adaptation
+from weightcheck.processes.compiling import Compiling
 from weightcheck.processes.inspection import is_our_kernel
 from weightcheck.processes.worker import (
     NO_MEMORY,
@@ -28,6 +29,7 @@ from weightcheck.processes.worker import (
 from weightcheck.properties.outcomes import OutOfPatience
 
 LOAD_TIMEOUT = 120.0  # seconds at least, since a framework's import is not the target's time
+COMPILE_TIMEOUT = 600.0  # seconds at least, for all that one call compiles
 PATIENCE = {"hung": 2, "crashed": 8}  # for each target and dtype
 ACCIDENTS = 50  # likewise; each costs a fresh process
 # Signals that a process does not bring on itself, as it does a segmentation fault.
@@ -94,21 +96,36 @@ class Worker:
         return self.receive(timeout)
 
     def receive(self, timeout: float) -> Any:
-        """Raises what the worker sends as an exception, or Trouble if it sends nothing."""
-        deadline = time.monotonic() + timeout
-        try:
-            while not self.answers.poll(1000 * POLL):
-                if self.process.poll() is not None:  # a child of the target may hold the socket
-                    raise EOFError
-                if time.monotonic() > deadline:
-                    self.kill()
-                    raise Trouble("hung", f"gave no answer in {timeout:g} s")
-            answer = self.connection.recv()
-        except (EOFError, OSError):
-            raise self._fate() from None
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+        """Raises what the worker sends as an exception, or Trouble if it sends nothing.
+
+        The time that it spends compiling has a limit of its own.
+        """
+        limits = {False: timeout, True: max(timeout, COMPILE_TIMEOUT)}
+        left, compiling = dict(limits), False
+        while True:
+            start = time.monotonic()
+            if not self._has_sent(start + left[compiling]):
+                self.kill()
+                what = "was still compiling after" if compiling else "gave no answer in"
+                raise Trouble("hung", f"{what} {limits[compiling]:g} s")
+            try:
+                answer = self.connection.recv()
+            except (EOFError, OSError):
+                raise self._fate() from None
+            if isinstance(answer, Exception):
+                raise answer
+            if not isinstance(answer, Compiling):
+                return answer
+            left[compiling] -= time.monotonic() - start
+            compiling = answer.now
+
+    def _has_sent(self, deadline: float) -> bool:
+        while not self.answers.poll(1000 * POLL):
+            if self.process.poll() is not None:  # a child of the target may hold the socket
+                raise self._fate()
+            if time.monotonic() > deadline:
+                return False
+        return True
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

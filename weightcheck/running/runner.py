@@ -22,7 +22,7 @@ from weightcheck.processes.worker import Loaded, NoDevice
 from weightcheck.processes.worker_pool import Interrupted, Pool, Session
 from weightcheck.properties.operation import Bench
 from weightcheck.report.report import Report
-from weightcheck.running import crosscheck
+from weightcheck.running import arithmetic, crosscheck
 from weightcheck.running.examination import Examination
 from weightcheck.running.outcome import Outcome, outcome_of, unchecked
 from weightcheck.running.probing import bench_for
@@ -90,13 +90,14 @@ class Runner:
         self, task: Task, how: Callable[[Examination], None], review: Review | None = None
     ) -> Outcome:
         try:
-            with self._bench(task) as (bench, loaded, session):
+            with self._bench(task) as (task, bench, loaded, session):
                 examination = Examination(bench, lambda: self.progress.checked_case(task))
                 how(examination)
                 outcome = outcome_of(task, examination, loaded)
                 if review:
                     review(outcome, bench, loaded)
-                outcome.notes = (*outcome.notes, *session.notes)
+                on_products = arithmetic.notes(task, loaded, outcome.findings)
+                outcome.notes = (*outcome.notes, *session.notes, *on_products)
         except (NoDevice, Interrupted) as obstacle:
             outcome = unchecked(task, str(obstacle))
         except UsageError:
@@ -119,15 +120,17 @@ class Runner:
             self.auditors.interrupt()
 
     def _report(self, outcomes: Sequence[Outcome]) -> Report:
-        options, tasks = self.options, {o.task.target.name: o.task for o in outcomes}.values()
+        options, tasks = self.options, {o.task.target.name: o.task for o in outcomes}
+        # Only a task whose target was loaded has the arithmetic that was in force.
+        tasks |= {o.task.target.name: o.task for o in outcomes if o.results}
         report = Report(
             options.seed,
             options.profile,
             options.device,
             options.strict,
             options.timeout,
-            environment(task.target for task in tasks),
-            [task.declaration() for task in tasks],
+            environment(task.target for task in tasks.values()),
+            [task.declaration() for task in tasks.values()],
             [outcome.summary for outcome in outcomes],
             interrupted=self.interrupted,
         )
@@ -144,20 +147,21 @@ class Runner:
         return report
 
     @contextmanager
-    def _bench(self, task: Task) -> Iterator[tuple[Bench, Loaded, Session]]:
+    def _bench(self, task: Task) -> Iterator[tuple[Task, Bench, Loaded, Session]]:
         # A faulty target's infinities and NaNs are expected in the checks' own arithmetic.
         with (
             self.pool.session(task.target, task.setting.device) as session,
             np.errstate(all="ignore"),
         ):
-            yield *bench_for(session, task.operation, task.setting), session
+            task = arithmetic.as_in_force(task, session.loaded)
+            yield task, *bench_for(session, task.operation, task.setting), session
 
     def _load_only(self, task: Task) -> None:
         with suppress(NoDevice, Interrupted), self.pool.session(task.target, task.setting.device):
             pass
 
     def _answers(self, task: Task, asked: Sequence[crosscheck.Question]) -> crosscheck.Answers:
-        with suppress(UsageError, NoDevice, Interrupted), self._bench(task) as (bench, *_):
+        with suppress(UsageError, NoDevice, Interrupted), self._bench(task) as (_, bench, *_):
             return crosscheck.answers(task, bench, asked)
         return {}
 
