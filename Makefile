@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # The tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-gpu lint gate report setup benchmark
+.PHONY: run test test-slow test-gpu test-gpu-full lint gate report setup benchmark
 
 run: $(READY)
 	$(BIN)/weightcheck audit torch/renorm ref-numpy/renorm --dtype float32 --order 0 --json build/report.json --html build/report.html
@@ -20,10 +20,16 @@ test: $(READY)
 test-slow: $(READY)
 	$(PYTEST) -m slow
 
-test-gpu: $(READY)
-	WEIGHTCHECK_TEST_DEVICE=cuda $(BIN)/pytest -q tests/test_kernels.py
-	$(BIN)/weightcheck audit 'ref-triton/*' 'ref-pallas/*' 'ref-torch/*' 'ref-jax/*' 'compiled/*' \
-		--device cuda --json reports/gpu.json --markdown reports/gpu.md
+# These two install nothing: they use the packages that $(PYTHON) has. DEVICE=cpu rehearses them.
+DEVICE ?= cuda
+ON_A_GPU = PYTHONPATH="$(CURDIR):$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m gpu \
+	--device $(DEVICE) $(if $(JOBS),--jobs $(JOBS)) $(if $(REPORTS),--reports "$(REPORTS)")
+
+test-gpu:
+	$(ON_A_GPU) --deadline $(or $(DEADLINE),480)
+
+test-gpu-full:
+	$(ON_A_GPU) --full $(if $(DEADLINE),--deadline $(DEADLINE))
 
 lint: $(READY)
 	$(BIN)/ruff check .
