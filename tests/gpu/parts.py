@@ -29,6 +29,9 @@ LIBRARIES = ("torch/", "compiled/torch.")
 UNSHRUNK = "The deadline came before it could be told from the known fault of this property."
 # The parts share the cores, so more threads in each would only get in the way.
 ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
+# With this cache, a compiled backward pass keeps the first maxnorm that it saw. That fault of
+# torch's shows on other cases after each history of compilations, so no baseline can hold it.
+NO_STALE_GRAPHS = {"TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
 
 
 class Part:
@@ -37,7 +40,8 @@ class Part:
     def __init__(self, name: str, output: Path, arguments: Sequence[str], device: str) -> None:
         self.name, self.output, self.log = name, output, output.with_suffix(".log")
         self.command = [sys.executable, "-m", *arguments]
-        self.environment = dict.fromkeys(ONE_THREAD, "1") | {"WEIGHTCHECK_TEST_DEVICE": device}
+        self.environment = dict.fromkeys(ONE_THREAD, "1") | NO_STALE_GRAPHS
+        self.environment["WEIGHTCHECK_TEST_DEVICE"] = device
         self.process: subprocess.Popen[bytes] | None = None
         self.failures: list[str] = []  # of weightcheck itself
 

@@ -68,7 +68,7 @@ def conclusion(report: Run, faults: Sequence[Fault]) -> str:
         return " and ".join(count(tally[known, word], word) for word in ("error", "warning"))
 
     checks = count(sum(result.cases for result in report.results), "check")
-    targets = count(len({summary.target for summary in report.summaries}), "target")
+    targets = count(len({result.target for result in report.results}), "target")
     found = amounts(False)
     if faults and faults[-1].lead.known:
         all_known = f"{amounts(True)}, all of which the baseline accepts"
