@@ -54,10 +54,10 @@ benchmark: $(READY)
 
 setup: $(READY)
 
-# timm comes without its dependencies: its initializers need no torchvision, which pins a torch.
+# The libraries under audit come without their dependencies, which pin another torch or NumPy.
 $(READY): pyproject.toml requirements-dev.txt Makefile
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q $$(grep '^torch==' requirements-dev.txt)
 	$(BIN)/pip install -q -r requirements-dev.txt -e .
-	$(BIN)/pip install -q --no-deps timm==1.0.32
+	$(BIN)/pip install -q --no-deps timm==1.0.32 liger-kernel==0.8.7 flag-gems==5.0.2
 	touch $@

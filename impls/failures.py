@@ -35,6 +35,8 @@ def trouble_from(error: BaseException, adapter: Adapter, device: str) -> Trouble
     if isinstance(error, WrongResult):
         return Trouble("malformed", f"gave a wrong form: {error}"[:MAX_DETAIL])
     summary, text = summarize(error), _in_full(error)
+    if found := re.search(r"calling callback: .* Overrun: (.*)", text):  # as XLA passes it on
+        return Trouble("overran", found[1])
     on_gpu = device != "cpu" or re.search(r"CUDA|GPU", text)
     if on_gpu and re.search(OUT_OF_MEMORY, text, re.IGNORECASE):
         return Trouble("unsupported", f"the GPU is out of memory: {summary}")

@@ -136,6 +136,7 @@ class Call:
     expression: str = ""
     several: bool = False  # the expression gives a list of results
     scenario: str | None = None
+    configuration: int = 0  # which one the target's autotuners take, if it has any
 
     def timeout(self, usual: float) -> float:
         return min(usual, self.sampling.seconds) if self.sampling else usual
@@ -167,6 +168,7 @@ class Reply:
     changed: tuple[str, ...] = ()  # operands that were written to
     overrun: tuple[str, ...] = ()  # views whose surrounding memory was written to
     facts: Mapping[str, Any] = field(default_factory=dict)  # what a scenario saw
+    configurations: tuple[str, ...] = ()  # that its autotuners offered, in words
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,8 @@ class Weight:
 
 class Trouble(Exception):
     """A call that gave no reply."""
+
+    configurations: tuple[str, ...] = ()  # as in a reply
 
     def __init__(
         self,

@@ -129,6 +129,7 @@ NAMED: dict[str, dict[str, dict[str, Any]]] = {
         "spectral_norm": {"eps_mode": "add"},
         "spectral_norm_layer": {"eps_mode": "add", "spectral_state": "u"},
     },
+    "liger": {"rms_norm": {"overwrites": "cotangent"}},
     "jax": {"initializers": _JAX},
     "flax": {
         "weight_norm": {

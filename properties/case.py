@@ -37,6 +37,7 @@ class Case:
     parameters: Mapping[str, Any]
     layouts: Mapping[str, Layout] = field(default_factory=dict)  # the arrays to pass as views
     sample: Sample = field(default_factory=dict)  # if the arrays are some slices of huge ones
+    configuration: int = 0  # of the target's autotuners
 
     @property
     def first(self) -> Array:
@@ -52,7 +53,15 @@ class Case:
     def fingerprint(self) -> int:
         """Equal cases share it, within one process."""
         arrays = ((name, x.shape, x.tobytes()) for name, x in self.arrays.items())
-        return hash((*arrays, *self.layouts.items(), *self.sample.items(), repr(self.parameters)))
+        rest = (*self.layouts.items(), *self.sample.items(), self.configuration)
+        return hash((*arrays, *rest, repr(self.parameters)))
+
+    def under(self, configuration: int) -> "Case":
+        return (
+            self
+            if configuration == self.configuration
+            else replace(self, configuration=configuration)
+        )
 
     def with_arrays(self, **arrays: Array) -> "Case":
         return replace(self, arrays={**self.arrays, **arrays})
@@ -69,6 +78,7 @@ class Profile:
     name: str
     full_sweep: bool
     draws: int  # cases of the search, or random ones, after the sweep
+    configurations: int = 8  # of an autotuner, under which each case is judged
 
 
 PROFILES = {
@@ -76,7 +86,7 @@ PROFILES = {
     for profile in (
         Profile("quick", full_sweep=False, draws=16),
         Profile("standard", full_sweep=True, draws=64),
-        Profile("deep", full_sweep=True, draws=2048),
+        Profile("deep", full_sweep=True, draws=2048, configurations=64),
     )
 }
 

@@ -63,7 +63,8 @@ def shrink(
     with suppress(OutOfPatience):
         while idle < len(passes):
             bar = measure(case)
-            for candidate in passes[turn](case, violation):
+            for simpler in passes[turn](case, violation):
+                candidate = simpler.under(case.configuration)
                 if effort <= 0:
                     return case, violation
                 if found := improve(candidate, bar):

@@ -40,14 +40,23 @@ class Trial:
         self._answers: dict[tuple[Mode, bool, bool], Reply | Trouble] = {}
         self._expected: dict[tuple[Quantity, Model], list[Expected]] = {}
         self._done: dict[Hashable, object] = {}
+        self._retuned: dict[int, Trial] = {}
+        self.configurations: tuple[str, ...] = ()  # the most that autotuners have offered a call
 
     def on(self, case: Case) -> "Trial":
-        return Trial(self.bench, case, self.lenient)
+        return Trial(self.bench, case.under(self.case.configuration), self.lenient)
+
+    def under(self, configuration: int) -> "Trial":
+        """The same case, so the same right values, with another choice of the autotuners."""
+        if configuration not in self._retuned:
+            other = Trial(self.bench, self.case.under(configuration), self.lenient)
+            other._expected, self._retuned[configuration] = self._expected, other
+        return self._retuned[configuration]
 
     def call(self, mode: Mode = "value", views: bool = False, twin: bool = False) -> Call:
         if (key := (mode, views, twin)) not in self._calls:
             call = self.operation.call(self.case, self.setting, mode, views)
-            self._calls[key] = replace(call, twin=True) if twin else call
+            self._calls[key] = replace(call, twin=twin, configuration=self.case.configuration)
         return self._calls[key]
 
     def room(self) -> AbstractContextManager[object]:
@@ -67,10 +76,12 @@ class Trial:
         if key not in self._answers:
             try:
                 with self.room():
-                    self._answers[key] = self.bench.run(self.call(*key))
+                    self._answers[key] = reply = self.bench.run(self.call(*key))
+                self.configurations = max(self.configurations, reply.configurations, key=len)
             except Trouble as trouble:
                 # Without its traceback, which would keep this trial's arrays in a cycle.
                 self._answers[key] = Trouble(trouble.kind, trouble.detail)
+                self.configurations = max(self.configurations, trouble.configurations, key=len)
         answer = self._answers[key]
         if isinstance(answer, Trouble) and answer.kind in ("raised", "unsupported"):
             if self.lenient and self.optional_forms:

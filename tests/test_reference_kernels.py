@@ -64,7 +64,7 @@ def test_a_pallas_store_without_a_mask_is_found_and_shrunk(loaded_on, tmp_path):
     task = own("stores_without_a_mask", framework="jax")
     with loaded_on(task) as (bench, loaded):
         witness, violation = examined(bench, "runs").tallies["runs"].failure
-    assert witness.first.size == 3
+    assert witness.first.size == 3 and violation.kind == "overran"
     script = standalone_script(task, loaded, "runs", violation)
     failed = run_script(script, tmp_path)
     assert failed.returncode

@@ -97,7 +97,7 @@ def value(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
 
 
 def reverse(f: Any, inputs: Any, cotangent: Any, tangents: Any) -> Any:
-    results = together(f, inputs, cotangent)[1]
+    results = jax.block_until_ready(together(f, inputs, cotangent)[1])  # type: ignore[no-untyped-call]
     DIFFERENTIATED[f, *map(jax.typeof, inputs)] = jax.tree.map(jax.typeof, cotangent)
     return results
 

@@ -8,15 +8,17 @@ import os
 import re
 import sys
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from weightcheck.impls.interface import Target
+from weightcheck.impls.interface import Call, Reply, Target, Trouble
 
+TUNER = "weightcheck.impls.kernels.triton_tuning"
 JIT_OPTIONS = (
     "version",
     "do_not_specialize",
@@ -112,6 +114,18 @@ class TritonImport:
 def is_turned_off() -> bool:
     """By a user who wants the CPU path beside a Triton kernel to be audited."""
     return os.environ.get("TRITON_INTERPRET") == "0"
+
+
+def run_tuned(run: Callable[[Call], Reply], call: Call) -> Reply:
+    """Under the autotune configuration that the call names."""
+    if not (tuning := getattr(sys.modules.get(TUNER), "TUNING", None)):
+        return run(call)
+    tuning.choose(call.configuration)
+    try:
+        return replace(run(call), configurations=tuning.in_words())
+    except Trouble as trouble:
+        trouble.configurations = tuning.in_words()
+        raise
 
 
 def make_kernels_picklable() -> None:

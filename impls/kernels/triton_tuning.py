@@ -16,11 +16,19 @@ REHEARSED = 2**12  # elements of a launch's largest tensor
 @dataclass
 class Tuning:
     configuration: int = 0  # each tuner takes the one at this place, counting round and round
-    most: int = 1  # configurations of any tuner, since the last choice
-    used: dict[str, None] = field(default_factory=dict)  # likewise, in words
+    offered: dict[str, list[Any]] = field(default_factory=dict)  # by kernel, since the last choice
 
     def choose(self, configuration: int) -> None:
-        self.configuration, self.most, self.used = configuration, 1, {}
+        self.configuration, self.offered = configuration, {}
+
+    def in_words(self) -> tuple[str, ...]:
+        """What each choice means."""
+        return tuple(
+            " and ".join(
+                f"{name}({settings_of(fit[k % len(fit)])})" for name, fit in self.offered.items()
+            )
+            for k in range(max(map(len, self.offered.values()), default=0))
+        )
 
 
 TUNING = Tuning()
@@ -50,20 +58,18 @@ def with_chosen_configuration(run: Any) -> Any:
             return run(tuner, *arguments, **keywords)
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
         named, fit = tuner.nargs | keywords, list(tuner.prune_configs(keywords))
-        TUNING.most, first = max(TUNING.most, len(fit)), TUNING.configuration % len(fit)
+        TUNING.offered[tuner.base_fn.__name__], first = fit, TUNING.configuration % len(fit)
         sizes = [x.numel() for x in named.values() if hasattr(x, "numel")]
         *preferred, last = fit[first:] + fit[:first]
         for config in [*preferred, last]:
-            words = f"{tuner.base_fn.__name__}({describe_configuration(config)})"
-            tuner.configs, TUNING.used[words] = [config], None
+            tuner.configs = [config]
             try:
                 if max(sizes, default=0) <= REHEARSED:
                     rehearse(tuner, config, arguments, keywords, named | config.all_kwargs())
                 return run(tuner, *arguments, **keywords)
             except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
-                if config is last:
+                if config is last:  # a tuner passes over such a one too, if it can
                     raise
-                del TUNING.used[words]  # a tuner passes over such a one too
             finally:
                 tuner.configs = offered
         return None
@@ -81,6 +87,6 @@ def rehearse(tuner: Any, config: Any, arguments: Any, keywords: Any, named: Any)
     tuner.pre_hook(named, reset_only=True)
 
 
-def describe_configuration(config: Any) -> str:
+def settings_of(config: Any) -> str:
     settings = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
     return ", ".join(f"{name}={setting}" for name, setting in settings.items())

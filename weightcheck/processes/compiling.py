@@ -14,6 +14,8 @@ LOOK_EVERY = 0.2  # seconds
 COMPILERS = {
     ("triton.compiler.compiler", "compile"),
     ("triton.runtime.build", "_build"),  # a kernel's launcher, in C
+    ("weightcheck.impls.kernels.interpreter.compiling", "triton_ir"),
+    ("weightcheck.impls.kernels.interpreter.programs", "launch"),  # it has limits of its own
     ("jax._src.interpreters.mlir", "lower_jaxpr_to_module"),
     ("jax._src.compiler", "compile_or_get_cached"),
     ("torch._dynamo.convert_frame", "_compile"),

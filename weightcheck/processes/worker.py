@@ -20,7 +20,7 @@ from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.execution import Executor
 from weightcheck.impls.failures import summarize
 from weightcheck.impls.interface import Call, Target, Trouble
-from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of
+from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of, run_tuned
 from weightcheck.processes import inspection
 from weightcheck.processes.adapting import Adaptation, Adapted, adapt, advice
 from weightcheck.processes.compiling import Line
@@ -90,7 +90,7 @@ def _answer_requests(connection: Connection) -> None:
         answer: object
         try:
             if executor and isinstance(request, Call):
-                answer = executor.run(request)
+                answer = run_tuned(executor.run, request)
             elif isinstance(request, SurveyRequest):
                 answer = _survey(request)
             elif isinstance(request, LaunchesRequest):

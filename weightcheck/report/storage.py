@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from math import isfinite, prod
+from operator import index
 from pathlib import Path
 from typing import Any, get_args
 
@@ -43,7 +44,7 @@ def case_to_data(case: Case) -> dict[str, Any]:
         "arrays": [{"name": name, **stored(array)} for name, array in case.arrays.items()],
         "parameters": dict(case.parameters),
         "layouts": dict(case.layouts),
-    } | ({"sample": sample} if sample else {})
+    } | {key: x for key, x in {"sample": sample, "configuration": case.configuration}.items() if x}
 
 
 def case_from_data(data: dict[str, Any]) -> Case:
@@ -68,6 +69,7 @@ def case_from_data(data: dict[str, Any]) -> Case:
         loose_data(dict(data["parameters"])),
         data["layouts"],
         sample,
+        index(data.get("configuration", 0)),
     )
 
 

@@ -172,6 +172,8 @@ def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[s
     )
     if loaded.language:
         yield "watch_launches(device)"
+    if violation.call.configuration:
+        yield f"TUNING.choose({violation.call.configuration})"
 
 
 def _adapting(target: Target, adaptation: Adaptation) -> Iterator[str]:

@@ -59,7 +59,7 @@ def witnesses(examination: Examination) -> list[Question] | None:
     return [
         (case, violation.call.mode)
         for case, violation in failures
-        if violation.mismatch and case.first.size <= SHOWN and not case.layouts
+        if violation.mismatch and case.first.size <= SHOWN and not (case.layouts or case.sample)
     ]
 
 

@@ -16,7 +16,7 @@ from weightcheck.properties.search import search
 from weightcheck.properties.shrinking import shrink
 from weightcheck.properties.trial import Trial
 from weightcheck.report.records import Stage
-from weightcheck.running import refusals
+from weightcheck.running import refusals, tuning
 from weightcheck.running.tally import Tally
 
 ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
@@ -31,6 +31,8 @@ class Examination:
         self.stage: Stage = "sweep"
         self.failures: list[Tally] = []  # in the order of failing
         self.notes: list[str] = []
+        self.visited = 0  # cases
+        self.configurations = 0  # the most that autotuners have offered a call
 
     def audit(self, only: str | None = None, infers: bool = True) -> None:
         """Check every property that applies, or one property without diagnosis or measurements."""
@@ -56,6 +58,8 @@ class Examination:
                 self.measured = operation.measure(self.bench)
             self._own_cases("warning")
             self._find_causes()
+            if self.configurations > 1:
+                self.notes.append(tuning.note_on(self.bench, self.configurations))
             if setting.domain:
                 self.tallies = {k: t for k, t in self.tallies.items() if not t.is_ruled_out}
             if infers:
@@ -163,20 +167,26 @@ class Examination:
             with suppress(Unsupported, NotJudged):
                 trial.answer("reverse")
         for tally in tallies[:]:
-            if (
-                tally.is_due()
-                and self._admits(tally, trial.case)
-                and (violation := tally.check(trial))
-            ):
-                self._fail(tally, trial.case, violation)
+            if failure := self._failure(tally, trial):
+                case, violation = failure
+                self._fail(tally, case, violation)
                 try:
-                    self._reduce(tally, trial.case, violation)
+                    self._reduce(tally, case, violation)
                 finally:  # also if the target's patience runs out meanwhile
                     self._confirm(tally)
                 if tally.corners and violation.mismatch:  # it must not hide a fault elsewhere
                     rest = Tally(tally.prop, 0, avoided=tally.avoided | tally.corners)
                     tallies.insert(tallies.index(tally) + 1, rest)
+        self.visited += 1
+        self.configurations = max(self.configurations, len(trial.configurations))
         self.on_case()
+
+    def _failure(self, tally: Tally, trial: Trial) -> tuple[Case, Violation] | None:
+        if not (tally.is_due() and self._admits(tally, trial.case)):
+            return None
+        if violation := tally.check(trial):
+            return trial.case, violation
+        return tuning.failure_under_another(trial, tally.prop, self.visited)
 
     def _shares_compilation(self, tallies: Sequence[Tally]) -> bool:
         """What is compiled for the gradient also gives the value, so the gradient goes first."""
@@ -261,7 +271,9 @@ class Examination:
                 tally.cause = tally.follows.cause
             elif tally.failure and tally.prop.shrinks and tally.cause is None:
                 operation, explained = self.bench.operation, bool(tally.explained_by)
-                tally.cause = operation.likely_cause(self.bench, *tally.failure, explained)
+                cause = operation.likely_cause(self.bench, *tally.failure, explained)
+                tuned = tuning.configurations_at_fault(self.bench, tally.prop, *tally.failure)
+                tally.cause = f"{tuned} {cause or ''}".strip()
 
     def _diagnose(self) -> None:
         suspects = [
