@@ -6,7 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from runpy import run_path
@@ -35,6 +35,7 @@ from weightcheck.report.storage import case_from_data, case_to_data
 from weightcheck.reproduce.scripts import standalone_script
 from weightcheck.running import probing
 from weightcheck.running.examination import Examination
+from weightcheck.running.runner import Runner
 
 pytestmark = pytest.mark.slow
 
@@ -256,3 +257,16 @@ def test_a_kernel_without_a_file_keeps_its_source_and_options(tmp_path):
     kernel = pickle.loads(sent)
     assert isinstance(kernel, triton.JITFunction) and kernel.src.endswith("return n\n")
     assert kernel.params[0].do_not_specialize and "tl" in kernel.fn.__globals__
+
+
+@needs_triton
+@pytest.mark.parametrize(("function", "matmul"), [("matmul", "tf32"), ("exact_matmul", "exact")])
+def test_a_product_is_judged_in_the_arithmetic_that_it_uses(function, matmul):
+    file = f"{TARGETS}/triton_kernels.py"
+    traced = Options(reference=f"{file}:eager_matmul", inputs=f"{file}:matrices").traced
+    task = task_for(traced.op, "torch", source=f"{file}:{function}", order=0, device=DEVICE)
+    runner = Runner(Options(jobs=1), None)
+    with closing(runner.pool), runner._bench(task) as (_, bench, *_):
+        cases = islice(bench.operation.cases(bench.setting), 6)
+        judged = [matches_oracle(Trial(bench, case), "value") for case in cases]
+    assert bench.setting.convention.matmul == matmul and any(x.informative for x in judged)

@@ -4,6 +4,7 @@ On a GPU the kernel gets copies of its tensors between guard bands of poison. Th
 outputs and the temporaries too, which the caller allocates. Standalone scripts quote this.
 """
 
+import re
 from functools import cache, wraps
 from typing import Any
 
@@ -41,12 +42,21 @@ def watch_launches(device: str) -> None:
             return run(kernel, *arguments, **keywords)
         LAUNCHES["interpreted" if device == "cpu" else "gpu"] += 1  # also if it does not compile
         if device == "cpu":
-            return run(kernel, *arguments, **keywords)
-        return between_guard_bands(run, kernel, arguments, keywords)
+            compiled = run(kernel, *arguments, **keywords)
+        else:
+            compiled = between_guard_bands(run, kernel, arguments, keywords)
+        if compiled and multiplies_in_tf32(compiled):
+            LAUNCHES["tf32"] += 1
+        return compiled
 
     JITFunction.run = watched
     if device == "cpu":
         disguise_tensors()
+
+
+@cache
+def multiplies_in_tf32(compiled: Any) -> bool:
+    return bool(re.search(r"tt\.dot .* = tf32\b.* : tensor<\w+xf32> \*", compiled.asm["ttir"]))
 
 
 def between_guard_bands(run: Any, kernel: Any, arguments: Any, keywords: Any) -> Any:

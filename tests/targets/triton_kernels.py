@@ -91,3 +91,34 @@ drops_a_tail_in_one = partial(tuned, tuner(128, 256, 64, reset_to_zero=["w_ptr"]
 drops_a_tail_in_the_last_of_many = partial(
     tuned, tuner(*[128] * 19, 64, reset_to_zero=["w_ptr"]), "tail"
 )
+
+
+@triton.jit
+def product(a_ptr, b_ptr, c_ptr, n, k, PRECISION: tl.constexpr):
+    """One row of a·b, and sixteen of its columns."""
+    row, lane = tl.program_id(0), tl.arange(0, 16)
+    column, total = tl.program_id(1) * 16 + lane[None, :], tl.zeros((16, 16), tl.float32)
+    for start in range(0, k, 16):
+        inner = start + lane
+        a = tl.load(a_ptr + row * k + inner[None, :] + 0 * lane[:, None], inner[None, :] < k, 0)
+        b = tl.load(b_ptr + inner[:, None] * n + column, (inner[:, None] < k) & (column < n), 0)
+        total = tl.dot(a, b, total, input_precision=PRECISION)
+    tl.store(c_ptr + row * n + column + 0 * lane[:, None], total, column < n)
+
+
+def matmul(a, b, precision=None):
+    (m, k), n = a.shape, b.shape[1]
+    c = a.new_empty(m, n)
+    product[m, triton.cdiv(n, 16)](a.contiguous(), b.contiguous(), c, n, k, precision)
+    return c
+
+
+exact_matmul = partial(matmul, precision="ieee")
+
+
+def eager_matmul(a, b):
+    return a @ b
+
+
+def matrices():
+    return torch.ones(4, 8), torch.ones(8, 6)

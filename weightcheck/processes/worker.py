@@ -44,7 +44,7 @@ class Loaded:
     adaptation: Adaptation | None = None  # unless it has the operation's signature
     advice: str = ""  # on how to call it, should it fail
     keras_backend: str = ""  # if a user's target has imported keras
-    tf32: frozenset[str] = frozenset()  # those of "matmul" and "convolution" that may use it
+    tf32: frozenset[str] = frozenset()  # which of matmul, convolution and tl.dot may use it
 
 
 class LaunchesRequest:

@@ -9,10 +9,10 @@ from weightcheck.properties.engine import TensorOperation
 from weightcheck.report.records import Finding
 
 IN_TF32 = (
-    "{} was judged with matmul=tf32, since {}'s settings allow TF32 for {} on this GPU. "
+    "{} was judged with matmul=tf32, since TF32 is in force for {}. "
     "--set matmul=exact holds it to float32's own precision."
 )
-OVERRULED = "{} was judged with matmul=exact as declared, although {}'s settings allow TF32 for {}."
+OVERRULED = "{} was judged with matmul=exact as declared, although TF32 is in force for {}."
 TRANSFORMS = (
     "If {} calls a library's convolution, that may have chosen Winograd's method or an FFT. There "
     "an output errs by the size of its neighbours, which no budget here allows for. To tell, "
@@ -21,7 +21,7 @@ TRANSFORMS = (
 
 
 def as_in_force(task: Task, loaded: Loaded) -> Task:
-    """With TF32 where the loaded target's framework allows it, unless the user has said."""
+    """With TF32 where the target's framework or kernel may use it, unless the user has said."""
     if "matmul" in task.declared or not _in_tf32(task, loaded):
         return task
     convention = replace(task.setting.convention, matmul="tf32")
@@ -32,16 +32,16 @@ def notes(task: Task, loaded: Loaded, findings: Sequence[Finding]) -> Iterator[s
     target, steps = task.target, " and ".join(_in_tf32(task, loaded))
     wrong = [f for f in findings if f.mismatch and f.severity == "error"]
     if steps and "matmul" not in task.declared:
-        yield IN_TF32.format(target.name, target.framework, steps)
+        yield IN_TF32.format(target.name, steps)
     elif steps and task.setting.convention.matmul == "exact" and wrong:
-        yield OVERRULED.format(target.name, target.framework, steps)
+        yield OVERRULED.format(target.name, steps)
     if loaded.executed == "gpu" and _convolves(task) and any(not f.explained_by for f in wrong):
         yield TRANSFORMS.format(target.name)
 
 
 def _in_tf32(task: Task, loaded: Loaded) -> list[str]:
     """The steps of this operation that may be. A convolution may be written as a matrix product."""
-    steps = ["matmul", *["convolution"] * _convolves(task)]
+    steps = ["matmul", "tl.dot", *["convolution"] * _convolves(task)]
     return [step for step in steps if step in loaded.tf32 and "matmul" in task.operation.keys]
 
 

@@ -50,6 +50,16 @@ def bench_for(session: Session, operation: Operation, asked: Setting) -> tuple[B
     return bench, loaded
 
 
+def tf32_in_kernels(session: Session, operation: Operation, asked: Setting) -> frozenset[str]:
+    """tl.dot uses it by default, whatever the framework's settings are."""
+    loaded = session.loaded
+    if not (loaded.language and "matmul" in operation.keys):
+        return frozenset()
+    setting = replace(asked, device=loaded.device, keywords=loaded.keywords)
+    is_seen = _first_launch(session, operation, setting) and session.worker
+    return frozenset(["tl.dot"] if is_seen and "tf32" in session.launches() else [])
+
+
 def _with_kernels(
     session: Session, bench: Bench, loaded: Loaded, language: Language
 ) -> tuple[Bench, Loaded]:

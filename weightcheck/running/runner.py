@@ -25,7 +25,7 @@ from weightcheck.report.report import Report
 from weightcheck.running import arithmetic, crosscheck
 from weightcheck.running.examination import Examination
 from weightcheck.running.outcome import Outcome, outcome_of, unchecked
-from weightcheck.running.probing import bench_for
+from weightcheck.running.probing import bench_for, tf32_in_kernels
 
 R = TypeVar("R")
 
@@ -153,6 +153,8 @@ class Runner:
             self.pool.session(task.target, task.setting.device) as session,
             np.errstate(all="ignore"),
         ):
+            tf32 = session.loaded.tf32 | tf32_in_kernels(session, task.operation, task.setting)
+            session.loaded = replace(session.loaded, tf32=tf32)
             task = arithmetic.as_in_force(task, session.loaded)
             yield task, *bench_for(session, task.operation, task.setting), session
 

@@ -17,8 +17,8 @@ from weightcheck.impls.kernels.interpreter.programs import InterpretedKernel
 
 HOPPER = GPUTarget("cuda", 90, 32)
 LARGEST_GRID = (2**31 - 1, 2**16 - 1, 2**16 - 1)  # CUDA's
-LAUNCHES: Counter[str] = Counter()  # by where they ran
-KERNELS: dict[Any, InterpretedKernel] = {}
+LAUNCHES: Counter[str] = Counter()  # by where they ran, and under "tf32" if they used it
+KERNELS: dict[Any, tuple[str, InterpretedKernel]] = {}
 
 
 class KernelWithoutGpu:
@@ -34,8 +34,10 @@ class KernelWithoutGpu:
         # Without what is known of alignment, which changes no value, most launches share their IR.
         source = ASTSource(src.fn, src.signature, src.constants)
         if (key := (src.fn, source.hash(), settings.debug)) not in KERNELS:
-            KERNELS[key] = InterpretedKernel(parse_kernel(triton_ir(source, settings)))
-        self.kernel = KERNELS[key]
+            text = triton_ir(source, settings)
+            KERNELS[key] = text, InterpretedKernel(parse_kernel(text))
+        text, self.kernel = KERNELS[key]
+        self.asm = {"ttir": text}
 
     def __getitem__(self, grid: Any) -> Any:
         return lambda *arguments, stream=None: self.launch(grid, arguments)
