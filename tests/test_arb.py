@@ -195,6 +195,8 @@ def test_both_tiers_of_an_operation_on_slices(op):
         inputs = [format.round(rng.uniform(0.25, 2, n) * rng.choice([-1, 1], n)) for n in lengths]
         cotangent, *tangents = (format.round(dyadic(rng, n)) for n in (lengths[0], *lengths))
         arrays = {k: x[None] for k, x in zip(names, [*inputs, cotangent, *tangents], strict=True)}
+        if op in ("rms_norm", "layer_norm"):  # all slices share their weight and bias
+            arrays |= {k: x[0] for k, x in arrays.items() if k.endswith(("weight", "bias"))}
         found = derivatives(lambda *x, k=parameters: f(*x, **k), inputs, cotangent, tangents)
         for what, right in found.items():
             assert_both_tiers(answer(op, what, arrays, format, **parameters), right)

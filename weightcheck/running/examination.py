@@ -59,7 +59,7 @@ class Examination:
             self._own_cases("warning")
             self._find_causes()
             if self.configurations > 1:
-                self.notes.append(tuning.note_on(self.bench, self.configurations))
+                self.notes.append(tuning.note_on(self.configurations))
             if setting.domain:
                 self.tallies = {k: t for k, t in self.tallies.items() if not t.is_ruled_out}
             if infers:

@@ -6,12 +6,14 @@ from weightcheck.properties.outcomes import Violation
 from weightcheck.properties.trial import Trial
 
 MOST_TRIED = 64  # configurations, on the case of a finding
+LARGE = 2**14  # elements, beyond which a case is too costly for more than two
 
 
 def failure_under_another(trial: Trial, prop: Property, turn: int) -> tuple[Case, Violation] | None:
     """Where one case cannot have all of them, they take turns."""
     others = len(trial.configurations) - 1 if prop.severity == "error" else 0
-    count = min(others, trial.setting.profile.configurations - 1)
+    is_large = trial.case.full_size > LARGE and trial.setting.profile.name != "deep"
+    count = min(others, 1 if is_large else trial.setting.profile.configurations - 1)
     for k in range(turn * count, (turn + 1) * count) if count > 0 else ():
         other = trial.under(1 + k % others)
         if violation := other.violation(prop.check):
@@ -37,7 +39,5 @@ def configurations_at_fault(bench: Bench, prop: Property, case: Case, violation:
     return f"{sentence}. Of {len(tried)} configurations, {passed} passed on this input."
 
 
-def note_on(bench: Bench, most: int) -> str:
-    each = bench.setting.profile.configurations
-    how = "all of them" if most <= each else f"the first, and {each - 1} others in turn"
-    return f"Autotuners offered up to {most} configurations. Each case was judged under {how}."
+def note_on(most: int) -> str:
+    return f"Autotuners offered up to {most} configurations, which took turns on the cases."
