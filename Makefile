@@ -50,6 +50,7 @@ report: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/audit_cost.py
 	$(BIN)/python benchmarks/relative_cost.py
+	$(BIN)/python benchmarks/interpreted_cost.py
 	$(BIN)/python benchmarks/speed.py
 
 setup: $(READY)
