@@ -4,13 +4,11 @@ from audit_cost import cost
 
 
 def main():
-    print("| dtype | `torch/rms_norm` | `liger/rms_norm` | ratio |\n|---|---|---|---|")
-    for dtype in ("float32", "bfloat16"):
-        own, interpreted = (
-            cost("-m", "weightcheck", "audit", f"{library}/rms_norm", "--dtype", dtype)[0]
-            for library in ("torch", "liger")
-        )
-        print(f"| {dtype} | {own:.0f} s | {interpreted:.0f} s | {interpreted / own:.1f} |")
+    own, interpreted = (
+        cost("-m", "weightcheck", "audit", f"{library}/rms_norm", "--dtype", "float32")[0]
+        for library in ("torch", "liger")
+    )
+    print(f"torch {own:.0f} s, Liger {interpreted:.0f} s: {interpreted / own:.1f} times as long")
 
 
 if __name__ == "__main__":

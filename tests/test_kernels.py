@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from runpy import run_path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from support import (
 
 from weightcheck.api import wrap
 from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.impls.guard_bands import Overrun
 from weightcheck.planning import tasks
 from weightcheck.planning.options import Options
 from weightcheck.processes.worker_pool import Pool
@@ -219,6 +221,14 @@ def test_a_function_beside_a_kernel_is_not_called_interpreted(loaded_on):
     assert "launched no kernel" in loaded.notes[0]
 
 
+def test_a_kernel_that_is_imported_late_is_watched(loaded_on):
+    source = f"{TARGETS}/imports_triton_late.py:weight_norm"
+    task = task_for("weight_norm", "torch", source=source, order=0, device=DEVICE)
+    with loaded_on(task) as (bench, loaded):
+        assert matches_oracle(first_trial(bench), "value").informative
+    assert loaded.executed == EXECUTED
+
+
 @needs_triton
 def test_the_example_travels_to_a_worker(loaded_on):
     task = own("weight_norm")
@@ -270,3 +280,19 @@ def test_a_product_is_judged_in_the_arithmetic_that_it_uses(function, matmul):
         cases = islice(bench.operation.cases(bench.setting), 6)
         judged = [matches_oracle(Trial(bench, case), "value") for case in cases]
     assert bench.setting.convention.matmul == matmul and any(x.informative for x in judged)
+
+
+@needs_triton
+def test_the_guard_bands_of_a_gpu_pass_results_on_and_see_an_overrun():
+    import torch
+
+    from weightcheck.impls.kernels.triton_launches import between_guard_bands
+
+    def fill(kernel, x, count):
+        x.as_strided([int(count)], [1]).fill_(7)
+
+    kernel, x = SimpleNamespace(arg_names=["x", "count"], fn=fill), torch.zeros(4)
+    between_guard_bands(fill, kernel, [x], {"count": np.float64(3)})
+    assert x.tolist() == [7, 7, 7, 0]
+    with pytest.raises(Overrun, match="past the end of x in fill"):
+        between_guard_bands(fill, kernel, [x], {"count": np.float64(5)})

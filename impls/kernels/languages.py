@@ -40,6 +40,7 @@ class Language:
         return f"weightcheck.impls.kernels.{self.name.lower()}_launches"
 
     def watch(self, device: str) -> Any:
+        import_module(self.package)  # first, since Triton's import brings in its watcher
         watcher = import_module(self.watcher)
         watcher.watch_launches(device)
         watcher.LAUNCHES.clear()

@@ -84,7 +84,7 @@ def hides_memory(argument: Any) -> bool:
     """A descriptor or a tuple of tensors would go on pointing at the originals."""
     if isinstance(argument, tuple):
         return any(isinstance(x, torch.Tensor) or hides_memory(x) for x in argument)
-    return hasattr(argument, "base")
+    return isinstance(getattr(argument, "base", None), torch.Tensor)
 
 
 class Copy:

@@ -8,6 +8,7 @@ import json
 import sys
 import traceback
 
+import numpy as np
 import torch
 
 from weightcheck.impls.guard_bands import Overrun
@@ -312,7 +313,7 @@ def check_a_million_programs_and_a_kernel_compiled_ahead():
 def check_a_store_outside_its_tensor():
     for shift, words in {2: "past the end of y_ptr", -2: "before the start of y_ptr"}.items():
         with pytest.raises(Overrun, match=words):
-            doubling[16,](row(1), row(1), shift)
+            doubling[np.int64(16),](row(1), row(1), shift)
 
 
 def check_a_load_outside_its_tensor_gives_poison():
