@@ -3,7 +3,7 @@
 import json
 import os
 import tracemalloc
-from contextlib import ExitStack, closing
+from dataclasses import replace
 from importlib.util import find_spec
 
 import ml_dtypes
@@ -24,8 +24,8 @@ from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.formats import FLOAT16, FLOAT32
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.planning.options import Options
-from weightcheck.processes.worker_pool import Pool
 from weightcheck.properties.case import Case
+from weightcheck.render import sheets
 
 REFERENCE = "ref-numpy/weight_norm"
 FLOAT32_ONLY = Options(op="weight_norm", dtypes=["float32"])
@@ -56,8 +56,8 @@ def naive(v, g, dim):
 
 @pytest.fixture(scope="module")
 def reader():
-    with closing(Pool(1, 300)) as pool, ExitStack() as stack:
-        yield Reader(pool, stack)
+    with Reader() as reader:
+        yield reader
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_a_pair_may_span_shards(tmp_path, reader):
             reader.tensors(path)["conv.weight_v"].read(), tensors["conv.weight_v"]
         )
     with pytest.raises(UsageError, match="a part of the checkpoint"):
-        examine(tmp_path, [REFERENCE], FLOAT32_ONLY, output=index)
+        examine(tmp_path, [REFERENCE], FLOAT32_ONLY, outputs=[index])
     (tmp_path / "1.safetensors").unlink()
     with pytest.raises(UsageError, match=r"1\.safetensors, which .* names, is missing"):
         reader.tensors(index)
@@ -200,7 +200,7 @@ def test_only_the_pairs_are_read(tmp_path):
         (lambda whole: whole.replace(b"shape", b"shade"), "is damaged"),
         (lambda whole: (2**40).to_bytes(8, "little") + whole[8:], "the limit is 100,000,000"),
         (lambda whole: b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "LFS pointer"),
-        (lambda whole: b"<!doctype html><title>Not found</title>", "neither a safetensors file"),
+        (lambda whole: b"<!doctype html><title>Not found</title>", "is a web page"),
         (lambda whole: b"PK\x03\x04" + bytes(99), "zip archive has no end"),
     ],
 )
@@ -289,3 +289,14 @@ def test_the_command(tmp_path):
     run = weightcheck("checkpoint", "absent.pt", cwd=tmp_path)
     assert run.returncode == 2
     assert "cannot read absent.pt: No such file" in run.stderr
+
+
+@pytest.mark.parametrize("name", ["broken.weight_v", "plain.weight"])
+def test_nan_in_any_tensor_fails_a_strict_run(tmp_path, name):
+    tensors = layer() | layer("broken") | {"plain.weight": weights(3)}
+    tensors[name][:] = np.nan
+    save_file(tensors, tmp_path / "m.safetensors")
+    report = examine(tmp_path, [REFERENCE], replace(FLOAT32_ONLY, strict=True))
+    assert (report.verdict, report.with_nan) == ("fail", [name])
+    assert name in sheets.markdown(report.sheet())
+    assert "rounding the weights" in sheets.html(report.sheet())

@@ -92,3 +92,11 @@ def test_too_few_values_are_no_pass(model):
 def test_wrong_usage(arguments, words):
     run = weightcheck("model", *arguments)
     assert run.returncode == 2 and words in run.stderr and "Traceback" not in run.stderr
+
+
+@pytest.mark.parametrize(("factory", "lost"), [("in_torch", 4), ("in_paddle", 1)])
+def test_an_initialization_that_was_written_to_a_derived_weight_is_flagged(model, factory, lost):
+    status, report = model(f"{TARGETS / 'wrapped_models.py'}:{factory}", "--seeds", 4)
+    flagged = [row for row in report["models"][0]["parameters"] if row["flags"]]
+    assert (status, len(flagged)) == (1, lost)
+    assert all(row["name"].startswith("lost") and "untouched" in row["flags"][0] for row in flagged)

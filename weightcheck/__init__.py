@@ -9,6 +9,7 @@ from weightcheck.moved import Redirect
 if TYPE_CHECKING:
     from weightcheck.api import audit
     from weightcheck.assertion import assert_accurate
+    from weightcheck.checkpoints.ports.compare import compare_checkpoints
     from weightcheck.defining import operation
     from weightcheck.errors import AccuracyWarning, InternalError, UsageError
     from weightcheck.gate.testing import as_test
@@ -27,6 +28,7 @@ __all__ = [
     "as_test",
     "assert_accurate",
     "audit",
+    "compare_checkpoints",
     "operation",
 ]
 
@@ -35,6 +37,7 @@ _HOMES = {
     "audit": "api",
     "as_test": "gate.testing",
     "assert_accurate": "assertion",
+    "compare_checkpoints": "checkpoints.ports.compare",
     "operation": "defining",
     "AccuracyWarning": "errors",
     "InternalError": "errors",

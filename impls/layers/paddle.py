@@ -1,14 +1,17 @@
 """Paddle's layers."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import paddle
 from paddle import nn
+from paddle.nn.utils.weight_norm_hook import WeightNorm
 
 from weightcheck.impls.adapters.paddle import describe, read
 from weightcheck.impls.interface import Weight
+from weightcheck.impls.layers.derived import Derivations
 
 RUNNING_STATISTICS = ("_mean", "_variance")  # Paddle keeps them among the parameters
 
@@ -46,6 +49,13 @@ def is_model(model: Any) -> bool:
 
 def reseed(number: int) -> None:
     paddle.seed(number)
+
+
+@contextmanager
+def watching() -> Iterator[Derivations]:
+    derivations = Derivations(lambda x: read(x) if x._is_initialized() else np.zeros(0))
+    with derivations.of_hooks(WeightNorm):
+        yield derivations
 
 
 def weights(model: Any) -> Iterator[Weight]:

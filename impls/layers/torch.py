@@ -1,13 +1,18 @@
 """torch's layers."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
+from torch.nn.utils.weight_norm import WeightNorm
 
 from weightcheck.impls.adapters.torch import read
 from weightcheck.impls.interface import Weight
+from weightcheck.impls.layers.derived import Derivations
 
 NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 
@@ -45,6 +50,18 @@ def reseed(number: int) -> None:
     torch.manual_seed(number)
     # Makes torch.empty give NaN, so that memory which nothing writes to shows.
     torch.use_deterministic_algorithms(True, warn_only=True)
+
+
+@contextmanager
+def watching() -> Iterator[Derivations]:
+    derivations = Derivations(lambda x: np.zeros(0) if x.is_meta else read(x.detach()))
+
+    def note(module: Any, _: Any, weight: Any) -> None:
+        if isinstance(module, ParametrizationList) and (own := [*module.parameters(False)]):
+            derivations.note(weight, own)
+
+    with nn.modules.module.register_module_forward_hook(note), derivations.of_hooks(WeightNorm):
+        yield derivations
 
 
 def weights(model: Any) -> Iterator[Weight]:

@@ -1,6 +1,6 @@
 """Reads a checkpoint, and keeps a worker for each target while its layers are measured."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from weightcheck.checkpoints.hazards import hazards
 from weightcheck.checkpoints.pairs import Pair, find_pairs
 from weightcheck.checkpoints.records import CheckpointReport, Layer
 from weightcheck.checkpoints.slices import split
+from weightcheck.checkpoints.tensors import Unreadable, holds_nan
 from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
@@ -34,17 +35,17 @@ Benches = dict[str, dict[str, Bench]]  # by dtype, then by target
 
 
 def examine(
-    path: Path, names: Sequence[str], options: Options, output: Path | None = None
+    path: Path, names: Sequence[str], options: Options, outputs: Iterable[Path] = ()
 ) -> CheckpointReport:
-    """Ctrl-C gives a partial report. `output` is where it will be written."""
+    """Ctrl-C gives a partial report. `outputs` is where it will be written."""
     targets = _named(names, options) if names else _installed()
     layers: list[Layer] = []
+    with_nan: list[str] = []
     interrupted = False
-    with closing(Pool(len(targets) + 1, options.timeout)) as pool, ExitStack() as stack:
-        reader = Reader(pool, stack)
+    with closing(Pool(len(targets), options.timeout)) as pool, ExitStack() as stack:
+        reader = stack.enter_context(Reader())
         tensors = reader.tensors(path)
-        if output and output.exists() and any(map(output.samefile, reader.files)):
-            raise UsageError(f"will not write the report over {output}, a part of the checkpoint")
+        reader.protect(outputs)
         pairs, skipped = find_pairs(tensors)
         benches: Benches = {dtype: {} for dtype in options.dtypes}
         for target in targets if pairs else ():
@@ -57,6 +58,12 @@ def examine(
                 setting = tasks.setting_for(target, dtype, options)
                 bench[target.name] = Bench(WeightNorm(), setting, session.run)
         try:
+            halves = [half for pair in pairs for half in (pair.v, pair.g)]
+            for tensor in tensors.values() if options.strict else halves:
+                try:
+                    with_nan += [tensor.name] * holds_nan(tensor.read())
+                except Unreadable as reason:
+                    skipped.append(str(reason))
             console = make_console(stderr=True)
             quiet = not console.is_terminal
             for pair in track(pairs, "layers", console=console, transient=True, disable=quiet):
@@ -70,6 +77,7 @@ def examine(
         environment(targets),
         layers,
         skipped,
+        with_nan,
         interrupted,
     )
 

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
-from weightcheck.checkpoints.files import Tensor
+from weightcheck.checkpoints.tensors import Shape, Tensor
 from weightcheck.oracles.formats import FORMATS
-
-Shape = tuple[int, ...]
 
 # The weight's name in two parts, and the ending of v's name with that of g's.
 PARAMETRIZED = re.compile(r"(.*?)parametrizations\.([^.]+)(\.original[01])", re.DOTALL)
 SUFFIXED = re.compile(r"(.*?)([^./]+)(_[gv])", re.DOTALL)  # torch's hook, and Paddle
+# flax keeps g under the wrapper's name, the layer's and the kernel's. NNX has a dict of them.
+LINEN = re.compile(r"(.*?)([^./]+[./])([^./]+[./]kernel)[./]scale", re.DOTALL)
+NNX = re.compile(r"(.*?)scales[./]\W*kernel\W*", re.DOTALL)
 PARTNER = {".original1": ".original0", "_v": "_g"}
 
 
@@ -28,6 +29,8 @@ def find_pairs(tensors: Mapping[str, Tensor]) -> tuple[list[Pair], list[str]]:
     """The pairs, and why anything that is named like one is left out."""
     pairs, skipped = [], []
     for name, tensor in tensors.items():
+        if (v := _scaled_by(name, tensors)) and not _obstacle(v, tensor):
+            pairs.append(Pair(v.name, v, tensor, dims(v.shape, tensor.shape)))
         if not (match := PARAMETRIZED.fullmatch(name) or SUFFIXED.fullmatch(name)):
             continue
         prefix, weight, ending = match.groups()
@@ -44,7 +47,23 @@ def find_pairs(tensors: Mapping[str, Tensor]) -> tuple[list[Pair], list[str]]:
             skipped += [f"{prefix}{weight}: {obstacle}"] * certain
         elif certain or prod(g.shape) < prod(tensor.shape):
             pairs.append(Pair(prefix + weight, tensor, g, dims(tensor.shape, g.shape)))
-    return sorted(pairs, key=lambda pair: _natural(pair.name)), skipped
+    return sorted(pairs, key=lambda pair: natural(pair.name)), skipped
+
+
+def _scaled_by(name: str, tensors: Mapping[str, Tensor]) -> Tensor | None:
+    """The kernel whose g has this name in flax. It lies inside the wrapper, or beside it."""
+    if match := LINEN.fullmatch(name):
+        outer, wrapper, kernel = match.groups()
+        names = [
+            outer + inner + kernel.replace("/", separator)
+            for inner in (wrapper, "")
+            for separator in "./"
+        ]
+    elif match := NNX.fullmatch(name):
+        names = [f"{match[1]}layer_instance{separator}kernel" for separator in "./"]
+    else:
+        return None
+    return next((tensors[name] for name in names if name in tensors), None)
 
 
 def dims(v: Shape, g: Shape) -> list[int | None]:
@@ -68,6 +87,6 @@ def _obstacle(v: Tensor, g: Tensor) -> str:
     return ""
 
 
-def _natural(name: str) -> list[str]:
+def natural(name: str) -> list[str]:
     """So that layer 2 comes before layer 10."""
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

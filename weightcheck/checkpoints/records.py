@@ -59,12 +59,18 @@ class CheckpointReport:
     environment: dict[str, Any]
     layers: list[Layer]
     skipped: list[str]
+    with_nan: list[str]
     interrupted: bool = False
     kind: str = "checkpoint"
 
     @property
     def verdict(self) -> Verdict:
         statuses = {result.status for layer in self.layers for result in layer.results}
-        if "fail" in statuses or (self.strict and "warn" in statuses):
+        if "fail" in statuses or (self.strict and ("warn" in statuses or self.with_nan)):
             return "fail"
         return "pass" if statuses & {"pass", "warn"} and not self.interrupted else "inconclusive"
+
+    def sheet(self) -> Any:
+        from weightcheck.checkpoints.wording import sheet
+
+        return sheet(self)

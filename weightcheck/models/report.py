@@ -17,6 +17,10 @@ from weightcheck.report.records import FORMAT, Verdict
 from weightcheck.report.terminal import STYLES, plain, section, table
 
 AGREEMENT_STYLES = {"matches": "green", "differs": "bold red", "unpaired": "bold red"}
+LOST_WRITE = (
+    "untouched by its initialization, which was written to the weight that is computed from it. "
+    "Initialize the layer before it is wrapped."
+)
 
 
 @dataclass
@@ -89,6 +93,7 @@ def _rows(survey: Survey, expect: str | None) -> Iterator[dict[str, Any]]:
     for parameter in survey.parameters:
         evidence = parameter.evidence
         flags = [repeats[parameter.name]] if parameter.name in repeats else []
+        flags += [LOST_WRITE] * (parameter.name in survey.lost_writes)
         yield {
             "name": parameter.name,
             "shape": list(parameter.shape),

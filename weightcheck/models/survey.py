@@ -5,6 +5,7 @@ import inspect
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from hashlib import sha256
 from importlib import import_module
@@ -31,6 +32,7 @@ class Survey:
     framework: str
     seeds: int
     parameters: list[Parameter]
+    lost_writes: set[str]  # the parameters behind a derived weight that was written to in vain
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def survey(factory: Callable[..., Any], seed: int, seeds: int | None) -> Survey:
     ]
     total = sum(size for _, size in layout)
     seeds = seeds or min(max(WANTED_VALUES // max(total, 1), FEWEST_SEEDS), MOST_SEEDS)
+    lost_writes = _lost_writes(factory, seed)
     glimpses: list[list[Glimpse]] = []
     for number in range(seeds):
         if total > BLOCK:  # a model may be held by a cycle, and two must not be alive at once
@@ -62,21 +65,35 @@ def survey(factory: Callable[..., Any], seed: int, seeds: int | None) -> Survey:
         if len(glimpses[-1]) != len(layout):
             raise UsageError("the model's parameters change from one seed to the next")
     each = zip(layout, zip(*glimpses, strict=True), strict=True)
-    return Survey(framework, seeds, [_parameter(weight, seen) for (weight, _), seen in each])
+    parameters = [_parameter(weight, seen) for (weight, _), seen in each]
+    return Survey(framework, seeds, parameters, lost_writes)
+
+
+def _loaded() -> dict[str, Any]:
+    return {
+        n: import_module(f"weightcheck.impls.layers.{n}") for n in LIBRARIES if n in sys.modules
+    }
+
+
+def _lost_writes(factory: Callable[..., Any], seed: int) -> set[str]:
+    """Only torch and Paddle hand out a derived weight as if it were a parameter."""
+    if not (libraries := [each for each in _loaded().values() if hasattr(each, "watching")]):
+        return set()
+    gc.collect()
+    with ExitStack() as stack:
+        watches = [stack.enter_context(library.watching()) for library in libraries]
+        _, weights = _weights(factory, seed)
+    lost = {identity for derivations in watches for identity in derivations.lost()}
+    return {weight.name for weight in weights if weight.identity in lost}
 
 
 def _weights(factory: Callable[..., Any], seed: int) -> tuple[str, Iterator[Weight]]:
-    def loaded() -> dict[str, Any]:
-        return {
-            n: import_module(f"weightcheck.impls.layers.{n}") for n in LIBRARIES if n in sys.modules
-        }
-
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    for library in loaded().values():
+    for library in _loaded().values():
         library.reseed(seed % 2**32)
     model = factory(**_seed_argument(factory, seed % 2**32))
-    for name, library in loaded().items():
+    for name, library in _loaded().items():
         if library.is_model(model):
             return name, _untied(library.weights(model))
     if isinstance(model, Mapping):

@@ -111,14 +111,22 @@ class Page:
         return Markup().join(parts)
 
 
-def render(report: Run) -> str:
-    environment = Environment(
+def templates() -> Environment:
+    return Environment(
         loader=PackageLoader("weightcheck.render"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
+
+
+def asset(name: str) -> Markup:
+    return Markup((files("weightcheck.render") / "templates" / name).read_text("utf-8"))
+
+
+def render(report: Run) -> str:
+    environment = templates()
     environment.globals |= {
         "report": report,
         "page": Page(report),
@@ -130,12 +138,9 @@ def render(report: Run) -> str:
         "SEVERITIES": SEVERITIES,
         "LONGEST_SCRIPT": LONGEST_SCRIPT,
     }
-    style, code = (
-        (files("weightcheck.render") / "templates" / name).read_text("utf-8")
-        for name in ("page.css", "page.js")
-    )
+    code = asset("page.js")
     return environment.get_template("page.html").render(
-        style=Markup(style),
-        code=Markup(code),
+        style=asset("page.css"),
+        code=code,
         code_hash=b64encode(sha256(code.encode()).digest()).decode(),
     )

@@ -36,17 +36,17 @@ def render(report: Run) -> str:
         f"# weightcheck: {report.verdict}",
         text(digest.conclusion(report, faults)),
         *map(text, report.notes[:2]),
-        *_section("Faults that matter most", [_in_full(c) for c in found[:IN_FULL]], "\n\n"),
-        *_section("Other faults", [f"- {_in_brief(c)}" for c in found[IN_FULL:]]),
-        *_section("Fixed since the baseline", [f"- {text(x)}" for x in digest.fixed(report)]),
-        *_section("Verdicts", _matrix(report)),
-        *_section("Safe ranges", _ranges(report)),
-        *_section("Where targets disagree", list(_disagreements(report))),
-        *_section("Left open by the mathematics", list(_open(report))),
-        *_section("Conventions", _conventions(report)),
-        *_section("Not checked", _unchecked(report)),
-        *_section("More notes", [f"- {text(note)}" for note in report.notes[2:]]),
-        *_section("This run", [f"- {text(k)}: {code(v)}" for k, v in digest.about(report)]),
+        *section("Faults that matter most", [_in_full(c) for c in found[:IN_FULL]], "\n\n"),
+        *section("Other faults", [f"- {_in_brief(c)}" for c in found[IN_FULL:]]),
+        *section("Fixed since the baseline", [f"- {text(x)}" for x in digest.fixed(report)]),
+        *section("Verdicts", _matrix(report)),
+        *section("Safe ranges", _ranges(report)),
+        *section("Where targets disagree", list(_disagreements(report))),
+        *section("Left open by the mathematics", list(_open(report))),
+        *section("Conventions", _conventions(report)),
+        *section("Not checked", _unchecked(report)),
+        *section("More notes", [f"- {text(note)}" for note in report.notes[2:]]),
+        *section("This run", [f"- {text(k)}: {code(v)}" for k, v in digest.about(report)]),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -71,7 +71,7 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(map(code, names))
 
 
-def _section(title: str, lines: Sequence[str], gap: str = "\n") -> Iterator[str]:
+def section(title: str, lines: Sequence[str], gap: str = "\n") -> Iterator[str]:
     if lines:
         yield f"## {title}"
         body = gap.join(lines)
@@ -79,7 +79,7 @@ def _section(title: str, lines: Sequence[str], gap: str = "\n") -> Iterator[str]
         yield body if len(lines) < FOLD_FROM else folded
 
 
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return lines and [f"| {' | '.join(map(text, headers))} |", f"{'|---' * len(headers)}|", *lines]
 
@@ -125,7 +125,7 @@ def _matrix(report: Run) -> list[str]:
 
     rows = digest.ranked(report)
     cells = ([code(r.name), text(r.op), *(cell(r, dtype) for dtype in dtypes)] for r in rows)
-    return _table(["target", "operation", *dtypes], cells)
+    return table(["target", "operation", *dtypes], cells)
 
 
 def _ranges(report: Run) -> list[str]:
@@ -137,7 +137,7 @@ def _ranges(report: Run) -> list[str]:
         ]
         for row, maps in digest.ranges(digest.ranked(report))
     )
-    return _table(["target", *dtypes], rows)
+    return table(["target", *dtypes], rows)
 
 
 def _camps(camps: Iterable[Camp]) -> Iterator[str]:
@@ -168,7 +168,7 @@ def _conventions(report: Run) -> list[str]:
         for (name, keys), targets in digest.conventions(report).items()
         if keys
     )
-    return _table(["convention", "differs from the textbook in", "targets"], rows)
+    return table(["convention", "differs from the textbook in", "targets"], rows)
 
 
 def _unchecked(report: Run) -> list[str]:
@@ -176,4 +176,4 @@ def _unchecked(report: Run) -> list[str]:
     for gap in digest.unchecked(report):
         alike[", ".join(gap.dtypes), gap.what or "everything", gap.reason].append(gap.target)
     rows = ([_names(targets), *map(text, key)] for key, targets in alike.items())
-    return _table(["targets", "dtypes", "what", "why"], rows)
+    return table(["targets", "dtypes", "what", "why"], rows)

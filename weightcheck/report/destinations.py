@@ -50,6 +50,8 @@ def _render(kind: str, report: Any) -> str:
         from weightcheck.report.storage import to_json
 
         return to_json(report)
+    if hasattr(report, "sheet"):
+        return str(getattr(import_module("weightcheck.render.sheets"), kind)(report.sheet()))
     text: str = import_module(f"weightcheck.render.{kind}").render(report)
     return text
 

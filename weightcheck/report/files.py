@@ -48,6 +48,7 @@ def read_json(path: Path, what: str, format: int) -> dict[str, Any]:
     if (kind := data.get("kind", "report")) != what:
         found = {"model": "a model's report", "checkpoint": "a checkpoint's report"}
         found |= {"report": "an audit's report", "baseline": "a baseline"}
+        found |= {"comparison": "a comparison of checkpoints"}
         raise UsageError(f"{path} is {found.get(str(kind), 'of no known kind')}, not {found[what]}")
     return data
 

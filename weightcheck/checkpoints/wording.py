@@ -1,15 +1,11 @@
-"""A checkpoint's report as the terminal shows it."""
+"""A checkpoint's report in words, the same for the terminal and for each kind of report."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
-
 from weightcheck.checkpoints.records import Accuracy, CheckpointReport, Hazards, Layer
+from weightcheck.render.sheets import Section, Sheet
 from weightcheck.report.digest import count
-from weightcheck.report.terminal import STYLES, plain, section, table
 
 LISTED = 6  # slices, up to which a line names them all
 
@@ -22,44 +18,43 @@ HAZARDS = {
 NAMES = "NAME_g with NAME_v, and parametrizations.NAME.original0 with original1"
 
 
-def show(report: CheckpointReport, console: Console) -> None:
-    for layer in report.layers:
-        _show_layer(layer, console)
-    if report.layers:
-        legend = "Each figure is the largest relative L2 error of a slice."
-        console.print(plain(legend, "dim"))
-    section(console, "Not checked", _unchecked(report))
-    console.print()
-    verdict = plain(report.verdict.upper(), STYLES[report.verdict])
-    console.print(verdict + plain(f"  {_conclusion(report)}"), soft_wrap=True)
+def sheet(report: CheckpointReport) -> Sheet:
+    legend = ["Each figure is the largest relative L2 error of a slice."] * bool(report.layers)
+    sections = [
+        *map(_layer, report.layers),
+        Section("Tensors that hold NaN", lines=report.with_nan),
+        Section("Not checked", lines=list(_unchecked(report))),
+        Section("Notes", lines=legend),
+    ]
+    return Sheet(report.file, report.verdict, _conclusion(report), sections)
 
 
-def _show_layer(layer: Layer, console: Console) -> None:
+def _layer(layer: Layer) -> Section:
     dim = "the whole tensor is one slice" if layer.dim is None else f"dim={layer.dim}"
     if layer.ambiguous:
         dim = f"dim is ambiguous ({' or '.join(map(str, layer.ambiguous))}); taking {dim}"
     form = f"v {layer.shape} and g {layer.g_shape} in {layer.stored}"
-    console.print(plain(layer.name, "bold"), soft_wrap=True)
     sizes = f"{count(layer.slices, 'slice')} of {layer.length:,}"
-    console.print(plain(f"  {form}; {dim}; {sizes}"), soft_wrap=True)
-    errors = table("", *(hazards.dtype for hazards in layer.hazards))
-    errors.add_row("rounding the weights", *(_figure(h.rounding_error) for h in layer.hazards))
+    rows = [["rounding the weights", *(_figure(h.rounding_error) for h in layer.hazards)]]
     for target in dict.fromkeys(result.target for result in layer.results):
-        errors.add_row(plain(target), *(_cell(r) for r in layer.results if r.target == target))
-    console.print(Padding(errors, (0, 0, 0, 2), expand=False))
-    for line in (*_hazards(layer.hazards), *_troubles(layer.results)):
-        console.print(plain(f"  {line}"), soft_wrap=True)
-    console.print()
+        rows.append([target, *(_cell(r) for r in layer.results if r.target == target)])
+    return Section(
+        layer.name,
+        f"{form}; {dim}; {sizes}",
+        headers=["", *(hazards.dtype for hazards in layer.hazards)],
+        rows=rows,
+        lines=[*_hazards(layer.hazards), *_troubles(layer.results)],
+    )
 
 
 def _figure(error: float | None) -> str:
     return "undefined" if error is None else f"{error:.1e}" if error else "0"
 
 
-def _cell(result: Accuracy) -> Text:
+def _cell(result: Accuracy) -> str:
     words = [_figure(result.error)] * (result.error is not None)
     words += [result.status] * (result.status != "pass")
-    return plain(" ".join(words), STYLES[result.status])
+    return " ".join(words)
 
 
 def _slices(indices: Sequence[int]) -> str:
@@ -105,9 +100,12 @@ def _conclusion(report: CheckpointReport) -> str:
     among = f"among the {count(report.tensors, 'tensor')} of {report.file}"
     if report.interrupted:
         return f"interrupted after {count(len(report.layers), 'layer')}"
+    if not report.layers and report.with_nan:
+        return f"NaN in {len(report.with_nan):,} {among}"
     if not report.layers:
         return f"no weight-normed layer to check {among}. The names looked for are {NAMES}."
     layers = len({layer.v for layer in report.layers})
     statuses = [result.status for layer in report.layers for result in layer.results]
-    faults = f"{count(statuses.count('fail'), 'error')}, {count(statuses.count('warn'), 'warning')}"
+    warnings = statuses.count("warn") + len(report.with_nan)
+    faults = f"{count(statuses.count('fail'), 'error')}, {count(warnings, 'warning')}"
     return f"{faults} on {count(layers, 'weight-normed layer')} {among}"

@@ -1,0 +1,70 @@
+"""safetensors, and the index of a checkpoint in shards."""
+
+import json
+import operator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from weightcheck.checkpoints.tensors import Tensor, unreadable
+from weightcheck.errors import UsageError
+from weightcheck.oracles.formats import Array
+
+MAX_HEADER = 100_000_000  # bytes of a header or an index; the format itself allows no more
+DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+DTYPES |= {f"{k[0].upper()}{n}": f"{k}{n}" for k in ("int", "uint") for n in (8, 16, 32, 64)}
+DTYPES |= {"BOOL": "bool", "C64": "complex64"}
+WRITERS = {"pt": "torch", "pd": "paddle", "paddle": "paddle", "mlx": "mlx", "flax": "flax"}
+
+
+def tensors(path: Path, header: int) -> list[Tensor]:
+    if header > MAX_HEADER:
+        raise UsageError(
+            f"{path} is damaged or is not safetensors: it declares a header of {header:,} bytes, "
+            f"and the limit is {MAX_HEADER:,}"
+        )
+
+    def read(name: str) -> Array:
+        with safe_open(path, "numpy") as file:  # closed at once, which gives its pages back
+            return np.asarray(file.get_tensor(name))
+
+    try:
+        with safe_open(path, "numpy") as file:
+            writer = WRITERS.get((file.metadata() or {}).get("format", ""))
+            parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            forms = {name: (x.get_dtype(), tuple(x.get_shape())) for name, x in parts.items()}
+    except SafetensorError as error:
+        size, needed = path.stat().st_size, _declared_size(path, header)
+        cut = f"truncated: it has {size:,} bytes, and its header calls for {needed:,}"
+        raise UsageError(f"{path} is {cut if size < needed else f'damaged: {error}'}") from None
+    return [
+        Tensor(name, DTYPES[dtype], shape, partial(read, name), writer)
+        if dtype in DTYPES
+        else unreadable(name, dtype, shape)
+        for name, (dtype, shape) in forms.items()
+    ]
+
+
+def _declared_size(path: Path, header: int) -> int:
+    """As far as the header can be understood."""
+    with path.open("rb") as file, suppress(ValueError, TypeError, LookupError, RecursionError):
+        entries = json.loads(file.read(8 + header)[8:])
+        ends = (entry["data_offsets"][1] for k, entry in entries.items() if k != "__metadata__")
+        return 8 + header + operator.index(max(ends))
+    return 8 + header
+
+
+def weight_map(index: Path) -> dict[str, str]:
+    if index.stat().st_size > MAX_HEADER:
+        raise UsageError(f"{index} is larger than the limit of {MAX_HEADER:,} bytes for an index")
+    try:
+        data = json.loads(index.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{index} is not valid JSON: {error}") from None
+    places = data.get("weight_map") if isinstance(data, dict) else None
+    if not isinstance(places, dict) or not all(isinstance(x, str) for x in places.values()):
+        raise UsageError(f"{index} is not an index of shards: it needs a weight_map of file names")
+    return places

@@ -1,0 +1,1 @@
+"""Compares the effective weights of a port with those of its original."""

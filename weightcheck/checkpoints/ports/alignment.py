@@ -1,0 +1,115 @@
+"""Two weights brought into one layout, where their values can be held together."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from weightcheck.checkpoints.ports.layouts import Move
+from weightcheck.checkpoints.ports.records import Difference
+from weightcheck.checkpoints.ports.values import Folded, Normed, Rounding, Stored
+from weightcheck.checkpoints.slices import relative_errors
+from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.formats import Array
+
+BY_STEPS = (Stored, Normed, Folded)
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """The side that takes more steps to compute is the reference, since the bound is its own."""
+
+    port: Stored
+    original: Stored
+    move: Move
+    model: Model = "blocked"
+
+    @property
+    def is_reversed(self) -> bool:
+        return BY_STEPS.index(type(self.port)) > BY_STEPS.index(type(self.original))
+
+    @property
+    def reference(self) -> Stored:
+        return self.port if self.is_reversed else self.original
+
+    @property
+    def other(self) -> Stored:
+        return self.original if self.is_reversed else self.port
+
+    def bring(self, array: Array) -> Array:
+        """From the other side's layout to the reference's."""
+        return self.move.forth(array) if self.is_reversed else self.move.back(array)
+
+    @cached_property
+    def observed(self) -> Array:
+        return self.bring(self.other.effective)
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        rounding = Rounding.through(self.port.dtypes | self.original.dtypes, self.model)
+        return replace(rounding, slack=self.other.loss(rounding))
+
+    def agrees(self) -> bool:
+        return self.reference.agrees(self.observed, self.rounding) and not self._stray_gains().any()
+
+    def agrees_if_summed_in_turn(self) -> bool:
+        """Such a sum may lose far more than a blocked one, but the same in all of its slice."""
+        reference = self.reference
+        if not isinstance(reference, Normed) or not replace(self, model="stepwise").agrees():
+            return False
+        fitted = replace(reference, g=reference.factors_in(self.observed) * reference.divisors)
+        return fitted.agrees(self.observed, self.rounding)
+
+    def _stray_gains(self) -> Array:
+        """If both sides keep the same v, and g is not its norm, then g was copied as well."""
+        a, b = self.reference, self.other
+        if isinstance(a, Normed) and isinstance(b, Normed):
+            theirs = self.bring(np.broadcast_to(b.g.reshape(b.slicing.keepdims), b.shape))
+            corner = tuple(map(slice, a.slicing.keepdims))
+            first, copied = theirs[corner].reshape(-1), Rounding(self.rounding.formats)
+            was_copied = (
+                np.array_equal(theirs, np.broadcast_to(first.reshape(a.slicing.keepdims), a.shape))
+                and not any(x.has_norms_for_g(self.rounding) for x in (a, b))
+                and Stored(a.array, a.slicing).agrees(self.bring(b.array), copied)
+            )
+            if was_copied:
+                slack = a.loss(Rounding(tuple(f.accumulator for f in copied.formats)))
+                gains = Stored.of(a.g, 0)
+                return gains.wrong(slice(None), first[:, None], replace(copied, slack=slack))[:, 0]
+        return np.zeros(a.slicing.count, bool)
+
+    def difference(self) -> Difference:
+        """Where the two are farthest apart."""
+        reference, stray = self.reference, self._stray_gains()
+        errors, counts = [], []
+        for block, observed in reference.beside(self.observed):
+            wrong = reference.wrong(block, observed, self.rounding) | stray[block, None]
+            real = np.abs if np.iscomplexobj(observed) else np.real
+            error = relative_errors(real(observed), real(reference.right(block)))
+            errors.append(np.where(wrong.any(1), error, -1))
+            counts.append(wrong.any(1).sum())
+        worst = int(np.concatenate(errors).argmax())
+        block = slice(worst, worst + 1)
+        right = reference.right(block)
+        observed = reference.by_slice(self.observed)[block].reshape(1, -1)
+        wrong = reference.wrong(block, observed, self.rounding) | stray[worst]
+        distance = np.nan_to_num(np.abs(observed.astype(right.dtype) - right), nan=np.inf)
+        at = np.where(wrong, distance, -1).argmax()
+        values = [float(x.flat[at].real) for x in (observed, right)]
+        return Difference(
+            "port" if self.is_reversed else "original",
+            reference.dim,
+            reference.slicing.count,
+            int(sum(counts)),
+            worst,
+            float(np.concatenate(errors)[worst]),
+            *(values[::-1] if self.is_reversed else values),
+        )
+
+
+def alignments(
+    ports: Sequence[Stored], originals: Sequence[Stored], moves: Iterable[Move]
+) -> Iterator[Alignment]:
+    return (Alignment(a, b, move) for move, a, b in product(moves, ports, originals))
