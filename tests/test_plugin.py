@@ -71,6 +71,15 @@ def test_paths_leave_the_configured_targets_out_unless_asked(project):
     assert "Did you mean 'profile'?" in run_pytest("--co", "-q", cwd=project)
 
 
+@pytest.mark.slow
+def test_a_missing_baseline_is_met_with_the_flag_of_pytest(project):
+    output = run_pytest("-k", "kernel", cwd=project)
+    assert "1 failed" in output and "Write it with pytest --weightcheck-update-baseline" in output
+    (project / "pyproject.toml").write_text(CONFIG.replace("baseline =", "# baseline ="))
+    output = run_pytest("-k", "kernel", "--weightcheck-update-baseline", cwd=project)
+    assert 'needs baseline = "FILE"' in output and "--baseline" not in output
+
+
 def test_it_imports_nothing_when_unused(tmp_path):
     (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["weightcheck"]')
     (tmp_path / "test_it.py").write_text(

@@ -25,6 +25,13 @@ from weightcheck.defaults import DEFAULT_TIMEOUT, SWITCH_INTERVAL
 from weightcheck.errors import UsageError, describe_failure
 from weightcheck.report.destinations import Destinations
 
+MANY_AUDITS = 100  # of one target in one dtype, each of which may take a minute
+EVERYTHING = """\
+No target is named and there is no [tool.weightcheck], so this audits {} built-ins.
+That will take hours. Press Ctrl-C, and name your own code, or narrow it:
+  weightcheck audit kernel.py:function --op layer_norm --framework torch
+  weightcheck audit 'torch/*' --op layer_norm --dtype float32 --profile quick"""
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -149,6 +156,7 @@ def audit(
     """Check implementations, and shrink each fault to a tiny input."""
     with importing():
         from weightcheck.cli.progress import TerminalProgress
+        from weightcheck.gate import config
         from weightcheck.planning import job
         from weightcheck.planning.options import parse_assignments
         from weightcheck.report import terminal
@@ -181,6 +189,9 @@ def audit(
     work = job.of_names(targets or [], chosen)
     paths = {"json": json, "html": html, "markdown": markdown, "junit": junit}
     destinations = Destinations(paths, [work.options.baseline])
+    if not targets and len(work.tasks) > MANY_AUDITS and not config.find(Path.cwd()):
+        built_ins = len({task.target.name for task in work.tasks})
+        print(EVERYTHING.format(built_ins), file=sys.stderr, flush=True)
     with TerminalProgress(len(work.tasks)) as progress:
         report = work.run(progress, rescue=destinations.write)
     conclude(report, terminal.show, destinations)
@@ -261,12 +272,12 @@ def main() -> None:
     try:
         app(prog_name="weightcheck")
     except UsageError as error:
-        _exit_with(str(error), "usage")
+        _exit_with(str(error), "usage", *getattr(error, "__notes__", ()))
     except Exception as error:
         _exit_with(f"weightcheck itself failed: {describe_failure(error)}", "internal")
 
 
-def _exit_with(message: str, status: str) -> NoReturn:
-    shown = (c if c.isprintable() else ascii(c)[1:-1] for c in message)
-    print(f"Error: {''.join(shown)}", file=sys.stderr)
+def _exit_with(message: str, status: str, *notes: str) -> NoReturn:
+    for line in (f"Error: {message}", *notes):
+        print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), file=sys.stderr)
     sys.exit(EXIT[status])

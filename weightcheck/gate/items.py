@@ -24,6 +24,7 @@ from weightcheck.processes.worker_pool import Pool
 from weightcheck.report.digest import printable
 from weightcheck.report.report import Report
 
+UPDATE = "--weightcheck-update-baseline"
 POOLS = pytest.StashKey[dict[float, Pool]]()  # by timeout
 
 
@@ -36,9 +37,11 @@ class AuditItem(pytest.Item):
     def runtest(self) -> None:
         try:
             with chdir(self.folder):
+                _need_a_baseline(self.work.options)
                 report = self.work.run(pool=self._pool())
         except UsageError as error:
-            raise pytest.fail.Exception(printable(error), pytrace=False) from None
+            lines = map(printable, (error, *getattr(error, "__notes__", ())))
+            raise pytest.fail.Exception("\n".join(lines), pytrace=False) from None
         if report.interrupted:
             raise KeyboardInterrupt
         self.user_properties += [(NEWS, printable(line)) for line in self._news(report)]
@@ -122,8 +125,16 @@ def _item(
     return AuditItem.from_parent(parent, name=f"{name}[{which}]", work=alone)
 
 
+def _need_a_baseline(options: Options) -> None:
+    """The job would refuse too, but with the command line's flags."""
+    if options.update_baseline and not options.baseline:
+        raise UsageError(f'{UPDATE} needs baseline = "FILE" in [tool.weightcheck] or in as_test')
+    if options.baseline and not options.update_baseline and not os.path.lexists(options.baseline):
+        raise UsageError(f"there is no baseline {options.baseline}. Write it with pytest {UPDATE}.")
+
+
 def _chosen(pytest_config: pytest.Config) -> job.Chosen:
-    return {"update_baseline": pytest_config.getoption("--weightcheck-update-baseline")}
+    return {"update_baseline": pytest_config.getoption(UPDATE)}
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from weightcheck.impls.kernels.languages import Language, choose_interpreter, la
 from weightcheck.processes import inspection
 from weightcheck.processes.adapting import Adaptation, Adapted, adapt, advice
 from weightcheck.processes.compiling import Line
+from weightcheck.processes.frames import last_frames
 from weightcheck.processes.loading import load, load_module
 
 NO_MEMORY = 112  # the exit status of a worker that has run out of it
@@ -136,7 +137,10 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
     except (UsageError, NoDevice, MemoryError):
         raise
     except BaseException as error:
-        raise UsageError(f"cannot load {target.name}: {summarize(error)}") from None
+        refusal = UsageError(f"cannot load {target.name}: {summarize(error)}")
+        for line in last_frames(error) if isinstance(error, Exception) else ():
+            refusal.add_note(line)
+        raise refusal from None
     executor = Executor(target.framework, device, adapted, target.in_place, twin)
     compiled = getattr(function, "__module__", None) == inspection.COMPILED
     notes = () if compiled else inspection.notes_on_compiling(target.name, source)
