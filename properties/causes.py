@@ -134,10 +134,14 @@ def _from_numbers(
             )
     p, peak = case.parameters.get("p", 2), float(np.abs(rows).max())
     if peak and p != inf and operation.geometry(case, trial.setting.convention).within:
-        if not error < 0.5 and p * log2(peak) + log2(rows.shape[1]) + 2 > format.max_exponent:
-            return f"An intermediate may overflow {format.name}, as the sum of |x|^{p:g} would."
-        if p * log2(peak) < format.min_exponent and not error < format.roundoff:
-            return f"An intermediate may leave the range of {format.name}, as |x|^{p:g} would."
+        # Steps may be wider than the result, so the widest format that is left takes the blame.
+        top, bottom = p * log2(peak) + log2(rows.shape[1]) + 2, p * log2(peak)
+        steps = (FORMATS["float64"], format.accumulator, format)
+        if not error < 0.5 and (over := [f.name for f in steps if top > f.max_exponent]):
+            return f"An intermediate may overflow {over[0]}, as the sum of |x|^{p:g} would."
+        under = [f.name for f in steps if bottom < f.min_exponent]
+        if under and not error < format.roundoff:
+            return f"An intermediate may leave the range of {under[0]}, as |x|^{p:g} would."
     if not np.isfinite(observed):
         greatest = max(float(np.abs(x.values).max()) for x in violation.call.operands)
         if np.isnan(observed) and greatest < format.largest ** (1 / 8):

@@ -100,6 +100,14 @@ class Browser:
         self.value(f"{found}.find(e => e.checkVisibility()).click()")
         self.value("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
 
+    def back(self):
+        self.value("new Promise(done => { onpopstate = () => setTimeout(done); history.back() })")
+
+    def press_enter(self, selector):
+        self.value(f"document.querySelector({json.dumps(selector)}).focus()")
+        for kind in ("keyDown", "keyUp"):
+            self.send("Input.dispatchKeyEvent", type=kind, key="Enter", text="\r")
+
     def choose(self, name, option):
         select = f"document.querySelector('[name={name}]')"
         self.value(f"{select}.value = {json.dumps(option)}")

@@ -6,6 +6,8 @@ from functools import cache
 import numpy as np
 from support import ROOT, bench_for
 
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.planning.job import _notes
 from weightcheck.report.records import Finding, Result, Summary
 from weightcheck.report.report import Report
 from weightcheck.report.storage import read_report
@@ -54,6 +56,46 @@ def report_of(*findings, clean=(), **fields):
         if all((s.target, s.dtype) != (target, dtype) for s in report.summaries):
             report.summaries.append(Summary(target, op, dtype, status))
     return replace(report, **fields)
+
+
+def at(size, quantity="the result"):
+    """The fields of a finding whose input has this magnitude."""
+    array = {"name": "x", "dtype": "float64", "shape": [2], "values": [0.0, -size]}
+    mismatch = {"quantity": quantity, "index": [1], "observed": 0.0, "right": 1.0, "allowed": 0.1}
+    return {"input": f"x=[0, {-size:g}]", "case": {"arrays": [array]}, "mismatch": mismatch}
+
+
+def mapped(low, high, error=None):
+    """A summary's measurements."""
+    span = {"low": low, "high": high, "fails_below": False, "fails_above": False}
+    ulps = {"edges": [0.5], "counts": [3, 1]}
+    charts = {"rms": [[2, 0.1], [512, error]], "ulps": ulps} if error else {}
+    return {"range": {"value": span, "gradient": span}, "charts": charts}
+
+
+def libraries():
+    """One cause in two operations and dtypes, a target that is clean in one dtype, and gaps."""
+    view = {"property": "views", "message": "a view is not written", "mismatch": None}
+    report = report_of(
+        finding("torch/weight_norm", **view),
+        finding("torch/renorm", "float16", input="x=[[5, 12]]", **view),
+        finding("compiled/torch.renorm", op="renorm"),
+        finding("torch/weight_norm", "float16", "gradient", **at(0.003, "the gradient for v")),
+        finding("jax/normal"),
+        finding("jax/normal", property="coarse", severity="warning"),
+        finding("jax/renorm", "float16", severity="warning"),
+        clean=["jax/renorm", "ref-numpy/renorm"],
+        notes=list(_notes([BUILT_IN["flax/weight_norm"], BUILT_IN["keras/MaxNorm"]])),
+    )
+    report.summaries[3].measured.update(mapped(6.1e-5, 5.6e4, 0.3))
+    for name, error in (("rough/weight_norm", 2.0), ("fine/weight_norm", 0.4)):
+        measured = mapped(6.1e-5, 5.6e4, error)
+        report.summaries.append(Summary(name, "weight_norm", "float16", "pass", measured=measured))
+    for name in dict.fromkeys(summary.target for summary in report.summaries):
+        keys = {"eps": 1e-7} if name.endswith("/renorm") else {}
+        report.targets.append({"name": name, "convention": "theirs", "keys": keys})
+    report.environment |= {"python": "3.11.7", "jax": "0.10.2"}
+    return report
 
 
 def unruly():

@@ -9,8 +9,10 @@ import pytest
 from markdown_it import MarkdownIt
 from sample_reports import (
     SHOWN,
+    at,
     clipped_normal,
     finding,
+    mapped,
     measured,
     report_of,
     sequential,
@@ -23,8 +25,9 @@ from support import weightcheck
 from weightcheck.impls.references import init_numpy
 from weightcheck.impls.references.numpy import renorm, weight_norm
 from weightcheck.oracles.formats import FORMATS
-from weightcheck.render import html, junit, markdown
+from weightcheck.render import html, junit, markdown, packing
 from weightcheck.report.faults import causes, distinct_faults, headline, remarks
+from weightcheck.report.ranges import safe_ranges
 from weightcheck.report.records import Summary
 
 
@@ -238,6 +241,50 @@ def test_the_exact_law_is_plotted_as_it_is_rounded(op, dtype):
 def test_a_histogram_shows_missing_tails():
     data = survey().summaries[1].measured["charts"]["histogram"]
     assert sum(data["counts"][:10]) == 0 and sum(data["expected"][:10]) > 500
+
+
+def test_a_histogram_is_marked_only_for_what_it_shows():
+    assert "off the law" in html.render(survey())
+    report = report_of(finding("jax/normal", input="mean=0  std=1e-06"))
+    report.summaries[0].measured.update(measured(init_numpy.normal, "normal"))
+    gallery = html.render(report).partition("<section id=histograms>")[2].partition("</section>")[0]
+    assert "fail" not in gallery and "mean=0  std=1e-06" in gallery
+
+
+def test_the_ranking_sees_a_running_sum():
+    right = dict(measured(weight_norm, "weight_norm")["charts"]["rms"])
+    drifting = dict(survey().summaries[0].measured["charts"]["rms"])
+    assert len(right) == 5 and max(right.values()) < 1 and drifting[2] < 2 < 100 < drifting[2**17]
+
+
+WHOLE = "1e-30 to 1e+30"
+
+
+@pytest.mark.parametrize(
+    ("name", "severity", "fields", "value", "gradient"),
+    [
+        ("gradient", "error", at(0.003, "the gradient for v"), WHOLE, "none: wrong at 0.003"),
+        ("accuracy", "error", at(3), "none: wrong at 3", WHOLE),
+        ("accuracy", "error", {}, "none", WHOLE),
+        ("accuracy", "error", at(1e31), WHOLE, WHOLE),
+        ("large_values", "warning", at(1024), "1e-30 to 5.1e+02", WHOLE),
+        ("extreme_gradients", "warning", at(0.25, "the gradient for v"), WHOLE, "0.5 to 1e+30"),
+        ("second_derivative", "error", at(3, "the second derivative for v"), WHOLE, WHOLE),
+        ("summation", "warning", at(3), WHOLE, WHOLE),
+    ],
+)
+def test_a_safe_range_holds_no_finding(name, severity, fields, value, gradient):
+    summary = Summary("torch/renorm", "renorm", "float32", "fail", measured=mapped(1e-30, 1e30))
+    fault = finding("torch/renorm", property=name, severity=severity, **fields)
+    assert list(map(str, safe_ranges(summary, [fault]).values())) == [value, gradient]
+
+
+def test_scripts_cannot_make_the_page_large(monkeypatch):
+    monkeypatch.setattr(packing, "IN_ALL", 100_000)
+    rng, shared = np.random.default_rng(0), "def shared():\n    pass\n\n" * 3000
+    scripts = [shared + rng.bytes(9000).hex() for _ in range(40)]
+    text = html.render(report_of(*(finding(f"a/{k}", script=x) for k, x in enumerate(scripts))))
+    assert len(text) < 500_000 and 0 < text.count("too long for this page") < 32
 
 
 def test_the_command_line_writes_each_format(tmp_path):

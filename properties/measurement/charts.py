@@ -28,6 +28,8 @@ def charts(operation: Builder, bench: Bench) -> dict[str, Any]:
         for length, trial in _by_length(operation, bench):
             error, budget = _relative(operation, trial)
             found.setdefault("length", []).append([length, *_worst(error, budget)])
+            if (rms := _rms(trial)) is not None:
+                found.setdefault("rms", []).append([length, rms])
             if length == bench.setting.domain.length_like(LENGTHS[2]):
                 found["ulps"] = _ulps(trial)
         found["magnitude"] = _by_magnitude(operation, bench)
@@ -69,6 +71,14 @@ def _relative(operation: Builder, trial: Trial) -> tuple[Array, Array]:
         return np.asarray(rows(np.where(judged, amount / size / u, 0)).max(1))
 
     return largest(_error(trial)), largest(expected.budget)
+
+
+def _rms(trial: Trial) -> float | None:
+    """The error's norm over the result's, in units of u. A result near zero cannot sway it."""
+    expected = trial.expected()[0]
+    judged = np.isfinite(expected.budget)
+    error, size = (np.linalg.norm(x[judged]) for x in (_error(trial), expected.value))
+    return significant(float(error / size / trial.setting.format.roundoff), 2) if size else None
 
 
 def _error(trial: Trial) -> Array:

@@ -1,26 +1,26 @@
 """The report as one HTML page that needs no other file and no network."""
 
-import re
 from base64 import b64encode
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from importlib.resources import files
+from itertools import count
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from weightcheck.render import plots
+from weightcheck.render.packing import Pack
 from weightcheck.report import digest, faults
-from weightcheck.report.digest import printable
-from weightcheck.report.faults import library, library_order, unique
+from weightcheck.report.digest import Row, printable
+from weightcheck.report.faults import libraries, library_order, unique
+from weightcheck.report.gaps import Audit, gaps
+from weightcheck.report.ranking import rankings
 from weightcheck.report.records import Finding, Result, Summary
 from weightcheck.report.verdict import Run
-
-PLAIN_SCRIPTS = 200_000  # characters of script, after which a repeated passage is stored once
-LONGEST_SCRIPT = 50_000  # characters; a longer one is mostly packed arrays
 
 SEVERITIES = {"error": "errors", "warning": "warnings", "unchecked": "not checked", "pass": "clean"}
 SEVERITY_OF = {"fail": "error", "warn": "warning", "pass": "pass"}
@@ -34,6 +34,10 @@ class Cell:
     summary: Summary
     results: list[Result]
     findings: list[Finding]
+
+    @property
+    def audit(self) -> Audit:
+        return self.summary.target, self.summary.dtype
 
     @property
     def severities(self) -> list[str]:
@@ -50,65 +54,64 @@ class Cell:
     def charts(self) -> dict[str, Any]:
         return dict(self.summary.measured.get("charts", {}))
 
-    @property
-    def over_budget(self) -> bool:
+    @cached_property
+    def shows_a_fault(self) -> bool:
+        """In its plots, whose inputs are not those of its findings."""
+        if "histogram" in self.charts:
+            return self.summary.status == "fail" and plots.departs(self.charts["histogram"])
         points = (*self.charts.get("length", ()), *self.charts.get("magnitude", ()))
         return any(float(error) > budget for _, error, budget in points)
 
 
 class Page:
-    """What the template asks for."""
+    """What the template asks for.
+
+    The filters choose among the cells of the matrix. All else names the cells that it is about
+    in `data-of`, and is shown if one of them is.
+    """
 
     def __init__(self, report: Run) -> None:
-        findings = defaultdict(list)
-        for finding in sorted(report.findings, key=lambda f: (f.severity, bool(f.same_fault_as))):
-            findings[finding.target, finding.dtype].append(finding)
-        self.rows = digest.ranked(report)
-        self.ops = {row.name: row.op for row in self.rows}
+        self.report, self.rows, self.gaps = report, digest.ranked(report), gaps(report)
+        self.dtypes, self.pack = digest.dtypes(report), Pack()
         self.cells = {
-            row.name: {
-                dtype: Cell(f"t{n}-{dtype}", s, row.results[dtype], findings[row.name, dtype])
-                for dtype, s in row.summaries.items()
-            }
+            row.name: {dtype: _cell(f"t{n}-{dtype}", row, dtype) for dtype in row.summaries}
             for n, row in enumerate(self.rows)
         }
-        self.libraries = sorted({library(row.name) for row in self.rows}, key=library_order)
         self.findings = {finding.id: finding for finding in report.findings}
-        self._passages: dict[str, int] = {}
-        self._written = 0
+        self.absent = unique(name for gap in self.gaps for name in gap.libraries)
+        places = [(row.name, dtype) for row in self.rows for dtype in self.dtypes]
+        self._keys = dict(zip([*places, *self.absent], map(str, count()), strict=False))
+        present = {name for row in self.rows for name in libraries(row.name)}
+        self.libraries = sorted({*present, *self.absent}, key=library_order)
+        self._frameworks = {target["name"]: target.get("framework") for target in report.targets}
+
+    def key(self, what: Audit | Finding | str) -> str:
+        """Of a cell, of a severity within one, or of an absent library."""
+        if isinstance(what, Finding):
+            return f"{self._keys[what.target, what.dtype]}:{what.severity}"
+        return self._keys.get(what, "")
+
+    def of(self, *whats: Audit | Finding | str) -> Markup:
+        return Markup('data-of="{}"').format(" ".join(unique(map(self.key, whats))))
+
+    def audits(self, targets: Iterable[str], dtype: str | None = None) -> list[Audit]:
+        return [(t, d) for t in targets for d in self.cells.get(t, ()) if dtype in (None, d)]
 
     def charted(self, chart: str) -> list[Cell]:
         """Those with most to show first."""
         cells = [c for row in self.cells.values() for c in row.values() if chart in c.charts]
-        return sorted(cells, key=lambda cell: (not cell.over_budget, cell.summary.status != "fail"))
+        return sorted(cells, key=lambda c: (not c.shows_a_fault, c.summary.status != "fail"))
 
-    def tags(self, targets: Iterable[str], severities: Iterable[str] = ()) -> Markup:
-        """What the filters look at. Several values are set apart by tabs."""
-        names = [name for name in targets if name in self.cells]
-        cells = (cell for name in names for cell in self.cells[name].values())
-        values = {
-            "library": map(library, names),
-            "op": (self.ops[name] for name in names),
-            "severity": severities or (word for cell in cells for word in cell.severities),
-        }
-        return Markup(" ").join(
-            Markup('data-{}="{}"').format(key, "\t".join(map(printable, unique(words))))
-            for key, words in values.items()
-        )
+    def versions(self, target: str) -> str:
+        """Without those that only other targets, or only our oracles, depend on."""
+        own = {"numpy", self._frameworks.get(target), *libraries(target)}
+        others = {"mpmath", "hypothesis", *self._frameworks.values(), *self.libraries} - own
+        return ", ".join(f"{k} {v}" for k, v in self.report.environment.items() if k not in others)
 
-    def script(self, source: str) -> Markup:
-        """Scripts share most of their text, so a large report points back to what it has shown."""
-        parts = []
-        for passage in re.split(r"(?<=\n\n)(?=\S)", printable(source, keep="\n\t")):
-            if passage not in self._passages:
-                number = self._passages[passage] = len(self._passages)
-                parts.append(Markup("<span id=p{}>{}</span>").format(number, passage))
-            elif self._written > PLAIN_SCRIPTS:
-                parts.append(Markup("<span data-p={}></span>").format(self._passages[passage]))
-            else:
-                parts.append(escape(passage))
-        self._written += len(source)
-        return Markup().join(parts)
+
+def _cell(anchor: str, row: Row, dtype: str) -> Cell:
+    findings = sorted(row.findings[dtype], key=lambda f: (f.severity, bool(f.same_fault_as)))
+    return Cell(anchor, row.summaries[dtype], row.results[dtype], findings)
 
 
 def render(report: Run) -> str:
@@ -122,13 +125,12 @@ def render(report: Run) -> str:
     environment.globals |= {
         "report": report,
         "page": Page(report),
-        "dtypes": digest.dtypes(report),
         "digest": digest,
         "faults": faults,
         "plots": plots,
+        "rankings": rankings,
         "zip": zip,
         "SEVERITIES": SEVERITIES,
-        "LONGEST_SCRIPT": LONGEST_SCRIPT,
     }
     style, code = (
         (files("weightcheck.render") / "templates" / name).read_text("utf-8")

@@ -1,11 +1,10 @@
 """The report as Markdown, short enough for a job summary. Scripts and plots are left out."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from weightcheck.report import digest
-from weightcheck.report.digest import Camp, printable
+from weightcheck.report.digest import Camp, count, printable
 from weightcheck.report.faults import (
     Cause,
     causes,
@@ -15,11 +14,14 @@ from weightcheck.report.faults import (
     remarks,
     witness,
 )
+from weightcheck.report.gaps import gaps
+from weightcheck.report.ranges import safe_ranges
 from weightcheck.report.verdict import Run
 
 IN_FULL = 12  # causes; the others get a line each
 MAX_DISAGREEMENTS = 12
 FOLD_FROM = 25  # lines, from which a section is folded
+NAMED = 6  # targets of a gap
 LONGEST = 600  # characters of a text that may come from a target
 
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -31,14 +33,14 @@ STATUS = {"fail": "**fail**"}
 
 def render(report: Run) -> str:
     faults = distinct_faults(report.findings)
-    found = causes(faults)
+    found, fixed = causes(faults), digest.fixed(report.fixed)
     blocks = [
         f"# weightcheck: {report.verdict}",
         text(digest.conclusion(report, faults)),
         *map(text, report.notes[:2]),
         *_section("Faults that matter most", [_in_full(c) for c in found[:IN_FULL]], "\n\n"),
         *_section("Other faults", [f"- {_in_brief(c)}" for c in found[IN_FULL:]]),
-        *_section("Fixed since the baseline", [f"- {text(x)}" for x in digest.fixed(report)]),
+        *_section("Fixed since the baseline", [f"- {text(x)}" for x in fixed]),
         *_section("Verdicts", _matrix(report)),
         *_section("Safe ranges", _ranges(report)),
         *_section("Where targets disagree", list(_disagreements(report))),
@@ -85,7 +87,8 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def _badge(cause: Cause) -> str:
-    return f"{'known ' * cause.lead.known}{cause.lead.severity} in {text(', '.join(cause.dtypes))}"
+    what, many = "known " * cause.lead.known + cause.lead.severity, len(cause.faults)
+    return f"{count(many, what) if many > 1 else what} in {text(', '.join(cause.dtypes))}"
 
 
 def _in_full(cause: Cause) -> str:
@@ -130,14 +133,15 @@ def _matrix(report: Run) -> list[str]:
 
 def _ranges(report: Run) -> list[str]:
     dtypes = digest.dtypes(report)
-    rows = (
-        [
-            code(row.name),
-            *(digest.span(maps[d].get("value")) if maps.get(d) else "" for d in dtypes),
-        ]
-        for row, maps in digest.ranges(digest.ranked(report))
-    )
-    return _table(["target", *dtypes], rows)
+
+    def cell(row: digest.Row, dtype: str) -> str:
+        ranges = safe_ranges(s, row.findings[dtype]) if (s := row.summaries.get(dtype)) else {}
+        if len({str(safe) for safe in ranges.values()}) == 1:
+            return text(str(ranges.popitem()[1]))
+        return text("; ".join(f"{quantity} {safe}" for quantity, safe in ranges.items()))
+
+    rows = ([code(r.name), *(cell(r, dtype) for dtype in dtypes)] for r in digest.ranked(report))
+    return _table(["target", *dtypes], (row for row in rows if any(row[1:])))
 
 
 def _camps(camps: Iterable[Camp]) -> Iterator[str]:
@@ -172,8 +176,11 @@ def _conventions(report: Run) -> list[str]:
 
 
 def _unchecked(report: Run) -> list[str]:
-    alike = defaultdict(list)
-    for gap in digest.unchecked(report):
-        alike[", ".join(gap.dtypes), gap.what or "everything", gap.reason].append(gap.target)
-    rows = ([_names(targets), *map(text, key)] for key, targets in alike.items())
-    return _table(["targets", "dtypes", "what", "why"], rows)
+    def whose(targets: list[str]) -> str:
+        return _names(targets) if len(targets) <= NAMED else count(len(targets), "target")
+
+    rows = (
+        [text(gap.what), whose(gap.targets), text(", ".join(gap.dtypes)), text(gap.reason)]
+        for gap in gaps(report)
+    )
+    return _table(["what", "targets", "dtypes", "why"], rows)

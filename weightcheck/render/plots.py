@@ -8,6 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from weightcheck.oracles.formats import FORMATS
+from weightcheck.report.ranges import Range
 
 LEFT, RIGHT, TOP, BOTTOM = 38, 286, 10, 126  # the frame, in a picture of 300×146
 LOWEST, HIGHEST = -1, 6  # powers of ten on the axis of errors; beyond them a point is pinned
@@ -77,12 +78,18 @@ def histogram(data: Mapping[str, Any]) -> Markup:
     )
 
 
-def span(safe: Mapping[str, Any], dtype: str) -> Markup:
+def departs(data: Mapping[str, Any]) -> bool:
+    """Whether a histogram is visibly off its law. The root of a count has a deviation of ½."""
+    pairs = zip(data["counts"], data["expected"], strict=True)
+    return any(abs(sqrt(drawn) - sqrt(exact)) > 3 for drawn, exact in pairs)
+
+
+def span(safe: Range, dtype: str) -> Markup:
     """The safe magnitudes, as a part of all the dtype's normal numbers."""
     format = FORMATS[dtype]
     x = _scale(log10(format.smallest_normal), log10(format.largest), 0, 100)
-    low = x(log10(safe["low"])) if safe["fails_below"] else 0
-    high = x(log10(safe["high"])) if safe["fails_above"] else 100
+    low = x(log10(safe.low)) if safe.fails_below else 0
+    high = x(log10(safe.high)) if safe.fails_above else 100
     return Markup(f'<span class=span><i style="left:{low}%;right:{100 - high}%"></i></span>')
 
 

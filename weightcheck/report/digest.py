@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from weightcheck.oracles.conventions import Convention
-from weightcheck.report.faults import Fault, by_width, library, library_order, unique
-from weightcheck.report.records import Result, Summary
+from weightcheck.report.faults import Fault, by_width, causes, library, library_order, unique
+from weightcheck.report.ranges import safe_ranges
+from weightcheck.report.records import Finding, Result, Summary
 from weightcheck.report.verdict import Run, share_judged
 from weightcheck.report.wording import nested, number
 
@@ -26,21 +27,24 @@ def count(n: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """One target, with its summary and results in each dtype."""
+    """One target, with its summary, results and findings in each dtype."""
 
     name: str
     op: str
     summaries: dict[str, Summary]
     results: dict[str, list[Result]]
+    findings: dict[str, list[Finding]]
 
 
 def rows(report: Run) -> list[Row]:
     found: dict[tuple[str, str], Row] = {}
     for s in report.summaries:
-        row = found.setdefault((s.target, s.op), Row(s.target, s.op, {}, {}))
-        row.summaries[s.dtype], row.results[s.dtype] = s, []
+        row = found.setdefault((s.target, s.op), Row(s.target, s.op, {}, {}, {}))
+        row.summaries[s.dtype], row.results[s.dtype], row.findings[s.dtype] = s, [], []
     for result in report.results:
         found[result.target, result.op].results[result.dtype].append(result)
+    for finding in report.findings:
+        found[finding.target, finding.op].findings[finding.dtype].append(finding)
     return list(found.values())
 
 
@@ -75,6 +79,8 @@ def conclusion(report: Run, faults: Sequence[Fault]) -> str:
         some = f"{found} that are new. The baseline accepts another {amounts(True)}"
         found = all_known if faults[0].lead.known else some
     sentences = [f"{checks} of {targets} found {found}."]
+    if (fewer := len(causes(faults))) < len(faults):
+        sentences.append(f"They come down to {count(fewer, 'cause')}.")
     if report.strict and tally[False, "warning"]:
         sentences.append("--strict makes warnings fail.")
     if report.interrupted:
@@ -103,17 +109,18 @@ def about(report: Run) -> list[tuple[str, str]]:
     return [(name, str(value)) for name, value in facts.items() if value != ""]
 
 
-def fixed(report: Run) -> Iterator[str]:
+def fixed(entries: Iterable[dict[str, Any]]) -> Iterator[str]:
     where = defaultdict(list)
-    for entry in report.fixed:
+    for entry in entries:
         corner = f" ({entry['corner']})" * bool(entry["corner"])
         where[entry["target"], entry["property"] + corner].append(entry["dtype"])
     return (f"{target} in {', '.join(each)}: {what}" for (target, what), each in where.items())
 
 
-def measured(summary: Summary, results: Sequence[Result]) -> Iterator[str]:
-    if safe := summary.measured.get("range", {}).get("value"):
-        yield f"right from {span(safe)}"
+def measured(row: Row, dtype: str) -> Iterator[str]:
+    summary, results = row.summaries[dtype], row.results[dtype]
+    if safe := safe_ranges(summary, row.findings[dtype]).get("value"):
+        yield f"results right from {safe}"
     if arithmetic := summary.measured.get("arithmetic"):
         yield arithmetic
     most = max(results, key=lambda result: result.samples, default=None)
@@ -132,19 +139,6 @@ def outcomes(results: Sequence[Result]) -> list[tuple[str, str]]:
         by_status[r.status].append(r.property + how)
     labels = {"pass": "pass (cases)"}
     return [(labels.get(status, status), ", ".join(names)) for status, names in by_status.items()]
-
-
-def ranges(targets: Iterable[Row]) -> list[tuple[Row, dict[str, dict[str, Any]]]]:
-    """The targets that have range maps, with those by dtype and then by quantity."""
-    found = (
-        (row, {dtype: s.measured.get("range", {}) for dtype, s in row.summaries.items()})
-        for row in targets
-    )
-    return [(row, maps) for row, maps in found if any(maps.values())]
-
-
-def span(safe: dict[str, Any] | None) -> str:
-    return f"{safe['low']:.2g} to {safe['high']:.2g}" if safe else "not even at 1"
 
 
 @dataclass(frozen=True)
@@ -197,40 +191,6 @@ def open_questions(summaries: Sequence[Summary]) -> dict[str, list[Camp]]:
         question: [Camp(observed, unique(names)) for observed, names in camps.items()]
         for question, camps in answers.items()
     }
-
-
-@dataclass(frozen=True)
-class Gap:
-    """What was not checked of one target, for one reason."""
-
-    target: str
-    op: str
-    dtypes: list[str]
-    properties: list[str]  # none, if the target as a whole went unchecked
-    reason: str
-
-    @property
-    def what(self) -> str:
-        many = len(self.properties) > 5
-        return f"{len(self.properties)} properties" if many else ", ".join(self.properties)
-
-
-def unchecked(report: Run) -> list[Gap]:
-    whole = {(s.target, s.dtype): s for s in report.summaries if s.detail}
-    failed = {(s.target, s.dtype) for s in report.summaries if s.status == "fail"}
-    reasons: dict[tuple[str, str, str], dict[str, list[str]]] = defaultdict(dict)
-    for s in whole.values():
-        reasons[s.target, s.op, s.detail][s.dtype] = []
-    for r in report.results:
-        if r.detail and (r.target, r.dtype) not in whole:
-            behind_failure = (r.target, r.dtype) in failed and r.status != "pass"
-            hidden = behind_failure and r.detail.startswith(("hidden by", "too few"))
-            reason = "hidden by the errors above" if hidden else r.detail
-            reasons[r.target, r.op, reason].setdefault(r.dtype, []).append(r.property)
-    return [
-        Gap(target, op, list(by_dtype), unique(n for ns in by_dtype.values() for n in ns), reason)
-        for (target, op, reason), by_dtype in reasons.items()
-    ]
 
 
 def conventions(report: Run) -> dict[tuple[str, str], list[str]]:

@@ -19,6 +19,7 @@ LOUD = re.compile(r"\b(raised|crashed|gave no answer)\b")
 NUMBER = re.compile(r"b?float\d+|-?\d[\d.,]*(e[-+]?\d+)?")
 OPENING = re.compile(r"^(the|an?|on|in|at|with|without|given|every|after|when|right|it|its|some) ")
 DRAWS = re.compile(r"\s*\(\d+ draws from seed \d+\)$")
+OUT_OF_RANGE = re.compile(r"may (overflow|leave the range of) b?float\d+")
 TRAITS = re.compile(r"\s*The simplest failing case found has .*?\.(?=\s|$)")
 
 
@@ -79,6 +80,13 @@ def library(target: str) -> str:
     return target.rpartition(":")[0] or target.partition("/")[0]
 
 
+def libraries(target: str) -> list[str]:
+    """Its own, after the framework whose code it is, as in compiled/torch.renorm or torch.nn:X."""
+    place = target.removeprefix("compiled/").partition(":")[0]
+    package = place.partition(".")[0] if not place.endswith(".py") else ""
+    return unique([package] * (package in FIRST_LIBRARIES) + [library(target)])
+
+
 def library_order(name: str) -> tuple[int, bool, str]:
     """The frameworks first, and our references last."""
     return (*FIRST_LIBRARIES, name).index(name), name.startswith("ref-"), name
@@ -86,7 +94,7 @@ def library_order(name: str) -> tuple[int, bool, str]:
 
 def release(target: str, environment: Mapping[str, Any]) -> str:
     """The version of the target's library, where the report has it."""
-    name = library(target).partition(".")[0]
+    name = libraries(target)[0].partition(".")[0]
     return f"{name} {environment[name]}" if name in environment else ""
 
 
@@ -140,7 +148,8 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
         if f.same_fault_as in known and (f.known or not known[f.same_fault_as]):
             followers[f.same_fault_as].append(f)
         else:
-            words = f"{f.message} {f.cause} {f.reason}".replace(f.dtype, "")
+            cause = OUT_OF_RANGE.sub(r"\1", f.cause)
+            words = f"{f.message} {cause} {f.reason}".replace(f.dtype, "")
             groups[f.known, f.severity, f.target, f.property, f.corner, words].append(f)
     faults = (
         Fault(tuple(group), tuple(other for f in group for other in followers[f.id]))
@@ -199,7 +208,7 @@ def _marks(f: Finding) -> Iterator[Hashable]:
     of_law = f.property in LAW and "draws" in f.case.get("parameters", ())
     yield f.op, f.property, f.corner, witness(f)
     yield f.op, f.property, f.corner, message, NUMBER.sub("#", f.cause)
-    if f.dtype in f.cause:  # an intermediate that leaves its range spoils several properties
+    if OUT_OF_RANGE.search(f.cause):  # such an intermediate spoils several properties
         yield f.op, f.dtype, guess
     if of_law:
         yield f.target, f.dtype

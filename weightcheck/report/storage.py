@@ -1,44 +1,30 @@
 """The JSON form of reports and of the cases stored in them."""
 
-import base64
 import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from math import isfinite, prod
+from math import isfinite
 from operator import index
 from pathlib import Path
 from typing import Any, get_args
 
-import numpy as np
-
 from weightcheck.errors import UsageError, one_of
 from weightcheck.impls.interface import Layout
-from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.properties.case import Case
 from weightcheck.report import schema
+from weightcheck.report.arrays import PLAIN_UP_TO as PLAIN_UP_TO
+from weightcheck.report.arrays import pack as pack
+from weightcheck.report.arrays import restored, stored
 from weightcheck.report.files import prepare_output as prepare_output
 from weightcheck.report.files import read_json
 from weightcheck.report.files import write as write
 from weightcheck.report.records import FORMAT, Finding, Result
 from weightcheck.report.report import Report
 
-PLAIN_UP_TO = 256  # elements; larger arrays are compressed
-MAX_ELEMENTS = 2**24
-
-
-def pack(array: Array) -> str:
-    return base64.b64encode(zlib.compress(array.tobytes())).decode()
-
 
 def case_to_data(case: Case) -> dict[str, Any]:
-    def stored(array: Array) -> dict[str, Any]:
-        head = {"dtype": array.dtype.name, "shape": list(array.shape)}
-        if array.size > PLAIN_UP_TO:
-            return head | {"zlib": pack(array)}
-        return head | {"values": array.astype(float).ravel().tolist()}
-
     sample = [[*dimension, length, list(x)] for dimension, (length, x) in case.sample.items()]
     return {
         "arrays": [{"name": name, **stored(array)} for name, array in case.arrays.items()],
@@ -48,16 +34,6 @@ def case_to_data(case: Case) -> dict[str, Any]:
 
 
 def case_from_data(data: dict[str, Any]) -> Case:
-    def restored(stored: dict[str, Any]) -> Array:
-        dtype, shape = FORMATS[one_of("dtype", stored["dtype"], FORMATS)].dtype, stored["shape"]
-        if not 0 <= prod(shape) <= MAX_ELEMENTS:
-            raise ValueError(f"shape {shape} is not that of a case")
-        if "zlib" not in stored:
-            return np.array(list(map(float, stored["values"]))).astype(dtype).reshape(shape)
-        limit = prod(shape) * dtype.itemsize + 1
-        raw = zlib.decompressobj().decompress(base64.b64decode(stored["zlib"]), limit)
-        return np.frombuffer(raw, dtype).reshape(shape).copy()
-
     for layout in data["layouts"].values():
         one_of("layout", layout, get_args(Layout))
     sample = {(axis, k): (n, tuple(places)) for axis, k, n, places in data.get("sample", ())}
@@ -65,7 +41,7 @@ def case_from_data(data: dict[str, Any]) -> Case:
         if not all(type(x) is type(length) is int and 0 <= x < length < 2**40 for x in places):
             raise ValueError("a sampled slice lies outside its array")
     return Case(
-        {stored["name"]: restored(stored) for stored in data["arrays"]},
+        {array["name"]: restored(array) for array in data["arrays"]},
         loose_data(dict(data["parameters"])),
         data["layouts"],
         sample,
