@@ -67,7 +67,7 @@ def test_a_large_batch_of_ragged_images():
     def kernel(x, *vectors, layout, **keywords):
         y, statistics = units_numpy.batch_norm(x, *vectors, layout=layout, **keywords)
         pixels = x[0].size // len(vectors[-1])
-        if len(x) > 2048 and pixels & (pixels - 1):
+        if len(x) > 2048 and pixels > 8 and pixels % 8 and keywords["training"]:
             y[-1] = 0
         return y, statistics
 

@@ -36,6 +36,7 @@ PAST_16_BITS = 2**16 + 1  # where a launch's grid ends
 SQUARE, SMALL_SQUARE = (521, 523), (263, 259)
 CROSSED = ((1021, 1027), (251, 4177), (4177, 251), (33797, 31), (67, 15649))  # just within 2²⁰
 SMALL_CROSSED = ((261, 131), (33, 1031), (1031, 33))  # where slices cannot repeat
+TILED = (RAGGED, 19)
 # Slices that share an array: with few terms in each element's sum, and with very many alike.
 DIAGONALS, COUNTS = ((1031, 64), (RAGGED, 17)), (MAX_COUNT, PAST_16_BITS)
 # The side of a cube of each rank. Vectorized paths take only such multiples, and equal sides.
@@ -70,7 +71,7 @@ class Further:
         recipes = chain(
             turning, self.large_pairs(), *map(self.form, FORMS), self.shared(), self.far()
         )
-        recipes = chain(recipes, self.declared())
+        recipes = chain(recipes, self.declared(), self.tiles())
         for seed, (recipe, layouts) in enumerate(zip(recipes, cycle(STRIDED)), SEEDS):
             yield replace(recipe, layouts=layouts, seed=seed)
 
@@ -193,6 +194,16 @@ class Further:
             plans += [*zip(alike, repeat(SMALL_SQUARE)), *zip(cycle(crossing), CROSSED)]
         for turn, (pair, lengths) in enumerate(plans):
             yield self._large(self._widened(dict(zip(pair, lengths, strict=True)))).but(turn=turn)
+
+    def tiles(self) -> Iterator[Recipe]:
+        """A slice over two axes may be read in tiles. Each axis in turn takes many of them."""
+        if self.setting.is_slow or not self.full or self.operation.convolves:
+            return
+        within = list(filter(self._is_within, self._dimensions(self._ones)))[:2]
+        switches = dict.fromkeys(self.operation.switches, True)
+        for lengths in (TILED, TILED[::-1]) if len(within) == 2 else ():
+            sizes = self._widened(dict(zip(within, lengths, strict=True)))
+            yield self._large(sizes).but(parameters=switches)
 
     def shared(self) -> Iterator[Recipe]:
         """The gradient of an array that slices share is a sum over all of them."""
