@@ -315,6 +315,41 @@ def test_layers_in_another_order_draw_a_warning(compare):
     assert compare(port, original, strict=True).verdict == "fail"
 
 
+def test_content_does_not_hide_a_swap(compare):
+    original = {f"l.{k}.{x}.weight": draw(k + ord(x), 3, 4) for k in (0, 2) for x in "qk"}
+    port = {name.replace("2", "1"): x for name, x in original.items()}
+    assert compare(port, original, strict=True).ok
+    port["l.0.q.weight"], port["l.0.k.weight"] = port["l.0.k.weight"], port["l.0.q.weight"]
+    assert compare(port, original).verdict == "fail"
+    port = {k.replace("q", "query").replace("k", "key"): x for k, x in port.items()}
+    assert "suggest a swap" in compare(port, original).warnings[0]
+
+
+def test_a_tied_weight_may_be_saved_once_but_a_cloned_layer_may_not(compare):
+    port = {"embed.weight": draw(0, 5, 3), "l.0.weight": draw(1, 3, 3)}
+    assert compare(port, port | {"head.weight": draw(0, 5, 3), "loss": draw(2, 1)}).ok
+    assert compare(port, port | {"head.weight": draw(2, 5, 3)}).verdict == "fail"
+    assert compare(port, port | {"l.1.weight": draw(1, 3, 3)}).verdict == "fail"
+
+
+def test_a_batch_norm_may_become_a_scale_and_a_bias(compare):
+    original = batch_norm("bn", 0, 5)
+    port = folded(original | {"x.weight": np.ones(5, np.float32)}, [("x", "bn")])
+    assert compare(port, original).ok
+    assert compare(original, {k.replace("x", "bn"): x for k, x in port.items()}).ok
+    assert compare(without(original, "bn.running"), original).verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
+def test_a_fault_within_the_bounds_of_half_precision_is_told_by_its_bits(compare, dtype):
+    original = {"conv1.weight": draw(0, 32, 8, 3), **batch_norm("bn1", 1, 32)}
+    original["bn1.running_var"] += 0.15
+    for tensors in (original, cast(original, dtype)):
+        assert compare(cast(folded(tensors, [("conv1", "bn1")]), dtype), original).ok
+    report = compare(cast(folded(original, [("conv1", "bn1")], eps=1e-3), dtype), original)
+    assert "folded with 0.001" in having(report, "differs")["conv1.weight"].cause
+
+
 def test_a_layout_that_the_shape_cannot_settle_is_ambiguous(compare):
     original = {"q.weight": draw(0, 4, 4), "q.bias": draw(1, 4)}
     port = changed("q.weight", np.transpose)(original)
@@ -334,6 +369,8 @@ def test_a_batch_norm_folded_into_the_wrong_place_is_no_pass(compare):
     report = compare(folded(folded(model(), [("conv1", "bn1")]), [("conv2", "bn2")], axis=1))
     assert "along axis 1" in having(report, "ambiguous")["conv2.weight"].detail
     assert compare(folded(model(), eps=1e-3), eps=1e-3).ok
+    original = {**batch_norm(0, 0, 4), "2.weight": draw(1, 4, 4)}
+    assert compare(folded(original, [(2, 0)]), original).verdict == "inconclusive"
 
 
 def test_batch_norms_that_were_never_trained_fold_too(compare):

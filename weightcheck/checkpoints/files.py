@@ -24,7 +24,7 @@ MSGPACK = re.compile(rb"([\x81-\x8f]|\xde..)[\x00-\x7f\xa0-\xbf\xd9]", re.DOTALL
 HDF5, ZIP = b"\x89HDF", b"PK\x03\x04"
 OTHERS = {
     rb"GGUF": "a GGUF file",
-    rb"\x93NUMPY": "a .npy file, whose arrays have no names",
+    rb"\x93NUMPY": "a .npy file",
     rb"\x1f\x8b": "a gzip archive",
     rb".{257}ustar": "a tar archive",
     rb".{4}TFL3": "a TensorFlow Lite model",
@@ -164,7 +164,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
     except NotImplementedError as kind:
         raise UsageError(
-            f"{path} is {kind}, which cannot be read. Save its weights as safetensors."
+            f"{path} is {kind}, which is not read. Give weights in a format like safetensors."
         ) from None
     except EOFError:
         raise UsageError(f"{path} is truncated: it ends before its data do") from None

@@ -94,6 +94,8 @@ def _tensor(fetch: Fetch, name: str, node: Inert) -> Tensor:
         case "_rebuild_tensor" | "_rebuild_tensor_v2", [storage, offset, shape, strides, *more]:
             if any(more[2:]):
                 return unreadable(name, "a negated or conjugated view", tuple(shape))
+        case "_rebuild_tensor_v3", [_, _, shape, _, _, _, dtype, *_]:
+            return unreadable(name, dtype.name, tuple(shape))
         case _:
             kind = node.name.removeprefix("_rebuild_").replace("qtensor", "quantized_tensor")
             return unreadable(name, f"torch's {kind.replace('_', ' ')}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 from math import prod
 
 import numpy as np
@@ -20,7 +20,7 @@ from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.initializers.evidence import Evidence
 
 SAMPLE = 2**18  # elements, from which a number is estimated
-ENOUGH = 256  # values, to tell an initializer's law by
+ENOUGH, SLICES = 256, 16  # values and slices, which do not fit a model by chance
 
 
 def rearranged(found: Move, expected: Move) -> str:
@@ -51,6 +51,19 @@ def causes(pair: Alignment, port: Weight, kernel: Weight | None) -> Iterator[str
     yield from _narrowed(pair)
     yield from _of_any_tensor(pair)
     yield from _freshly_drawn(pair, port, kernel)
+
+
+def hidden_causes(pair: Alignment) -> Iterator[str]:
+    """A fault may be within what half precision can lose, yet give the values to the last bit."""
+    exact, reference = replace(pair, model="fused"), pair.reference
+    is_half = any(format is not format.accumulator for format in pair.rounding.formats)
+    is_telling = reference.slicing.count >= SLICES and reference.array.size >= ENOUGH
+    if not (is_half and is_telling and type(pair.other) is Stored):
+        return
+    if isinstance(reference, Normed) and not exact.agrees():
+        yield from chain(_reversed(exact, reference), _eps_of_weight_norm(exact, reference))
+    if isinstance(reference, Folded) and not exact.agrees():
+        yield from _eps_of_folding(exact, reference)
 
 
 def _explains(pair: Alignment, model: Stored, observed: Array | None = None) -> bool:
@@ -94,9 +107,8 @@ def _of_weight_norm(pair: Alignment, normed: Normed) -> Iterator[str]:
     if _explains(pair, replace(normed, g=np.ones_like(g))):
         yield "v/‖v‖ is not multiplied by g"
 
+    yield from _reversed(pair, normed)
     fitted = _fitted(pair, normed).g
-    if len(g) > 1 and _explains(pair, replace(normed, g=g[::-1])):
-        yield "g is permuted: it is in reverse order"
     permuted = np.sort(g.astype(float))[np.argsort(np.argsort(fitted))]
     if (permuted != g).any() and _explains(pair, replace(normed, g=permuted)):
         yield "g is permuted: it has the right values in another order"
@@ -115,8 +127,16 @@ def _of_weight_norm(pair: Alignment, normed: Normed) -> Iterator[str]:
                 f"the norm is taken along another dim: over {_axes(reduced)} of the {side}'s v on "
                 f"one side, and over {_axes(slicing.reduced)} on the other"
             )
+    yield from _eps_of_weight_norm(pair, normed)
 
-    n, divisors = normed.norms, g.astype(float) * normed.divisors / fitted
+
+def _reversed(pair: Alignment, normed: Normed) -> Iterator[str]:
+    if len(normed.g) > 1 and _explains(pair, replace(normed, g=normed.g[::-1])):
+        yield "g is permuted: it is in reverse order"
+
+
+def _eps_of_weight_norm(pair: Alignment, normed: Normed) -> Iterator[str]:
+    n, divisors = normed.norms, normed.g.astype(float) / normed.factors_in(pair.observed)
     least = np.argmin(np.where(n > 0, n, np.inf))  # where an eps shows most
     n, divisor = n[least], divisors[least]
     forms = {"add": "‖v‖ + {}", "sqrt": "√(‖v‖² + {})", "max": "max(‖v‖, {})"}
@@ -133,6 +153,24 @@ def _of_weight_norm(pair: Alignment, normed: Normed) -> Iterator[str]:
 def _of_folding(pair: Alignment, folded: Folded) -> Iterator[str]:
     if _explains(pair, Stored(folded.array, folded.slicing)):
         yield "the batch norm is not folded into it"
+    yield from _eps_of_folding(pair, folded)
+    var = folded.vector("var")
+    untrained = {**folded.vectors, "mean": np.zeros_like(var), "var": np.ones_like(var)}
+    if _explains(pair, replace(folded, vectors=untrained)):
+        yield "the batch norm is folded with its statistics left at their initial values"
+    for role, name in {"weight": "scale", "bias": "bias", "mean": "mean"}.items():
+        rest = {other: x for other, x in folded.vectors.items() if other != role}
+        if _explains(pair, replace(folded, vectors=rest)):
+            yield f"the batch norm is folded without its {name}"
+    if folded.is_bias and _explains(pair, replace(folded, array=np.zeros_like(folded.array))):
+        yield "the batch norm is folded without the layer's own bias"
+    for axis, size in enumerate(folded.shape):
+        other = replace(folded, slicing=Slicing.of(folded.shape, axis, Convention()))
+        if size == len(var) and _explains(pair, other):
+            yield f"the batch norm is folded along another dim: {axis}, and not {folded.dim}"
+
+
+def _eps_of_folding(pair: Alignment, folded: Folded) -> Iterator[str]:
     if _explains(pair, replace(folded, eps_position="outside")):
         yield "another eps: it is added to √var, and not to var"
     scale, var, mean, bias = map(folded.vector, ("weight", "var", "mean", "bias"))
@@ -150,21 +188,11 @@ def _of_folding(pair: Alignment, folded: Folded) -> Iterator[str]:
                 f"another eps: the batch norm is folded with {eps:g}, and not {folded.eps:g}. "
                 f"If that is the model's own, give --eps {eps:g}"
             )
-    for role, name in {"weight": "scale", "bias": "bias", "mean": "mean"}.items():
-        rest = {other: x for other, x in folded.vectors.items() if other != role}
-        if _explains(pair, replace(folded, vectors=rest)):
-            yield f"the batch norm is folded without its {name}"
-    if folded.is_bias and _explains(pair, replace(folded, array=np.zeros_like(folded.array))):
-        yield "the batch norm is folded without the layer's own bias"
-    for axis, size in enumerate(folded.shape):
-        other = replace(folded, slicing=Slicing.of(folded.shape, axis, Convention()))
-        if size == len(var) and _explains(pair, other):
-            yield f"the batch norm is folded along another dim: {axis}, and not {folded.dim}"
 
 
 def _narrowed(pair: Alignment) -> Iterator[str]:
     """Any small fault is within a wide rounding, so the values must fit the format too."""
-    for name in ("float32", "float16", "bfloat16"):
+    for name in ("bfloat16", "float16", "float32"):
         format = FORMATS[name]
         if format.roundoff <= pair.rounding.roundoff:
             continue

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import isfinite
 from pathlib import Path
@@ -14,7 +15,13 @@ from weightcheck.checkpoints.pairs import natural
 from weightcheck.checkpoints.ports.folding import default_eps
 from weightcheck.checkpoints.ports.judge import Judge, side
 from weightcheck.checkpoints.ports.layouts import LAYOUTS, Layouts
-from weightcheck.checkpoints.ports.names import aliases, crossings, pattern
+from weightcheck.checkpoints.ports.names import (
+    aliases,
+    crossings,
+    mix_ups,
+    pattern,
+    without_numbers,
+)
 from weightcheck.checkpoints.ports.pairing import Pairing
 from weightcheck.checkpoints.ports.records import Comparison, Match, Status
 from weightcheck.checkpoints.ports.signatures import Signatures
@@ -27,7 +34,7 @@ from weightcheck.checkpoints.ports.weights import (
     weights_of,
 )
 from weightcheck.checkpoints.progress import watched
-from weightcheck.checkpoints.tensors import Tensor
+from weightcheck.checkpoints.tensors import Tensor, Unreadable
 from weightcheck.errors import UsageError, one_of
 from weightcheck.report.destinations import Destinations
 from weightcheck.report.digest import count
@@ -38,6 +45,8 @@ File = str | Path
 BOOKKEEPING = re.compile(
     r"(^|[./])(num_batches_tracked$|(optim(izer)?s?(_states?|_weights)?(_dict)?|opt_state)[./]"
     r"|\w*(rng|random)_states?($|[./]))"
+    r"|^(callbacks|loops|(lr_)?schedulers?|hyper_parameters)\."
+    r"|^(\w*loss(es)?|(global_)?step|epoch|iteration|rng|lr|best_\w+)$"
 )
 
 
@@ -61,7 +70,7 @@ def compare_checkpoints(
     port: File,
     original: File,
     *,
-    pair: Mapping[str, str] | None = None,
+    pair: Mapping[str, str] | str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
     accept: str | Sequence[str] = (),
     framework: str | None = None,
@@ -73,8 +82,9 @@ def compare_checkpoints(
     markdown: File | None = None,
 ) -> Comparison:
     """Whether two files hold the same effective weights, as `checkpoint --against` says it."""
-    pairs = [f"{ours}={theirs}" for ours, theirs in (pair or {}).items()]
-    ignore, accept = ([x] if isinstance(x, str) else x for x in (ignore, accept))
+    if isinstance(pair, Mapping):
+        pair = [f"{ours}={theirs}" for ours, theirs in pair.items()]
+    pairs, ignore, accept = ([x] if isinstance(x, str) else x for x in (pair, ignore, accept))
     settings = Settings(pairs, ignore, accept, (framework, against_framework), eps, strict)
     destinations = Destinations({"json": json, "html": html, "markdown": markdown})
     report = compare(Path(port), Path(original), settings, destinations.paths.values())
@@ -140,10 +150,25 @@ def _matches(
     judge.layouts = Layouts(ours, theirs, partners)
     notes += _notes(partners, layers, settings, judge.layouts)
     for is_original, each in enumerate(layers):
-        yield from (_alone(weight, is_original, "unpaired") for weight in pairing.left_over(each))
+        compared = [weight for weight in kept[is_original] if weight in pairing.taken]
+        for weight in pairing.left_over(each):
+            if twin := _tied_to(weight, compared):
+                yield _alone(weight, is_original, "set aside", f"tied to {twin.name}")
+            else:
+                yield _alone(weight, is_original, "unpaired")
     for candidate in pairing.chosen:
         kernel = candidate.partners[0][0]
         yield from (judge.match(a, b, candidate.by, kernel) for a, b in candidate.partners)
+
+
+def _tied_to(weight: Weight, others: Sequence[Weight]) -> Weight | None:
+    """Constants are equal by chance, and so are layers that were cloned from one."""
+    series = without_numbers(weight.name)
+    alike = [w for w in others if w.shape == weight.shape and without_numbers(w.name) != series]
+    with suppress(Unreadable):
+        if alike and not weight.g and ((values := weight.tensor.read()) != values.flat[:1]).any():
+            return next((w for w in alike if np.array_equal(w.tensor.read(), values)), None)
+    return None
 
 
 def _named_by(texts: Sequence[str]) -> Callable[[Weight], bool]:
@@ -164,11 +189,13 @@ def _place(match: Match) -> tuple[int, list[str]]:
 
 
 def _warnings(matches: Sequence[Match]) -> Iterator[str]:
-    couples = (
+    couples = [
         (m.port.name, m.original.name)
         for m in matches
         if m.port and m.original and (m.paired_by, m.status) == ("content", "agrees")
-    )
+    ]
+    for (a, x), (b, y) in mix_ups(couples):
+        yield f"The names suggest a swap: the port's {a} holds {x}, and its {b} holds {y}."
     for (a, x), (b, y) in crossings(couples):
         yield f"Numbered in another order: the port's {a} holds {x}, and its {b} holds {y}."
 
@@ -182,17 +209,17 @@ def _notes(
     """What the comparison takes for granted."""
     folded = [w for both in partners for w in both if isinstance(w, FoldedWeight)]
     if folded and settings.eps is None:
-        yield f"No file holds a batch norm's eps. It is taken as {folded[0].eps:g}; see --eps."
+        yield f"A batch norm's eps is no weight. It is taken as {folded[0].eps:g}; see --eps."
     ours, theirs = map(default_eps, settings.frameworks)
     if ours != theirs and all(any(layer.is_batch_norm for layer in each) for each in layers):
         yield (
-            f"No file holds a batch norm's eps. The port's default is {ours:g} and the "
+            f"A batch norm's eps is no weight. The port's default is {ours:g} and the "
             f"original's {theirs:g}, so see that the port sets it."
         )
     usual = [
         {frozenset(Layouts(*frameworks).choices(a, b).usual) for frameworks in layouts.frameworks}
         for a, b in partners
-        if len(a.shape) > 1 and not all(settings.frameworks)
+        if sum(size > 1 for size in a.shape) > 1 and not all(settings.frameworks)
     ]
     if open := sum(len(moves - {frozenset()}) > 1 for moves in usual):
         yield (

@@ -26,11 +26,24 @@ def foldings(
             for axis in axes[kernel]:
                 doubt = ""
                 if kernel not in named:
-                    doubt = f"{norm.name} follows {kernel.name}, and not {named[0].name}"
+                    doubt = f"{norm.name} follows {kernel.name}, against what their names say"
                 elif axis != axes[kernel][0]:
                     doubt = f"the outputs of {kernel.name} lie along axis {axis}"
                 found[kernel].append(_fold(kernel, norm, axis, eps, doubt))
     return found
+
+
+def as_affine(norm: Layer, eps: float | None) -> Layer:
+    """Folded into itself, a batch norm is a scale and a bias."""
+    var = norm.weights["var"]
+    eps = default_eps(var.framework) if eps is None else eps
+    folded = {
+        role: FoldedWeight(
+            f"{norm.name}.{role}", var.tensor, leaf=role, plain=None, norm=norm, axis=0, eps=eps
+        )
+        for role in ("weight", "bias")
+    }
+    return Layer(norm.path, {**folded})
 
 
 def _axes(kernel: Layer, channels: int) -> list[int]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from weightcheck.checkpoints.ports.alignment import Alignment, alignments
-from weightcheck.checkpoints.ports.causes import causes, rearranged
+from weightcheck.checkpoints.ports.causes import causes, hidden_causes, rearranged
 from weightcheck.checkpoints.ports.layouts import Choices, Layouts, Move, rearrangements
-from weightcheck.checkpoints.ports.records import Match, Side
+from weightcheck.checkpoints.ports.records import Difference, Match, Side
 from weightcheck.checkpoints.ports.signatures import NEAR, Signatures
 from weightcheck.checkpoints.ports.values import Folded, Normed, Stored
 from weightcheck.checkpoints.ports.weights import FoldedWeight, Weight
@@ -23,6 +23,7 @@ class Fit:
     holds_nan: bool
     doubt: str  # what the files do not settle
     note: str
+    hidden: tuple[str, Difference] | None  # a fault within the bounds
 
 
 def side(weight: Weight) -> Side:
@@ -63,6 +64,8 @@ class Judge:
         except Unreadable as reason:
             return replace(match, status="unread", detail=str(reason))
 
+        if fit.hidden:
+            return replace(match, cause=fit.hidden[0], difference=fit.hidden[1])
         doubts = [w.doubt for w in (port, original) if isinstance(w, FoldedWeight)] + [fit.doubt]
         is_accepted = self.is_accepted(port) or self.is_accepted(original)
         if fit.move not in choices.usual and not is_accepted:
@@ -70,6 +73,10 @@ class Judge:
                 cause = rearranged(fit.move, choices.usual[0])
                 pair = _nearest(port, original, choices.usual)
                 return replace(match, cause=cause, difference=pair.difference())
+            if fit.move not in choices.possible and port.framework and original.framework:
+                detail = f"shape {port.shape} is not {port.framework}'s for {original.shape}"
+                cause = "the kernel is transposed wrongly. If the port means that, give --accept"
+                return replace(match, detail=detail, cause=cause)
             doubt = choices.possible.get(fit.move, "the port has a layout of its own")
             doubts.append(f"{doubt} ({str(fit.move) or 'not transposed'})")
         match = replace(match, steps=[*match.steps, *filter(None, [str(fit.move)])])
@@ -129,11 +136,13 @@ def _first_fit(port: Weight, original: Weight, moves: Iterable[Move]) -> Fit | N
             for readings, chosen in ((ours, pair.port), (theirs, pair.original)):
                 if len(readings) > 1:
                     dims = " or ".join(map(str, sorted(_dim(x) or 0 for x in readings)))
-                    note = f"a flat g leaves dim ambiguous ({dims}), and {_dim(chosen)} agrees"
+                    note = f"a flat g leaves dim ambiguous ({dims}), and it must be {_dim(chosen)}"
                     # Another weight norm shows which dim is meant, and a folded weight does not.
                     if chosen is not readings[0] and not isinstance(pair.other, Normed):
                         doubt = f"the weight norm has dim={_dim(chosen)}"
-            return Fit(pair.move, holds_nan(pair.other.effective), doubt, note)
+            cause = next(hidden_causes(pair), "")
+            hidden = (cause, replace(pair, model="fused").difference()) if cause else None
+            return Fit(pair.move, holds_nan(pair.other.effective), doubt, note, hidden)
     return None
 
 

@@ -124,7 +124,7 @@ def _kinds(port: Weight, original: Weight) -> list[str]:
     """What the layer may be, the likeliest first."""
     rank, both = min(len(port.shape), len(original.shape)), (port, original)
     names, leaves = f"{port.name} {original.name}", {port.leaf, original.leaf}
-    if rank < 2:
+    if rank < 2 or leaves & {"embedding", "embeddings"}:
         return [AS_IS]
     kinds = [LINEAR] if rank == 2 else [CONV, TRANSPOSED]
     if rank > 2 and NAMED_TRANSPOSED.search(names):

@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import pairwise, takewhile
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from itertools import combinations, pairwise, product, takewhile
 
-from weightcheck.checkpoints.ports.weights import Layer, Weight
+from weightcheck.checkpoints.ports.weights import ROLE_OF, Layer, Weight, parts
 from weightcheck.errors import UsageError
 
 Couple = tuple[Layer, Layer]  # the port's, and the original's
@@ -119,13 +119,45 @@ def kernels_before(norm: Layer, kernels: Sequence[Layer]) -> list[Layer]:
         a, b = kernel.key, norm.key
         if COUNTED_NORM.fullmatch("".join(norm.path[-1:])):
             return (len(_common_start([kernel.path, norm.path])),)
-        in_one_list = a[:-1] == b[:-1] and a[-1].isdigit() and b[-1].isdigit()
-        is_earlier = in_one_list and int(a[-1]) < int(b[-1])
         same_numbers = re.findall(r"\d+", kernel.name) == re.findall(r"\d+", norm.name)
-        return len(_common_start([a, b])), same_numbers, int(a[-1]) if is_earlier else -1
+        return len(_common_start([a, b])), same_numbers, int(a[-1]) if _in_one_list(a, b) else -1
 
+    def is_later(kernel: Layer) -> bool:
+        return _in_one_list(kernel.key, norm.key) and int(kernel.key[-1]) > int(norm.key[-1])
+
+    kernels = [kernel for kernel in kernels if not is_later(kernel)]
     nearest = max(map(nearness, kernels), default=None)
     return [kernel for kernel in kernels if nearness(kernel) == nearest]
+
+
+def _in_one_list(a: Key, b: Key) -> bool:
+    return a[:-1] == b[:-1] and a[-1].isdigit() and b[-1].isdigit()
+
+
+def are_swapped(a: Layer, b: Layer, ports: Container[Key], originals: Container[Key]) -> bool:
+    """Each has a sibling with the other's name, as if q were paired with k."""
+    (*ours, x), (*theirs, y) = a.key, b.key
+    differ = x != y and not (x.isdigit() or y.isdigit())
+    return differ and (*ours, y) in ports and (*theirs, x) in originals
+
+
+def without_numbers(name: str) -> str:
+    return re.sub(r"\d+", "#", name)
+
+
+def mix_ups(couples: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], ...]]:
+    """Siblings whose names are each more like the other's partner, as `query` is more like `q`."""
+    families = defaultdict(list)
+    for names in couples:
+        keys = [tuple(parts(name.lower())) for name in names]
+        keys = [key[:-1] if key[-1] in ROLE_OF and len(key) > 1 else key for key in keys]
+        families[keys[0][:-1], keys[1][:-1]].append(([tuple(key[-1]) for key in keys], names))
+    for members in families.values():
+        for ((a, x), these), ((b, y), those) in combinations(members, 2):
+            ax, ay, bx, by = (len(_common_start(both)) for both in product((a, b), (x, y)))
+            if ay > ax and bx > by:
+                yield these, those
+                break
 
 
 def crossings(couples: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], ...]]:
@@ -133,7 +165,7 @@ def crossings(couples: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, s
     series = defaultdict(list)
     for names in couples:
         numbers = [tuple(map(int, re.findall(r"\d+", name))) for name in names]
-        series[tuple(re.sub(r"\d+", "#", name) for name in names)].append((numbers, names))
+        series[tuple(map(without_numbers, names))].append((numbers, names))
     for members in map(sorted, series.values()):
         for (first, these), (second, those) in pairwise(members):
             if first[1] > second[1]:

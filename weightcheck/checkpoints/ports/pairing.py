@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from weightcheck.checkpoints.ports.folding import foldings
-from weightcheck.checkpoints.ports.names import Couple, namesakes
+from weightcheck.checkpoints.ports.folding import as_affine, foldings
+from weightcheck.checkpoints.ports.names import Couple, are_swapped, namesakes
 from weightcheck.checkpoints.ports.signatures import NEAR, Signatures
 from weightcheck.checkpoints.ports.weights import OTHER, FoldedWeight, Layer, Weight
 
@@ -53,6 +53,9 @@ class Pairing:
             for side in self.sides
             for kernel, layers in foldings(self._free(side, of_norms=True), side, eps).items()
         }
+        for layer in (*ports, *originals):
+            if layer.is_batch_norm:
+                self.folded[layer] = [as_affine(layer, eps)]
         for couple in firm:
             if not any(layer in self.folded for layer in couple):
                 self._take(self._candidates([couple]))
@@ -81,7 +84,8 @@ class Pairing:
         by_size = defaultdict(list)
         for layer in originals:
             by_size[layer.main.size].append(layer)
-        return ((a, b) for a in ports for b in by_size[a.main.size])
+        keys = [{layer.key for layer in side} for side in self.sides]
+        return ((a, b) for a in ports for b in by_size[a.main.size] if not are_swapped(a, b, *keys))
 
     def _candidates(
         self, couples: Iterable[Couple], folded: dict[Layer, list[Layer]] | None = None
@@ -89,9 +93,9 @@ class Pairing:
         for a, b in couples:
             by = "--pair" if a.is_pinned else "name" if (a, b) in self.named else "content"
             forms = [(a, b)]
-            if folded and a.main.size == b.main.size and "weight" in a.weights.keys() & b.weights:
-                forms += [(x, b) for x in folded.get(a, ()) if "bias" in b.weights]
-                forms += [(a, y) for y in folded.get(b, ()) if "bias" in a.weights]
+            if folded and a.main.size == b.main.size:
+                forms += [(x, b) for x in folded.get(a, ()) if x.weights.keys() == b.weights.keys()]
+                forms += [(a, y) for y in folded.get(b, ()) if y.weights.keys() == a.weights.keys()]
             yield from (Candidate(both, by) for form in forms if (both := _by_role(*form)))
 
     def _loose(self) -> Iterator[Candidate]:

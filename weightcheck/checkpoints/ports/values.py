@@ -71,7 +71,8 @@ class Rounding:
         if not self.formats:
             return np.asarray(same)
         size = np.abs(right)
-        allowed = budget + (CAST * self.roundoff + self.slack) * size + self.spacing
+        cast = self.roundoff * (1 if self.model == "fused" else CAST)
+        allowed = budget + (cast + self.slack) * size + self.spacing
         flushed = (observed == 0) & (size - allowed < self.smallest_normal)
         within = np.abs(observed - right) <= allowed
         return np.asarray(same | (within | flushed) & np.isfinite(allowed))

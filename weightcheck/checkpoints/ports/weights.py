@@ -70,7 +70,7 @@ class Weight:
 class FoldedWeight(Weight):
     """A kernel or a bias, with the batch norm that follows it folded in."""
 
-    plain: Weight | None  # None for a bias that only the folding brings
+    plain: Weight | None  # None for a bias or a scale that only the folding brings
     norm: "Layer"
     axis: int
     eps: float
@@ -82,9 +82,8 @@ class FoldedWeight(Weight):
 
     def readings(self) -> list[Stored]:
         vectors = {role: weight.tensor.read() for role, weight in self.norm.weights.items()}
-        plain = (
-            self.plain.readings() if self.plain else [Stored.of(np.zeros_like(vectors["var"]), 0)]
-        )
+        neutral = np.full_like(vectors["var"], self.leaf != "bias")
+        plain = self.plain.readings() if self.plain else [Stored.of(neutral, 0)]
         return [Folded.of_norm(x, vectors, self.axis, self.eps, self.leaf == "bias") for x in plain]
 
 

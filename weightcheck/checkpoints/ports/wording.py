@@ -1,6 +1,5 @@
 """A comparison in words, the same for the terminal and for each kind of report."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from weightcheck.checkpoints.ports.records import Comparison, Difference, Match, Side
@@ -13,8 +12,8 @@ TOGETHER = ("port", "original", "paired by", "how")
 TO_PAIR = "Pair them with --pair 'PORT=ORIGINAL', or set them aside with --ignore PATTERN."
 TO_SETTLE = "If that is so, give --accept PATTERN. --framework says whose layout a file has."
 OUTCOMES = {
-    "agrees": "agree within rounding",
-    "differs": "differ",
+    "agrees": "weights that agree within rounding",
+    "differs": "different",
     "unpaired": "without a partner",
     "broken": "with NaN",
     "ambiguous": "ambiguous",
@@ -43,7 +42,7 @@ def sheet(report: Comparison) -> Sheet:
         entries("unread", "Not compared"),
         Section("Warnings", lines=report.warnings, on_screen=ON_SCREEN),
         Section("Seen through", lines=list(_summary(agreeing))),
-        Section("Set aside", lines=list(_set_aside(set_aside))),
+        Section("Set aside", lines=list(_set_aside(set_aside)), on_screen=ON_SCREEN),
         Section("Notes", lines=report.notes),
         Section("Weights that agree", headers=TOGETHER, rows=rows, on_screen=0),
         Section("Tensors set aside", headers=ALONE, rows=_alone(set_aside), on_screen=0),
@@ -93,7 +92,7 @@ def _summary(matches: Sequence[Match]) -> Iterator[str]:
         if n := sum(any(sign in step for step in m.steps for sign in signs) for m in matches):
             yield f"{count(n, 'weight')} {words}"
     if n := sum(match.paired_by == "content" for match in matches):
-        yield f"{count(n, 'weight')} under another name, paired by content"
+        yield f"{count(n, 'weight')} under another name, paired by content; --html lists the pairs"
     if noted := [match for match in matches if match.detail]:
         more = f"; likewise {len(noted) - 1:,} more" * (len(noted) > 1)
         yield f"{_name(noted[0].port)}: {noted[0].detail}{more}"
@@ -119,7 +118,6 @@ def _conclusion(report: Comparison) -> str:
         return f"interrupted after {count(counts.total(), 'weight')}"
     if counts.total() == counts["set aside"]:
         return "no tensor was compared"
-    parts = [f"{counts[status]:,} {words}" for status, words in OUTCOMES.items() if counts[status]]
-    parts = [re.sub(r"^1 (agree|differ)", r"1 \1s", part) for part in parts]
-    parts += [count(len(report.warnings), "warning")] * bool(report.warnings)
-    return f"of {count(counts.total(), 'weight')}, {', '.join(parts)}"
+    parts = [f"{words}: {counts[status]:,}" for status, words in OUTCOMES.items() if counts[status]]
+    parts += [f"warnings: {len(report.warnings):,}"] * bool(report.warnings)
+    return "; ".join(parts)
