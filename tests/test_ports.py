@@ -313,6 +313,8 @@ def test_layers_in_another_order_draw_a_warning(compare):
     assert report.ok
     assert "dense_0.weight holds layers.2.weight" in report.warnings[0]
     assert compare(port, original, strict=True).verdict == "fail"
+    renumbered = {f"layers.{k + 1}.weight": draw(2 - k, 3, 4) for k in range(3)}
+    assert compare(renumbered, original).verdict == "fail"
 
 
 def test_content_does_not_hide_a_swap(compare):
@@ -329,6 +331,7 @@ def test_a_tied_weight_may_be_saved_once_but_a_cloned_layer_may_not(compare):
     port = {"embed.weight": draw(0, 5, 3), "l.0.weight": draw(1, 3, 3)}
     assert compare(port, port | {"head.weight": draw(0, 5, 3), "loss": draw(2, 1)}).ok
     assert compare(port, port | {"head.weight": draw(2, 5, 3)}).verdict == "fail"
+    assert compare(empty := {"a": draw(0, 0, 3)}, empty | {"b": draw(0, 0, 3)}).verdict == "fail"
     assert compare(port, port | {"l.1.weight": draw(1, 3, 3)}).verdict == "fail"
 
 

@@ -57,6 +57,10 @@ def widened(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype == BFLOAT16 else array
 
 
+def is_constant(array: Array) -> bool:
+    return not array.size or bool((array == array.flat[0]).all())
+
+
 def holds_nan(array: Array) -> bool:
     if array.dtype in (np.float16, BFLOAT16):
         infinity = np.array(np.inf, array.dtype).view(np.uint16)

@@ -34,7 +34,7 @@ from weightcheck.checkpoints.ports.weights import (
     weights_of,
 )
 from weightcheck.checkpoints.progress import watched
-from weightcheck.checkpoints.tensors import Tensor, Unreadable
+from weightcheck.checkpoints.tensors import Tensor, Unreadable, is_constant
 from weightcheck.errors import UsageError, one_of
 from weightcheck.report.destinations import Destinations
 from weightcheck.report.digest import count
@@ -113,7 +113,7 @@ def compare(
                     matches.append(match)
         except KeyboardInterrupt:
             interrupted = True
-    matches.sort(key=_place)
+    matches = sorted(_with_swaps(matches), key=_place)
     return Comparison(
         *(str(port), str(original), (ours, theirs), settings.strict, environment(())),
         matches,
@@ -166,7 +166,7 @@ def _tied_to(weight: Weight, others: Sequence[Weight]) -> Weight | None:
     series = without_numbers(weight.name)
     alike = [w for w in others if w.shape == weight.shape and without_numbers(w.name) != series]
     with suppress(Unreadable):
-        if alike and not weight.g and ((values := weight.tensor.read()) != values.flat[:1]).any():
+        if alike and not weight.g and not is_constant(values := weight.tensor.read()):
             return next((w for w in alike if np.array_equal(w.tensor.read(), values)), None)
     return None
 
@@ -188,12 +188,25 @@ def _place(match: Match) -> tuple[int, list[str]]:
     return get_args(Status).index(match.status), natural(named.name if named else "")
 
 
-def _warnings(matches: Sequence[Match]) -> Iterator[str]:
-    couples = [
-        (m.port.name, m.original.name)
+def _by_content(matches: Sequence[Match]) -> dict[tuple[str, str], Match]:
+    return {
+        (m.port.name, m.original.name): m
         for m in matches
         if m.port and m.original and (m.paired_by, m.status) == ("content", "agrees")
-    ]
+    }
+
+
+def _with_swaps(matches: Sequence[Match]) -> Iterator[Match]:
+    """A list may be renumbered, but it keeps its order."""
+    couples = _by_content(matches)
+    in_one_list = [(a, b) for a, b in couples if without_numbers(a) == without_numbers(b)]
+    swapped = {id(couples[names]) for crossing in crossings(in_one_list) for names in crossing}
+    cause = "its list of layers is in another order"
+    return (replace(m, status="differs", cause=cause) if id(m) in swapped else m for m in matches)
+
+
+def _warnings(matches: Sequence[Match]) -> Iterator[str]:
+    couples = _by_content(matches)
     for (a, x), (b, y) in mix_ups(couples):
         yield f"The names suggest a swap: the port's {a} holds {x}, and its {b} holds {y}."
     for (a, x), (b, y) in crossings(couples):

@@ -12,7 +12,7 @@ from weightcheck.checkpoints.ports.records import Difference, Match, Side
 from weightcheck.checkpoints.ports.signatures import NEAR, Signatures
 from weightcheck.checkpoints.ports.values import Folded, Normed, Stored
 from weightcheck.checkpoints.ports.weights import FoldedWeight, Weight
-from weightcheck.checkpoints.tensors import Unreadable, holds_nan
+from weightcheck.checkpoints.tensors import Unreadable, holds_nan, is_constant
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,7 @@ class Judge:
         others = [w for w in self.originals if w.size == port.size and w not in original.sources]
         for other in sorted(others, key=lambda w: self.signatures.distance(port, w))[:2]:
             if self.signatures.distance(port, other) < NEAR and self.agree(port, other):
-                values = other.tensor.read()
-                if (values != values.flat[0]).any():
+                if not is_constant(other.tensor.read()):
                     yield f"the port holds the values of the original's {other.name}"
 
 

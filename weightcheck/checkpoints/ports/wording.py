@@ -55,7 +55,7 @@ def _entry(match: Match) -> tuple[str, list[str]]:
     port, original = _name(match.port), _name(match.original)
     lines = [match.detail, match.cause and f"cause: {match.cause}"]
     lines += _where(match.difference) if match.difference else ()
-    if match.paired_by == "content" and match.status == "differs":
+    if match.paired_by == "content" and match.status == "differs" and match.difference:
         lines.append("paired as the nearest of its size; --pair names another")
     title = port if port == original else f"{port} against {original}"
     return title, list(filter(None, lines))
