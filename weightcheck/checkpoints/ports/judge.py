@@ -122,9 +122,9 @@ class Judge:
         """Constant tensors are equal by chance."""
         others = [w for w in self.originals if w.size == port.size and w not in original.sources]
         for other in sorted(others, key=lambda w: self.signatures.distance(port, w))[:2]:
-            if self.signatures.distance(port, other) < NEAR and self.agree(port, other):
-                if not is_constant(other.tensor.read()):
-                    yield f"the port holds the values of the original's {other.name}"
+            is_near = self.signatures.distance(port, other) < NEAR
+            if is_near and self.agree(port, other) and not is_constant(other.tensor.read()):
+                yield f"the port holds the values of the original's {other.name}"
 
 
 def _first_fit(port: Weight, original: Weight, moves: Iterable[Move]) -> Fit | None:
