@@ -3,8 +3,9 @@
 import json
 import operator
 from contextlib import suppress
-from functools import partial
+from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -27,32 +28,39 @@ def tensors(path: Path, header: int) -> list[Tensor]:
             f"and the limit is {MAX_HEADER:,}"
         )
 
-    def read(name: str) -> Array:
-        with safe_open(path, "numpy") as file:  # closed at once, which gives its pages back
-            return np.asarray(file.get_tensor(name))
-
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(path, "numpy") as file:  # which validates the header
             writer = WRITERS.get((file.metadata() or {}).get("format", ""))
-            parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-            forms = {name: (x.get_dtype(), tuple(x.get_shape())) for name, x in parts.items()}
     except SafetensorError as error:
         size, needed = path.stat().st_size, _declared_size(path, header)
         cut = f"truncated: it has {size:,} bytes, and its header calls for {needed:,}"
         raise UsageError(f"{path} is {cut if size < needed else f'damaged: {error}'}") from None
-    return [
-        Tensor(name, DTYPES[dtype], shape, partial(read, name), writer)
-        if dtype in DTYPES
-        else unreadable(name, dtype, shape)
-        for name, (dtype, shape) in forms.items()
-    ]
+
+    def tensor(name: str, entry: dict[str, Any]) -> Tensor:
+        shape, start = tuple(entry["shape"]), 8 + header + entry["data_offsets"][0]
+        if not (dtype := DTYPES.get(entry["dtype"])):
+            return unreadable(name, entry["dtype"], shape)
+
+        def read() -> Array:
+            """The library maps the file, and then all that was read stays in memory."""
+            return np.fromfile(path, dtype, prod(shape), offset=start).reshape(shape)
+
+        return Tensor(name, dtype, shape, read, writer)
+
+    return [tensor(name, entry) for name, entry in sorted(_entries(path, header).items())]
+
+
+def _entries(path: Path, header: int) -> dict[str, Any]:
+    with path.open("rb") as file:
+        entries = dict(json.loads(file.read(8 + header)[8:]))
+    entries.pop("__metadata__", None)
+    return entries
 
 
 def _declared_size(path: Path, header: int) -> int:
     """As far as the header can be understood."""
-    with path.open("rb") as file, suppress(ValueError, TypeError, LookupError, RecursionError):
-        entries = json.loads(file.read(8 + header)[8:])
-        ends = (entry["data_offsets"][1] for k, entry in entries.items() if k != "__metadata__")
+    with suppress(ValueError, TypeError, LookupError, RecursionError):
+        ends = (entry["data_offsets"][1] for entry in _entries(path, header).values())
         return 8 + header + operator.index(max(ends))
     return 8 + header
 

@@ -148,7 +148,9 @@ class Stored:
         """Which of the block's elements are out of bounds."""
         x, observed = self.rows(block), widened(observed)
         if (doubtful := x != observed).any() and rounding.formats:
-            doubtful &= ~(np.abs(x - observed) < rounding.roundoff * np.abs(x))
+            error = x - observed  # in place from here on, for speed
+            error /= x
+            doubtful &= ~(np.abs(error, out=error) <= rounding.roundoff)
         if doubtful.any():
             wide = np.result_type(x, observed, *[np.float64] * bool(rounding.formats))
             y, x = observed[doubtful].astype(wide), x[doubtful].astype(wide)
@@ -170,6 +172,11 @@ class Scaled(Stored):
         wide = np.float64 if "float64" in self.dtypes else np.float32
         factors = self.factors.reshape(self.slicing.keepdims)
         return np.multiply(self.array, factors, out=np.empty(self.shape, wide), casting="same_kind")
+
+    @cached_property
+    def _sliced(self) -> Array:
+        """It is gone through several times."""
+        return np.ascontiguousarray(self.by_slice(self.array))
 
     def factors_in(self, observed: Array) -> Array:
         """Those that fit best, by least squares."""
