@@ -16,9 +16,9 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 test: $(READY)
 	$(PYTEST) -m "not slow"
 
-# The detection sets, the kernels, and whatever else takes long.
+# The detection sets, the kernels, and whatever else takes long. EVERY=4 runs a sample of each.
 test-slow: $(READY)
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --every $(or $(EVERY),1)
 
 # These two install nothing: they use the packages that $(PYTHON) has. DEVICE=cpu rehearses them.
 DEVICE ?= cuda
