@@ -1,6 +1,5 @@
 """The terminal says little of what is right, and enough of what went wrong."""
 
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -77,7 +76,7 @@ def test_an_audit_of_everything_first_says_how_long_it_takes(tmp_path):
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, **pipes) as run:
         said = "".join(run.stderr.readline() for _ in range(4))
-        run.send_signal(signal.SIGINT)
+        run.kill()  # a job in the background ignores Ctrl-C
     assert "will take hours" in said and "--op layer_norm --dtype float32" in said
 
 
