@@ -11,9 +11,10 @@ from weightcheck.checkpoints.accuracy import accuracies
 from weightcheck.checkpoints.files import Reader
 from weightcheck.checkpoints.hazards import hazards
 from weightcheck.checkpoints.pairs import Pair, find_pairs
-from weightcheck.checkpoints.records import CheckpointReport, Layer
+from weightcheck.checkpoints.records import Layer
 from weightcheck.checkpoints.slices import split
 from weightcheck.checkpoints.tensors import Unreadable, holds_nan
+from weightcheck.checkpoints.wording import CheckpointReport
 from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target

@@ -52,7 +52,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class CheckpointReport:
+class Measured:
     file: str
     tensors: int
     strict: bool
@@ -69,8 +69,3 @@ class CheckpointReport:
         if "fail" in statuses or (self.strict and ("warn" in statuses or self.with_nan)):
             return "fail"
         return "pass" if statuses & {"pass", "warn"} and not self.interrupted else "inconclusive"
-
-    def sheet(self) -> Any:
-        from weightcheck.checkpoints.wording import sheet
-
-        return sheet(self)

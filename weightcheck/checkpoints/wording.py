@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from weightcheck.checkpoints.records import Accuracy, CheckpointReport, Hazards, Layer
+from weightcheck.checkpoints.records import Accuracy, Hazards, Layer, Measured
 from weightcheck.render.sheets import Section, Sheet
 from weightcheck.report.digest import count
 
@@ -18,7 +18,12 @@ HAZARDS = {
 NAMES = "NAME_g with NAME_v, and parametrizations.NAME.original0 with original1"
 
 
-def sheet(report: CheckpointReport) -> Sheet:
+class CheckpointReport(Measured):
+    def sheet(self) -> Sheet:
+        return _sheet(self)
+
+
+def _sheet(report: Measured) -> Sheet:
     legend = ["Each figure is the largest relative L2 error of a slice."] * bool(report.layers)
     sections = [
         *map(_layer, report.layers),
@@ -87,7 +92,7 @@ def _troubles(results: Sequence[Accuracy]) -> Iterator[str]:
         yield f"{target} in {', '.join(names)}: {line}"
 
 
-def _unchecked(report: CheckpointReport) -> Iterator[str]:
+def _unchecked(report: Measured) -> Iterator[str]:
     yield from report.skipped
     if any("beside it" in line for line in report.skipped):
         yield "If this file is one shard of several, name their index or their folder."
@@ -96,7 +101,7 @@ def _unchecked(report: CheckpointReport) -> Iterator[str]:
     yield from dict.fromkeys(lines)
 
 
-def _conclusion(report: CheckpointReport) -> str:
+def _conclusion(report: Measured) -> str:
     among = f"among the {count(report.tensors, 'tensor')} of {report.file}"
     if report.interrupted:
         return f"interrupted after {count(len(report.layers), 'layer')}"

@@ -23,7 +23,7 @@ from weightcheck.checkpoints.ports.names import (
     without_numbers,
 )
 from weightcheck.checkpoints.ports.pairing import Pairing
-from weightcheck.checkpoints.ports.records import Comparison, Match, Status
+from weightcheck.checkpoints.ports.records import Match, Status
 from weightcheck.checkpoints.ports.signatures import Signatures
 from weightcheck.checkpoints.ports.weights import (
     FoldedWeight,
@@ -33,6 +33,7 @@ from weightcheck.checkpoints.ports.weights import (
     layers_of,
     weights_of,
 )
+from weightcheck.checkpoints.ports.wording import ComparisonReport
 from weightcheck.checkpoints.progress import watched
 from weightcheck.checkpoints.tensors import Tensor, Unreadable, is_constant
 from weightcheck.errors import UsageError, one_of
@@ -80,7 +81,7 @@ def compare_checkpoints(
     json: File | None = None,
     html: File | None = None,
     markdown: File | None = None,
-) -> Comparison:
+) -> ComparisonReport:
     """Whether two files hold the same effective weights, as `checkpoint --against` says it."""
     if isinstance(pair, Mapping):
         pair = [f"{ours}={theirs}" for ours, theirs in pair.items()]
@@ -96,7 +97,7 @@ def compare_checkpoints(
 
 def compare(
     port: Path, original: Path, settings: Settings, outputs: Iterable[Path] = ()
-) -> Comparison:
+) -> ComparisonReport:
     """Ctrl-C gives a partial report. `outputs` is where it will be written."""
     matches: list[Match] = []
     interrupted = False
@@ -114,7 +115,7 @@ def compare(
         except KeyboardInterrupt:
             interrupted = True
     matches = sorted(_with_swaps(matches), key=_place)
-    return Comparison(
+    return ComparisonReport(
         *(str(port), str(original), (ours, theirs), settings.strict, environment(())),
         matches,
         list(_warnings(matches)),

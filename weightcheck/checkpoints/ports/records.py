@@ -78,14 +78,3 @@ class Comparison:
 
     def __bool__(self) -> bool:
         return self.ok
-
-    def sheet(self) -> Any:
-        from weightcheck.checkpoints.ports.wording import sheet
-
-        return sheet(self)
-
-    def __repr__(self) -> str:
-        """So that `assert report.ok, report` shows the differences."""
-        from weightcheck.render.sheets import as_text
-
-        return as_text(self)

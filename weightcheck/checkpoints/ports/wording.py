@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from weightcheck.checkpoints.ports.records import Comparison, Difference, Match, Side
-from weightcheck.render.sheets import Section, Sheet
+from weightcheck.render.sheets import Section, Sheet, as_text
 from weightcheck.report.digest import count
 
 ON_SCREEN = 12  # weights of a section; the files have all
@@ -22,7 +22,16 @@ OUTCOMES = {
 }
 
 
-def sheet(report: Comparison) -> Sheet:
+class ComparisonReport(Comparison):
+    def sheet(self) -> Sheet:
+        return _sheet(self)
+
+    def __repr__(self) -> str:
+        """So that `assert report.ok, report` shows the differences."""
+        return as_text(self)
+
+
+def _sheet(report: Comparison) -> Sheet:
     def having(status: str) -> list[Match]:
         return [match for match in report.weights if match.status == status]
 
