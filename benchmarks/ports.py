@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from multiprocessing import get_context
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -71,15 +72,24 @@ FAULTS = {
 }
 
 
-def seconds(*calls):
-    """The best of three rounds."""
+def seconds(task, port, original):
+    """Of the first call in this process, and of the best of three. Later ones may reuse memory."""
 
     def once():
         start = time.perf_counter()
-        results = [function(*arguments) for function, *arguments in calls]
-        return time.perf_counter() - start, results
+        if task == "load":
+            both = PORTS[port.name][1](port), load_file(original)
+            return time.perf_counter() - start, both
+        compare_checkpoints(port, original)
+        return time.perf_counter() - start, None
 
-    return min(once()[0] for _ in range(3))
+    times = [once()[0] for _ in range(3)]
+    return np.array([times[0], min(times)])
+
+
+def in_a_new_process(*arguments):
+    with get_context("spawn").Pool(1) as pool:
+        return pool.apply(seconds, arguments)
 
 
 def main(original, folder):
@@ -91,11 +101,11 @@ def main(original, folder):
         report = compare_checkpoints(port, original)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        loading = seconds((load, port), (load_file, original))
-        comparing = seconds((compare_checkpoints, port, original))
+        loading, comparing = (in_a_new_process(x, port, original) for x in ("load", "compare"))
+        first, best = comparing / loading
         print(
-            f"{name}: {report.verdict}; {comparing:.2f} s, {comparing / loading:.1f} times "
-            f"loading both; {peak / largest:.1f} times the largest tensor"
+            f"{name}: {report.verdict} in {comparing[0]:.2f} s; {first:.1f} times loading both, "
+            f"and {best:.1f} when repeated; {peak / largest:.1f} times the largest tensor"
         )
         for fault, spoil in FAULTS.items() if save is not save_file else ():
             save(spoil(tensors), port)
