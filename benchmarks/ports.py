@@ -95,7 +95,7 @@ def in_a_new_process(*arguments):
 def main(original, folder):
     tensors = load_file(original)
     largest = max(x.nbytes for x in tensors.values())
-    for name, (save, load) in PORTS.items():
+    for name, (save, _) in PORTS.items():
         save(tensors, port := folder / name)
         tracemalloc.start()
         report = compare_checkpoints(port, original)

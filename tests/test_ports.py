@@ -331,7 +331,11 @@ def test_a_tied_weight_may_be_saved_once_but_a_cloned_layer_may_not(compare):
     port = {"embed.weight": draw(0, 5, 3), "l.0.weight": draw(1, 3, 3)}
     assert compare(port, port | {"head.weight": draw(0, 5, 3), "loss": draw(2, 1)}).ok
     assert compare(port, port | {"head.weight": draw(2, 5, 3)}).verdict == "fail"
-    assert compare({"a": draw(0, 0, 3)}, dict.fromkeys("ab", draw(0, 0, 3))).verdict == "fail"
+    assert (
+        compare({"emb": draw(0, 0, 3)}, dict.fromkeys(["emb", "b"], draw(0, 0, 3))).verdict
+        == "fail"
+    )
+    assert compare(port, port | {"copy.weight": draw(1, 3, 3)}).verdict == "fail"
     assert compare(port, port | {"l.1.weight": draw(1, 3, 3)}).verdict == "fail"
 
 

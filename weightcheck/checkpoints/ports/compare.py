@@ -49,6 +49,8 @@ BOOKKEEPING = re.compile(
     r"|^(callbacks|loops|(lr_)?schedulers?|hyper_parameters)\."
     r"|^(\w*loss(es)?|(global_)?step|epoch|iteration|rng|lr|best_\w+)$"
 )
+# A head shares its embedding's table, and Paddle saves an RNN's weights again in its cells.
+MAY_BE_TIED = re.compile(r"emb|wte|shared|lm_head|predictions|\.cell")
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,7 @@ def _tied_to(weight: Weight, others: Sequence[Weight]) -> Weight | None:
     """Constants are equal by chance, and so are layers that were cloned from one."""
     series = without_numbers(weight.name)
     alike = [w for w in others if w.shape == weight.shape and without_numbers(w.name) != series]
+    alike = [w for w in alike if MAY_BE_TIED.search(f"{w.name} {weight.name}")]
     with suppress(Unreadable):
         if alike and not weight.g and not is_constant(values := weight.tensor.read()):
             return next((w for w in alike if np.array_equal(w.tensor.read(), values)), None)
