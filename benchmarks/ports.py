@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -88,8 +89,8 @@ def seconds(task, port, original):
 
 
 def in_a_new_process(*arguments):
-    with get_context("spawn").Pool(1) as pool:
-        return pool.apply(seconds, arguments)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(seconds, *arguments).result()
 
 
 def main(original, folder):
