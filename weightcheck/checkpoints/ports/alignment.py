@@ -59,8 +59,7 @@ class Alignment:
         reference = self.reference
         if not isinstance(reference, Normed) or not replace(self, model="stepwise").agrees():
             return False
-        fitted = replace(reference, g=reference.factors_in(self.observed) * reference.divisors)
-        return fitted.agrees(self.observed, self.rounding)
+        return reference.fitted_to(self.observed).agrees(self.observed, self.rounding)
 
     def _stray_gains(self) -> Array:
         """If both sides keep the same v, and g is not its norm, then g was copied as well."""

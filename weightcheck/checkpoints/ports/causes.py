@@ -36,7 +36,7 @@ def rearranged(found: Move, expected: Move) -> str:
     return f"the kernel is {', and '.join(words) or 'reshaped in another way'}"
 
 
-def causes(pair: Alignment, port: Weight, kernel: Weight | None) -> Iterator[str]:
+def causes(pair: Alignment, port: Weight, kernel: Weight) -> Iterator[str]:
     """`kernel` is the main weight of the port's layer."""
     for side in ("port", "original"):
         if holds_nan(getattr(pair, side).effective):
@@ -90,11 +90,7 @@ def _constant(pair: Alignment) -> Iterator[str]:
 
 def _differs_in_gains_alone(pair: Alignment) -> bool:
     reference = pair.reference
-    return isinstance(reference, Normed) and _explains(pair, _fitted(pair, reference))
-
-
-def _fitted(pair: Alignment, normed: Normed) -> Normed:
-    return replace(normed, g=normed.factors_in(pair.observed) * normed.divisors)
+    return isinstance(reference, Normed) and _explains(pair, reference.fitted_to(pair.observed))
 
 
 def _of_weight_norm(pair: Alignment, normed: Normed) -> Iterator[str]:
@@ -108,7 +104,7 @@ def _of_weight_norm(pair: Alignment, normed: Normed) -> Iterator[str]:
         yield "v/‖v‖ is not multiplied by g"
 
     yield from _reversed(pair, normed)
-    fitted = _fitted(pair, normed).g
+    fitted = normed.fitted_to(pair.observed).g
     permuted = np.sort(g.astype(float))[np.argsort(np.argsort(fitted))]
     if (permuted != g).any() and _explains(pair, replace(normed, g=permuted)):
         yield "g is permuted: it has the right values in another order"
@@ -235,9 +231,9 @@ def _of_any_tensor(pair: Alignment) -> Iterator[str]:
         yield "the port has the original's values in another order"
 
 
-def _freshly_drawn(pair: Alignment, port: Weight, kernel: Weight | None) -> Iterator[str]:
+def _freshly_drawn(pair: Alignment, port: Weight, kernel: Weight) -> Iterator[str]:
     """The values are unrelated to the original's, and follow an initializer's law."""
-    values, kernel = pair.port.array, kernel or port
+    values = pair.port.array
     if len(kernel.shape) < 2 or values.size < ENOUGH or isinstance(pair.port, Folded):
         return
     sides = pair.original.effective, pair.move.back(pair.port.effective)

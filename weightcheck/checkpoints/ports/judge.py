@@ -51,7 +51,7 @@ class Judge:
         except Unreadable:
             return False
 
-    def match(self, port: Weight, original: Weight, by: str, kernel: Weight | None) -> Match:
+    def match(self, port: Weight, original: Weight, by: str, kernel: Weight) -> Match:
         """`kernel` is the main weight of the port's layer."""
         match = Match(side(port), side(original), "differs", by, list(_steps(port, original)))
         choices = self.layouts.choices(port, original)
@@ -95,7 +95,7 @@ class Judge:
         return self._fits[port, original]
 
     def _differing(
-        self, match: Match, port: Weight, original: Weight, choices: Choices, kernel: Weight | None
+        self, match: Match, port: Weight, original: Weight, choices: Choices, kernel: Weight
     ) -> Match:
         moves = choices.usual or list(rearrangements(port.shape, original.shape))[:1]
         if not moves:

@@ -4,7 +4,7 @@ docs/ports.md derives the bounds. They count roundings as an audit's do, and add
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -225,6 +225,10 @@ class Normed(Scaled):
     @cached_property
     def factors(self) -> Array:
         return np.asarray(self.g.astype(float) / self.divisors)
+
+    def fitted_to(self, observed: Array) -> "Normed":
+        """With the g that fits best."""
+        return replace(self, g=self.factors_in(observed) * self.divisors)
 
     def has_norms_for_g(self, rounding: Rounding) -> bool:
         return bool((np.abs(self.factors - 1) <= self.loss(rounding)).all())
