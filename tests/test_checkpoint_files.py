@@ -236,7 +236,7 @@ def test_a_port_that_mlx_saved(torch, state, original, tmp_path, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.weights.h5", "m.keras", "m.h5"])
 def test_a_port_that_keras_saved(torch, state, original, tmp_path, name, monkeypatch):
-    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    monkeypatch.setenv("KERAS_BACKEND", "jax")  # it stays for all tests of this process
     keras = pytest.importorskip("keras")
     layers = keras.layers
     norm = [f"bn.{role}" for role in ("weight", "bias", "running_mean", "running_var")]
