@@ -95,6 +95,10 @@ class Target:
     call: str = ""  # how to call it: Python over `f` and the names of the signature
     signature: Signature | None = None  # of its operation, unless it is a built-in
     pickled_names: bytes | None = None  # those of its file that `call` uses, if it has no source
+    has_gradient: bool = True  # a constraint is applied between steps, and never differentiated
+    # What its library says of itself. Each pattern is for a finding's dtype, property, trigger and
+    # cause, in one line.
+    documented: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

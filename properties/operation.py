@@ -192,8 +192,16 @@ class Operation(ABC):
     def likely_cause(
         self, bench: "Bench", case: Case, violation: Violation, explained: bool
     ) -> str:
-        """What a shrunk case suggests. `explained` says that a convention accounts for it."""
+        """Only one that was tested. `explained` says that a convention accounts for it."""
         return ""
+
+    def harsher(self, case: Case, setting: Setting) -> Iterable[Case]:
+        """Cases on which the fault that this one shows may do more harm."""
+        return self.cases(setting)
+
+    def unit_of(self, quantity: str, case: Case, setting: Setting) -> float | None:
+        """What an error in this quantity is relative to, if not to its right values."""
+        return None
 
     def measure(self, bench: "Bench") -> dict[str, Any]:
         """What is reported but not judged, as plain data."""

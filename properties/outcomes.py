@@ -47,7 +47,7 @@ class Violation(Exception):
     """A property does not hold.
 
     `assertion` says the same in Python, for the standalone script. It may use `constants` and
-    the names that weightcheck/reproduce/scripts.py lists.
+    the names that weightcheck/reproduce/verbatim.py lists.
     """
 
     kind: str  # shrinking keeps it, so as not to slip to another fault

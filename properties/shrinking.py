@@ -11,14 +11,13 @@ import numpy as np
 
 from weightcheck.oracles.formats import FLOAT64, FORMATS, Array, Format
 from weightcheck.properties.case import Case
+from weightcheck.properties.effort import Effort
 from weightcheck.properties.numbers import decimal_places, digits_of
 from weightcheck.properties.operation import Bench, Property
 from weightcheck.properties.outcomes import OutOfPatience, Violation
 from weightcheck.properties.trial import Trial
 
-# Effort counts calls on tiny arrays, not seconds, so that a seed always gives the same witness.
 EFFORT = {"error": 3000, "warning": 400}
-EFFORT_TO_COMPILE = 30
 
 FEW_VALUES = 64  # an array with more distinct values than this is simply noise
 USUAL: dict[str, Any] = {"p": 2, "mode": "fan_in"}  # where the plainest is not the shortest number
@@ -34,28 +33,22 @@ def shrink(
     operation, setting = bench.operation, bench.setting
     # An error must stay in the working range, or it would become a mere warning.
     admits = operation.in_range if prop.severity == "error" else operation.is_valid
-    effort, tried, compiled = float(EFFORT[prop.severity]), set(), set()
+    effort, tried = Effort(bench), set()
 
     def measure(case: Case) -> tuple[float, ...]:
         return operation.complexity(case, setting) or complexity(case, setting.format)
 
     def improve(candidate: Case, bar: tuple[float, ...]) -> Violation | None:
-        nonlocal effort
         if not admits(candidate, setting) or measure(candidate) >= bar:
             return None
         if not operation.in_domain(candidate, setting):
             return None
         if not (wanted(candidate) and operation.may_shrink_to(candidate, case, setting)):
             return None
-        signature = repr(([x.shape for x in candidate.arrays.values()], candidate.parameters))
-        signature += repr(candidate.sample)
         if candidate.fingerprint in tried:
             return None
-        effort -= operation.effort(candidate)
-        if setting.framework.compiles and signature not in compiled:
-            effort -= EFFORT_TO_COMPILE
+        effort.spend_on(candidate)
         tried.add(candidate.fingerprint)
-        compiled.add(signature)
         found = Trial(bench, candidate).violation(prop.check)
         return found if found and found.kind == violation.kind else None
 
@@ -65,7 +58,7 @@ def shrink(
             bar = measure(case)
             for simpler in passes[turn](case, violation):
                 candidate = simpler.under(case.configuration)
-                if effort <= 0:
+                if effort.spent >= EFFORT[prop.severity]:
                     return case, violation
                 if found := improve(candidate, bar):
                     case, violation, idle = candidate, found, 0

@@ -1,8 +1,11 @@
 """Short ways to declare a built-in target."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from weightcheck.impls.interface import Target
+
+PADDLES_EPS = (("^float64 gradient", "Paddle's norm has an eps of 1e-12, which shows in float64."),)
 
 
 def reference(framework: str, function: str, file: str = "") -> Target:
@@ -24,6 +27,19 @@ def binding(library: str, framework: str, function: str, op: str = "", file: str
 
 def bindings(library: str, framework: str, *ops: str) -> Iterator[Target]:
     return (binding(library, framework, op) for op in ops)
+
+
+def constraint(target: Target) -> Target:
+    return replace(target, has_gradient=False)
+
+
+def with_a_fast_variance(target: Target) -> Target:
+    """Unless it is the two-pass form, or has no variance."""
+    if target.name.endswith("two_pass") or target.op in ("rms_norm", "spectral_norm"):
+        return target
+    switch = "use_fast_variance=True" if target.library == "flax" else 'algorithm="fast"'
+    note = f"{target.library} says that its default, {switch}, is less stable."
+    return replace(target, documented=(("one pass|cancellation|times the standard", note),))
 
 
 def of_torch(name: str, op: str, source: str, twin: str | None = None) -> Target:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weightcheck.impls.catalog.makers import binding, of_torch, reference
+from weightcheck.impls.catalog.makers import binding, constraint, of_torch, reference
 from weightcheck.impls.interface import FRAMEWORKS, Target
 
 OF_ONE_ARRAY = ("constrain_l2_norm", "clip_values")
@@ -50,5 +50,5 @@ TARGETS = (
         projection_box="clip_values",
         add_decayed_weights="l2_decay",
     ),
-    *_bound("keras", "jax", NonNeg="clip_values"),
+    *map(constraint, _bound("keras", "jax", NonNeg="clip_values")),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weightcheck.impls.catalog.makers import binding, reference
+from weightcheck.impls.catalog.makers import binding, reference, with_a_fast_variance
 from weightcheck.impls.interface import FRAMEWORKS, Target
 
 OPS = ("rms_norm", "layer_norm", "add_rms_norm", "group_norm", "l2_normalize", "spectral_norm")
@@ -60,11 +60,10 @@ TARGETS = (
     ),
     _hook("paddle"),
     *(
-        replace(target, domain=(("weight", "none"), ("bias", "none")))
+        replace(with_a_fast_variance(target), domain=(("weight", "none"), ("bias", "none")))
         for target in _bound("jax", "jax", layer_norm="standardize standardize_two_pass")
     ),
-    *_in_flax(""),
-    *_in_flax("nnx_"),
+    *map(with_a_fast_variance, (*_in_flax(""), *_in_flax("nnx_"))),
     *_bound(
         "equinox",
         "jax",

@@ -1,6 +1,8 @@
 """Weight norm and renorm."""
 
-from weightcheck.impls.catalog.makers import binding, of_torch, reference
+from dataclasses import replace
+
+from weightcheck.impls.catalog.makers import PADDLES_EPS, binding, constraint, of_torch, reference
 from weightcheck.impls.interface import Target
 
 TARGETS = (
@@ -11,12 +13,14 @@ TARGETS = (
     of_torch("_weight_norm", "weight_norm", "torch:_weight_norm"),
     of_torch("renorm", "renorm", "torch:renorm"),
     of_torch("renorm_", "renorm", "torch:Tensor.renorm_", twin="torch:renorm"),
-    binding("paddle", "paddle", "weight_norm", file="paddle_norms"),
+    replace(
+        binding("paddle", "paddle", "weight_norm", file="paddle_norms"), documented=PADDLES_EPS
+    ),
     Target("paddle/renorm", "renorm", "paddle", "paddle:renorm", "paddle"),
     binding("flax", "jax", "weight_norm", file="flax_norms"),
     binding("flax", "jax", "nnx_weight_norm", "weight_norm", "flax_norms"),
     binding("equinox", "jax", "weight_norm", file="equinox_norms"),
-    binding("keras", "jax", "MaxNorm", "renorm", "keras_modifiers"),
-    binding("keras", "jax", "MinMaxNorm", "renorm", "keras_modifiers"),
-    binding("keras", "jax", "UnitNorm", "weight_norm", "keras_modifiers"),
+    constraint(binding("keras", "jax", "MaxNorm", "renorm", "keras_modifiers")),
+    constraint(binding("keras", "jax", "MinMaxNorm", "renorm", "keras_modifiers")),
+    constraint(binding("keras", "jax", "UnitNorm", "weight_norm", "keras_modifiers")),
 )

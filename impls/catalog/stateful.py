@@ -1,7 +1,9 @@
 """Layers, whole-model rules and freezing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from weightcheck.impls.catalog.makers import PADDLES_EPS
 from weightcheck.impls.interface import FRAMEWORKS, Target
 
 LAYER = "weight_norm_layer"
@@ -44,7 +46,7 @@ TARGETS = (
     _binding("torch/weight_norm_hook", LAYER, "torch", "Hook"),
     _binding("torch/weight_norm_parametrization", LAYER, "torch", "Parametrization"),
     _binding("torch/Embedding", "embedding_max_norm", "torch", "torch_embedding"),
-    _binding("paddle/weight_norm_hook", LAYER, "paddle", "Hook"),
+    replace(_binding("paddle/weight_norm_hook", LAYER, "paddle", "Hook"), documented=PADDLES_EPS),
     _binding("paddle/embedding", "embedding_max_norm", "paddle", "paddle_embedding"),
     _binding("flax/linen.WeightNorm", LAYER, "jax", "Linen"),
     _binding("flax/nnx.WeightNorm", LAYER, "jax", "Nnx"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weightcheck.impls.catalog.makers import binding, reference
+from weightcheck.impls.catalog.makers import binding, reference, with_a_fast_variance
 from weightcheck.impls.interface import Target
 
 FUNCTIONS = ("batch_norm", "resnet_unit", "fold_batch_norm")
@@ -21,6 +21,6 @@ TARGETS = (
     *(binding("torch", "torch", op, file="units_torch") for op in FUNCTIONS),
     *(binding("paddle", "paddle", op, file="units_paddle") for op in FUNCTIONS[:2]),
     binding("paddle", "paddle", "fused_resnet_unit", "resnet_unit", "units_paddle"),
-    binding("flax", "jax", "batch_norm", file="units_flax"),
+    with_a_fast_variance(binding("flax", "jax", "batch_norm", file="units_flax")),
     binding("keras", "jax", "batch_norm", file="units_keras"),
 )

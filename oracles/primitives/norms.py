@@ -80,7 +80,7 @@ def norm(x: Node, p: float = 2, differentiated: bool = True) -> Node:
         peak = ANY_NUMBER(peak)
     if p == inf:
         return NORM(x, peak * (x / peak).peak(), p=p)
-    route = peak * power(_CHAINED_SUM(power(x / peak, p), x, peak, p=p), 1 / Fraction(p))
+    route = peak * power(CHAINED_SUM(power(x / peak, p), x, peak, p=p), 1 / Fraction(p))
     return NORM(x, blurred(route, partial(_other_scalings, p=p), peak), p=p)
 
 
@@ -106,7 +106,7 @@ def _other_scalings(arithmetic: Arithmetic, peak: Bounded, p: float) -> Array:
     return np.asarray(logarithm + (2 * arithmetic.logarithm * logarithm + any_unit) * in_steps)
 
 
-_CHAINED_SUM = Primitive(
+CHAINED_SUM = Primitive(
     "sum, or running norm",
     exact=lambda terms, *_, p: SUM.exact(terms),
     bound=lambda terms, x, peak, p: terms.sum(_chain(x, peak.value, p)),
@@ -126,7 +126,7 @@ _IS_POSITIVE = Primitive(
 
 def sum_of_squares(x: Node) -> Node:
     """It may be the square of a running norm."""
-    return _CHAINED_SUM(power(x, 2), x, x, p=2)
+    return CHAINED_SUM(power(x, 2), x, x, p=2)
 
 
 # A statistic of some terms, unless their sum shows that they have overflowed.

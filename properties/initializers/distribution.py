@@ -72,7 +72,7 @@ def has_scale(trial: Trial, views: bool = False) -> Judged:
         std * float(np.sqrt(sample.squares.sum() / sample.counted)),
         std,
         std * np.array(bands.rms(sample.counted)),
-        f"{std!r} * np.sqrt(np.mean({sample.z_source} ** 2))",
+        f"np.sqrt(np.mean(({sample.clipped} - {bands.law.moments[0]!r}) ** 2))",
     )
     visible = bands.detectable_scale_error(sample.counted)
     return replace(judged, informative=visible < 1, scale_error=visible)
@@ -86,7 +86,7 @@ def has_mean(trial: Trial) -> Judged:
         mean + std * float(sample.sums.sum() / sample.counted),
         mean,
         mean + std * np.array(sample.bands.mean(sample.counted)),
-        f"{mean!r} + {std!r} * np.mean({sample.z_source})",
+        f"{sample.clipped}.mean()",
     )
 
 

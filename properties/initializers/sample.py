@@ -72,10 +72,15 @@ class Sample:
         return np.concatenate(self._head)
 
     @property
+    def clipped(self) -> str:
+        """The draws as they enter the moments, for a standalone script."""
+        return "np.clip(x, {!r}, {!r})".format(*self.bands.law.reach)
+
+    @property
     def z_source(self) -> str:
-        """The standardized draws, for a standalone script."""
-        (low, high), (mean, std) = self.bands.law.reach, self.bands.law.moments
-        return f"((np.clip(x, {low!r}, {high!r}) - {mean!r}) / {std!r})"
+        """The same, standardized."""
+        mean, std = self.bands.law.moments
+        return f"(({self.clipped} - {mean!r}) / {std!r})"
 
     def between(
         self,

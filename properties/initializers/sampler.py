@@ -275,6 +275,17 @@ class Sampler(Initializer):
 
         return [smaller, plainer]
 
+    def harsher(self, case: Case, setting: Setting) -> Iterator[Case]:
+        """The other laws of the sweep. A gross fault shows in few draws."""
+        draws = max(case.parameters["draws"], 2**10 // case.first.size)
+        for other in self.cases(setting):
+            yield replace(case, parameters={**other.parameters, "draws": draws})
+
+    def unit_of(self, quantity: str, case: Case, setting: Setting) -> float:
+        """A mean, a spread or a value is measured in standard deviations. The rest has no unit."""
+        has_unit = quantity.startswith(("the mean", "the spread", "the largest", "the smallest"))
+        return self.law(case, setting).moments[1] if has_unit else 1.0
+
     def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
         if (
             violation.kind not in ("unlikely", "steady")

@@ -194,8 +194,5 @@ class Regressions:
 def _why(growth: Mapping[tuple[str, str], float], name: str, size: str) -> str:
     small = growth.get((name, "small"))
     if size != "small" and small and growth[name, size] > GROWTH * small:
-        return (
-            f"On small cases it is {small:.1f} times the baseline's, so it comes with size: "
-            "a pairwise or blocked sum may have become a sequential one."
-        )
-    return "It does not come with size: a rounding may have been added, or a step narrowed."
+        return f"On small cases it is {small:.1f} times the baseline's, so it comes with size."
+    return "It does not come with size."

@@ -143,7 +143,7 @@ def absolute(source: str) -> str:
 
 def default_order(target: Target, operation: Operation) -> int:
     """In-place code is mostly written for no_grad, so its derivatives are checked on request."""
-    if not isinstance(operation, TensorOperation):
+    if not (isinstance(operation, TensorOperation) and target.has_gradient):
         return 0
     return int("reverse" in framework_for(target.framework).modes and not target.in_place)
 

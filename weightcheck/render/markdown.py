@@ -18,7 +18,7 @@ from weightcheck.report.gaps import gaps
 from weightcheck.report.ranges import safe_ranges
 from weightcheck.report.verdict import Run
 
-IN_FULL = 12  # causes; the others get a line each
+IN_FULL = 10  # causes; the others get a line each
 MAX_DISAGREEMENTS = 12
 FOLD_FROM = 25  # lines, from which a section is folded
 NAMED = 6  # targets of a gap
@@ -87,7 +87,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def _badge(cause: Cause) -> str:
-    what, many = "known " * cause.lead.known + cause.lead.severity, len(cause.faults)
+    lead = cause.lead
+    what, many = (
+        "known " * lead.known + "documented " * bool(lead.documented) + lead.severity,
+        len(cause.faults),
+    )
     return f"{count(many, what) if many > 1 else what} in {text(', '.join(cause.dtypes))}"
 
 
@@ -102,7 +106,7 @@ def _in_full(cause: Cause) -> str:
     # Each line begins with a label, so none can close the fence.
     return "\n".join(
         [
-            f"### {code(lead.target)}: {text(headline(lead))}\n",
+            f"### {code(lead.target)}: {text(headline(lead, worst=True))}\n",
             f"{' '.join(sentences)}\n",
             "```text",
             *block,

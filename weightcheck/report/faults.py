@@ -4,22 +4,27 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
 from weightcheck.report.records import Finding
 from weightcheck.report.wording import mismatch_lines, number
 
 FIRST_LIBRARIES = ("torch", "jax", "paddle")
+GROSS = 0.1  # the relative error from which faults rank as equally harmful
+NOTICED = 0.01  # what an exception ranks as, since it misleads nobody
 WIDE = {"float32", "float64"}
 # One wrong law fails several of these, each on an input of its own.
 LAW = {"written", "support", "mean", "scale", "shape", "positions", "resolution", "independence"}
 
 VAGUE = re.compile(r"is (outside its error budget|not finite|off by more than chance.*)$")
 LOUD = re.compile(r"\b(raised|crashed|gave no answer)\b")
+FORMAT = re.compile(r"b?float\d+")
 NUMBER = re.compile(r"b?float\d+|-?\d[\d.,]*(e[-+]?\d+)?")
 OPENING = re.compile(r"^(the|an?|on|in|at|with|without|given|every|after|when|right|it|its|some) ")
 DRAWS = re.compile(r"\s*\(\d+ draws from seed \d+\)$")
-OUT_OF_RANGE = re.compile(r"may (overflow|leave the range of) b?float\d+")
+# The second form is that of earlier releases.
+OUT_OF_RANGE = re.compile(r"(?:sum|may) (overflow|underflow|leave the range of) (b?float\d+)")
 TRAITS = re.compile(r"\s*The simplest failing case found has .*?\.(?=\s|$)")
 
 
@@ -32,8 +37,8 @@ class Fault:
 
     @property
     def lead(self) -> Finding:
-        """The finding that is shown for all."""
-        return next((f for f in self.findings if f.dtype == "float32"), self.findings[-1])
+        """The finding that is shown for all: the most damaging, and then that in float32."""
+        return max(self.findings[::-1], key=lambda f: (_harm(f), f.dtype == "float32"))
 
     @property
     def dtypes(self) -> list[str]:
@@ -103,13 +108,40 @@ def sentence(words: str) -> str:
     return OPENING.sub(lambda word: word[0].capitalize(), words)
 
 
-def headline(finding: Finding) -> str:
+def headline(finding: Finding, worst: bool = False) -> str:
     """The message, with the two numbers in place of "outside its error budget"."""
-    message = finding.message
-    if finding.mismatch and (vague := VAGUE.search(message)):
-        observed, right = _told_apart(finding.mismatch["observed"], finding.mismatch["right"])
-        return f"{message[: vague.start()]}is {observed} where it should be {right}"
+    mismatch = finding.worst["mismatch"] if worst and finding.worst else finding.mismatch
+    return with_numbers(finding.message, mismatch)
+
+
+def with_numbers(message: str, mismatch: Mapping[str, Any] | None) -> str:
+    if mismatch and (vague := VAGUE.search(message)):
+        return f"{message[: vague.start()]}is {_in_place_of(mismatch)}"
     return message
+
+
+def _in_place_of(mismatch: Mapping[str, Any]) -> str:
+    return "{} where it should be {}".format(*_told_apart(mismatch["observed"], mismatch["right"]))
+
+
+def at_worst(finding: Finding) -> str:
+    """Nothing, if no case was found to be worse than the smallest."""
+    if not (worst := finding.worst) or worst["input"] == finding.input:
+        return ""
+    error = worst["relative_error"]
+    size = f" (relative error {error:g})" * isfinite(error)
+    return f"{_in_place_of(worst['mismatch'])}{size}, given {worst['input']}"
+
+
+def damage(finding: Finding) -> float:
+    """The worst relative error, up to 1. What is silently wrong without a number counts as much."""
+    if finding.worst:
+        return min(float(finding.worst["relative_error"]), 1)
+    if finding.mismatch:  # as a warning has it, or a report of an earlier release
+        observed, right = float(finding.mismatch["observed"]), float(finding.mismatch["right"])
+        error = abs(observed - right)
+        return error / abs(right) if error < abs(right) else 1
+    return NOTICED if LOUD.search(finding.message) else 1
 
 
 def _told_apart(*values: float | str) -> tuple[str, str]:
@@ -121,9 +153,9 @@ def _told_apart(*values: float | str) -> tuple[str, str]:
     return a.replace("nan", "NaN"), b
 
 
-def witness(finding: Finding) -> str:
+def witness(finding: Finding, worst: bool = False) -> str:
     """The input, without what only a rerun needs."""
-    return DRAWS.sub("", finding.input)
+    return DRAWS.sub("", finding.worst["input"] if worst and finding.worst else finding.input)
 
 
 def remarks(finding: Finding) -> list[str]:
@@ -134,13 +166,15 @@ def remarks(finding: Finding) -> list[str]:
 
 
 def evidence(finding: Finding) -> list[tuple[str, str]]:
-    """Labelled lines: the shrunk input, and what came of it."""
+    """Labelled lines: the shrunk input, what came of it, and what experiments have added."""
     lines = [("input", finding.input), *(mismatch_lines(m) if (m := finding.mismatch) else ())]
+    lines += [("at worst", at_worst(finding)), ("trigger", finding.trigger)]
+    lines.append(("documented", finding.documented))
     return [(label, text) for label, text in lines if text]
 
 
 def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
-    """New ones before those that a baseline accepts, and errors before warnings."""
+    """New ones before those that a baseline accepts, errors before warnings, and then by harm."""
     known = {finding.id: finding.known for finding in findings}
     groups, followers = defaultdict(list), defaultdict(list)
     for f in findings:
@@ -148,23 +182,23 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
         if f.same_fault_as in known and (f.known or not known[f.same_fault_as]):
             followers[f.same_fault_as].append(f)
         else:
-            cause = OUT_OF_RANGE.sub(r"\1", f.cause)
+            cause = FORMAT.sub("", f.cause)
             words = f"{f.message} {cause} {f.reason}".replace(f.dtype, "")
             groups[f.known, f.severity, f.target, f.property, f.corner, words].append(f)
     faults = (
         Fault(tuple(group), tuple(other for f in group for other in followers[f.id]))
         for group in groups.values()
     )
-    return sorted(faults, key=lambda fault: _tier(fault.lead))
+    return sorted(faults, key=lambda fault: (_tier(fault.lead), -_harm(fault.lead)))
 
 
 def causes(faults: Sequence[Fault]) -> list[Cause]:
-    """The libraries take turns, so that each one's worst fault is near the top."""
+    """The most harmful first. Among equals, the libraries take turns."""
     found = [Cause(tuple(sorted(group, key=_weight))) for group in _alike(faults)]
     turns: Counter[Hashable] = Counter()
 
     def place(cause: Cause) -> tuple[object, ...]:
-        tier, name = _tier(cause.lead), library(cause.lead.target)
+        tier, name = (_tier(cause.lead), -_harm(cause.lead)), library(cause.lead.target)
         turns[tier, name] += 1
         return tier, turns[tier, name], library_order(name)
 
@@ -175,14 +209,15 @@ def _tier(finding: Finding) -> tuple[bool, bool]:
     return finding.known, finding.severity != "error"
 
 
+def _harm(finding: Finding) -> float:
+    """Nobody is misled by what is documented."""
+    return 0 if finding.documented else min(damage(finding), GROSS)
+
+
 def _weight(fault: Fault) -> tuple[object, ...]:
     """Lowest for a silent and gross error, in a common dtype, on an ordinary, short input."""
     lead = fault.lead
-    gross = not LOUD.search(lead.message)
-    if lead.mismatch:
-        observed, right = float(lead.mismatch["observed"]), float(lead.mismatch["right"])
-        gross = not abs(observed - right) <= 0.01 * abs(right)
-    harm = (not WIDE & set(fault.dtypes), not gross, bool(lead.corner), -len(fault.dtypes))
+    harm = (-_harm(lead), not WIDE & set(fault.dtypes), bool(lead.corner), -len(fault.dtypes))
     return *harm, not (lead.reason or lead.cause), len(witness(lead)), len(lead.target)
 
 

@@ -58,6 +58,9 @@ class Finding:
     confirmed: bool | None = None  # its right value is mpmath's, or exact; None if it has none
     found_by: Stage = "sweep"  # the part of the audit whose case failed first
     domain: dict[str, Any] | None = None  # for a refusal: where the target does not raise
+    worst: dict[str, Any] | None = None  # the most damaging case found, for an error in a value
+    trigger: str = ""  # what sets it off, from experiments on the target
+    documented: str = ""  # where its library says that it behaves so
 
 
 @dataclass(frozen=True)

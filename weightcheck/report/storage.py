@@ -79,7 +79,10 @@ def read_report(path: Path) -> Report:
     with refusing_damage(path):
         report = schema.parse(Report, data)
         report.summaries = [replace(s, measured=loose_data(s.measured)) for s in report.summaries]
-        report.findings = [replace(f, mismatch=loose_data(f.mismatch)) for f in report.findings]
+        report.findings = [
+            replace(f, mismatch=loose_data(f.mismatch), worst=loose_data(f.worst))
+            for f in report.findings
+        ]
         report.disagreements = loose_data(report.disagreements)
         names = {declaration["name"] for declaration in report.targets}
         tasks = {(s.target, s.op, s.dtype) for s in report.summaries if s.target in names}

@@ -170,14 +170,15 @@ def _show_warnings(console: Console, faults: Sequence[Fault]) -> None:
 
 
 def _extremes(findings: Sequence[Finding]) -> Iterator[str]:
-    """The magnitudes nearest to 1, with the dtype whose range a step may leave there."""
+    """The magnitudes nearest to 1, with the dtype whose range a sum leaves there."""
     nearest: dict[tuple[bool, str], float] = {}
     for f in findings:
         if size := magnitude(f):
-            key = size > 1, guess[0] if (guess := OUT_OF_RANGE.search(f.cause)) else ""
+            step = OUT_OF_RANGE.search(f.cause)
+            key = size > 1, f"{step[1]} in {step[2]}" if step else ""
             nearest[key] = (min if size > 1 else max)(size, nearest.get(key, size))
     for (_, why), size in sorted(nearest.items(), key=lambda entry: entry[1]):
-        yield f"{size:.2g}" + f" (a step {why})" * bool(why)
+        yield f"{size:.2g}" + f" ({why})" * bool(why)
 
 
 def _show_gaps(console: Console, report: Run) -> None:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +13,11 @@ class Statement:
     text: str
     defines: frozenset[str]
     uses: frozenset[str]
-    is_import: bool
+    node: ast.stmt = field(compare=False)
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.Import | ast.ImportFrom)
 
 
 def quote(modules: Sequence[str], program: str) -> tuple[list[str], list[str]]:
@@ -26,9 +30,13 @@ def quote(modules: Sequence[str], program: str) -> tuple[list[str], list[str]]:
     )
 
 
+def definition_of(module: str, name: str) -> ast.stmt | None:
+    return next((x.node for x in _statements(module) if name in x.defines), None)
+
+
 def _needed(modules: Sequence[str], program: str) -> list[Statement]:
     statements = dict.fromkeys(statement for module in modules for statement in _statements(module))
-    wanted = _names(ast.parse(program))
+    wanted = _free_names(program)
     while more := {n for s in statements if s.defines & wanted for n in s.uses} - wanted:
         wanted |= more
     return [statement for statement in statements if statement.defines & wanted]
@@ -40,9 +48,8 @@ def _statements(module: str) -> list[Statement]:
     spec = find_spec(module)
     assert spec and spec.origin
     source = Path(spec.origin).read_text("utf-8")
-    lines, statements = source.splitlines(), []
-    for node in ast.parse(source).body:
-        first = node.lineno
+    statements = []
+    for node in map(_Plain().visit, ast.parse(source).body):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("weightcheck."):
             names = ", ".join(alias.name for alias in node.names)
             statements += _needed([str(node.module)], names)
@@ -50,17 +57,38 @@ def _statements(module: str) -> list[Statement]:
         if isinstance(node, ast.Import | ast.ImportFrom):
             defines = {alias.asname or alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-            defines, first = {node.name}, min([first, *(d.lineno for d in node.decorator_list)])
+            defines = {node.name}
         elif isinstance(node, ast.Assign):
             defines = set(_names(node.targets[0]))
         elif isinstance(node, ast.AnnAssign):
             defines = set(_names(node.target))
         else:
             continue
-        text = "\n".join(lines[first - 1 : node.end_lineno])
-        is_import = isinstance(node, ast.Import | ast.ImportFrom)
-        statements.append(Statement(text, frozenset(defines), _names(node), is_import))
+        statements.append(Statement(ast.unparse(node), frozenset(defines), _names(node), node))
     return statements
+
+
+class _Plain(ast.NodeTransformer):
+    """Functions without their annotations and docstrings, which a script has no use for."""
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.body = node.body[bool(ast.get_docstring(node)) :] or node.body
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return node if "constexpr" in ast.unparse(node) else ast.arg(node.arg)  # Triton reads it
+
+
+def _free_names(program: str) -> frozenset[str]:
+    """Without the variables that it sets itself."""
+    tree = ast.parse(program)
+    own = (
+        _names(x.targets[0])
+        for x in tree.body
+        if isinstance(x, ast.Assign) and not isinstance(x.targets[0], ast.Subscript)
+    )
+    return _names(tree).difference(*own)
 
 
 def _names(tree: ast.AST) -> frozenset[str]:

@@ -1,304 +1,125 @@
-"""The standalone script of a finding. It needs no weightcheck, and fails while the fault lasts.
+"""The standalone script of a finding. It needs no weightcheck, and fails while the fault lasts."""
 
-A violation's assertion may use each operand by its name as a NumPy array, `placed` (the same in
-the framework), `memory`, `gaps_<name>` and `filler` for views, `inputs`, `f`,
-`twin`, `results`, `device`, `wide`, and whatever the adapter and helpers.py define.
-For an initializer it has `x` (the draws), `sample(seed)`, and the last `result`.
-For a scenario it has `facts` and `parameters`.
-"""
-
+import ast
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
-from math import ceil, isnan
+from collections.abc import Sequence
+from contextlib import suppress
 
 from weightcheck.impls import classes
 from weightcheck.impls.frameworks import adapter_module
-from weightcheck.impls.interface import FILLER, Call, Target, draws_per_part
+from weightcheck.impls.interface import Call
 from weightcheck.impls.layers import module_for
-from weightcheck.impls.layouts import lay_out
-from weightcheck.planning.tasks import Task, absolute
-from weightcheck.processes.adapting import Adaptation
+from weightcheck.planning.tasks import Task
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.outcomes import Violation
-from weightcheck.reproduce.literals import literal
+from weightcheck.report.faults import with_numbers
+from weightcheck.report.wording import mismatch_data
+from weightcheck.reproduce import verbatim
+from weightcheck.reproduce.arrays import Writer, is_short
+from weightcheck.reproduce.brief import Brief, Unusual
+from weightcheck.reproduce.calls import Callee
+from weightcheck.reproduce.dialects import DIALECTS, IMPORTS
 from weightcheck.reproduce.quoting import quote
 
-SMALL = 2**10  # elements, up to which a script may repeat its call
-
-WIDE = """def wide(array):
-    return read(array).astype(float).astype(np.longdouble)
-"""
-
-REPEAT = """def result(x):
-    return value(f, [x, *inputs[1:]], None, [])[0]
-earlier = result(put({first}, device))
-results = [read(earlier)]
-result(reused := put(({first} / -2).astype({first}.dtype), device))
-results += [read(earlier), read(result(put({first}, device)))]"""
-
-REUSE = """result(reused)
-reused[...] = put({first}, device)
-results.append(read(result(reused)))"""
-
-POISON = """with guarded({arrays}, device, put, read, window) as placed:
-    results.append(read(value(f, [*placed.values()], None, [])[0]))"""
-
-DRAW = """kept_trainable = True
+HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.loading")
+NAMES = "y f got right derivatives first parts draws tensor memory rng i main device error module"
+# The page ends a text for a bug report before this line.
+WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
+NO_INTERPRETER = 'import os\nos.environ.pop("TRITON_INTERPRET", None)  # kernels are compiled'
 
 
-def draw(seed):
-    global result, memory, kept_trainable
-    drawn, f = [], {f}
-    for number in range(draws):
-        if number % {step} == 0:
-            initialize = initializer(f, seed + number, {recording})
-{fresh}
-    return drawn
+def standalone_script(
+    task: Task,
+    loaded: Loaded,
+    prop: str,
+    violation: Violation,
+    worse: Sequence[Violation] = (),
+    is_explained: bool = False,
+    is_tuned: bool = False,
+) -> str | None:
+    """A short one if that can show the fault, for the last of the `worse` cases that is plain.
 
-
-def sample(seed):
-    return np.array([read(array) for array in draw(seed)], float)
-"""
-
-Steps = tuple[list[str], list[str]]  # the lines that prepare the call, and those that make it
-
-
-def standalone_script(task: Task, loaded: Loaded, prop: str, violation: Violation) -> str | None:
-    target, dtype = task.target, task.setting.format.name
+    A NaN that is not explained may come from unwritten memory, and a tuned kernel's fault from
+    one configuration. Only the long form makes sure of those.
+    """
+    target = task.target
     is_ours = (target.source or "").startswith("weightcheck.")  # only its definition is quoted
     if target.source is None or loaded.script_path is None or (is_ours and loaded.adaptation):
         return None
-    unsafe = violation.kind in ("exited", "crashed", "hung")
-    call = violation.call
-    if call.scenario or call.sampling or call.plain:
-        style = _scenario if call.scenario else _drawing if call.sampling else _query
-        setup, action = style(task, violation)
-    else:
-        setup, action = _arrays(task, violation, on_gpu=loaded.device != "cpu")
-    action = [f"signal.alarm({ceil(call.timeout(task.timeout))})"] * (
-        violation.kind == "hung"
-    ) + action
-    if violation.may_raise:
-        action = ["try:", _indented(action), "except Exception:", "    pass  # refusing is right"]
-        action += ["else:", _indented([violation.assertion])] * bool(violation.assertion)
-    elif violation.assertion:
-        action.append(violation.assertion)
-    if _may_be_unwritten(task, violation):
-        action = ["for _ in on_dirty_memory(device, put):", _indented(action)]
-    program = "\n".join(
-        [
-            *["go_on_in_a_child()"] * unsafe,
-            *_loading(target, loaded, violation),
-            *(f"{name} = {literal(value)}" for name, value in violation.constants.items()),
-            *setup,
-            "",
-            f"with precision({dtype!r}):",
-            _indented(action),
-            *["finish()"] * unsafe,
-        ]
+    if target.framework in DIALECTS and not is_tuned and _needs_no_watcher(loaded):
+        for each in (*worse[::-1], violation):
+            if is_explained or not verbatim.may_be_unwritten(task, each):
+                with suppress(Unusual):
+                    if is_short(script := _short(task, loaded, each)) or each is violation:
+                        return f"{_title(task, prop, each)}\n{script}\n"
+    program = _whole(task, loaded, violation.call, verbatim.program(task, loaded, violation))
+    if verbatim.has_triton(loaded):
+        program = f"{NO_INTERPRETER}\n{program}"
+    return f"{_title(task, prop, violation)}\n{program}\n"
+
+
+def _needs_no_watcher(loaded: Loaded) -> bool:
+    """Only a torch script is told of a device. Pallas needs ours to be interpreted."""
+    if loaded.device != "cpu" or loaded.language:
+        return verbatim.has_triton(loaded)
+    return True
+
+
+def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
+    call, has_triton = violation.call, verbatim.has_triton(loaded)
+    device = "device" if loaded.device == "cpu" else repr(loaded.device)
+    writer = Writer(DIALECTS[task.target.framework], f", device={device}" * has_triton)
+    callee = Callee.of(task.target, loaded, [*NAMES.split(), *(x.name for x in call.operands)])
+    body = "\n".join([*callee.lines, "", *Brief(task, callee, writer).lines(violation)]).strip()
+    if not has_triton or loaded.device != "cpu":
+        return _whole(task, loaded, call, body)
+    main = f"def main(device):\n{textwrap.indent(_whole(task, loaded, call, body), '    ')}"
+    on_a_gpu = 'import torch\nif torch.cuda.is_available():\n    raise SystemExit(main("cuda"))'
+    interpreted = (
+        'prepare_triton("cpu")\nwatch_launches("cpu")\nos.environ["TRITON_INTERPRET"] = "1"'
     )
-    helpers = [WIDE.strip()] * ("wide(" in violation.assertion)
-    modules = [
-        f"weightcheck.{m}"
-        for m in (
-            "impls.guard_bands",
-            "processes.loading",
-            "reproduce.helpers",
-        )
-    ]
-    modules.insert(0, adapter_module(target.framework))
-    modules += ["weightcheck.impls.wrappers"] * bool(call.expression)
-    library = loaded.adaptation.library if loaded.adaptation else ""
-    modules += ["weightcheck.impls.calling"] * bool(loaded.adaptation)
+    rest = _whole(task, loaded, call, f'{interpreted}\nmain("cpu")')
+    return f"{main}\n\n{on_a_gpu}\n\n{WITHOUT_A_GPU}\n{NO_INTERPRETER}\n{rest}"
+
+
+def _title(task: Task, prop: str, violation: Violation) -> str:
+    """As a comment, so that nothing a target says can become code."""
+    format = task.setting.format
+    mismatch = violation.mismatch and mismatch_data(violation.mismatch, format)
+    title = (
+        f"{task.target.name}, {format.name}, {prop}: {with_numbers(violation.message, mismatch)}"
+    )
+    title = "".join(c if c.isprintable() else "?" for c in title)
+    return "\n".join(f"# {line}" for line in textwrap.wrap(title, 98))
+
+
+def _whole(task: Task, loaded: Loaded, call: Call, program: str) -> str:
+    """After the imports and those of our definitions that it needs."""
+    imports, definitions = quote(_modules(task, loaded, call), program)
+    text = "\n".join([*definitions, program])
+    names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
+    imports += [IMPORTS[name] for name in names & IMPORTS.keys()]
+    if re.search("['\"]bfloat16", text) and names & {"np"} and "ml_dtypes" not in names:
+        imports.append('import ml_dtypes  # teaches NumPy the name "bfloat16"')
+    while program.startswith("import "):
+        line, _, program = program.partition("\n")
+        imports, program = [*imports, line], program.lstrip("\n")
+    imports = sorted(
+        {*imports} - {*program.splitlines()}, key=lambda line: (line.startswith("from"), line)
+    )
+    if loaded.keras_backend:
+        imports = ["import os", f'os.environ["KERAS_BACKEND"] = {loaded.keras_backend!r}', *imports]
+    head = "\n".join(dict.fromkeys(imports))
+    return "\n\n".join(filter(None, [head, *definitions, program]))
+
+
+def _modules(task: Task, loaded: Loaded, call: Call) -> list[str]:
+    target, library = task.target, loaded.adaptation.library if loaded.adaptation else ""
+    modules = [adapter_module(target.framework), "weightcheck.reproduce.helpers"]
+    modules += [f"weightcheck.{name}" for name in HELPERS]
     modules += [classes.module_for("state"), classes.module_for(library)] * bool(library)
     modules += [loaded.language.watcher] if loaded.language else []
     modules += [module_for(target.framework)] * bool(call.sampling and call.sampling.layer)
     ours = [s for s in (call.scenario, target.source, target.twin) if s]
-    modules += [source.rpartition(":")[0] for source in ours if source.startswith("weightcheck.")]
-    imports, definitions = quote(modules, "\n".join([*helpers, program]))
-    imports += ["import signal"] * (violation.kind == "hung")
-    imports += ['import ml_dtypes  # teaches NumPy the name "bfloat16"'] * (dtype == "bfloat16")
-    # As a comment, so that nothing a target says can become code.
-    title = f"{target.name}, {dtype}, {prop}: {violation.message}"
-    title = "".join(c if c.isprintable() else "?" for c in title)
-    head = [f"# {line}" for line in textwrap.wrap(title, 98)]
-    head.append("# This script exits non-zero while the fault lasts.")
-    if loaded.keras_backend:
-        head += ["import os", f'os.environ["KERAS_BACKEND"] = {loaded.keras_backend!r}']
-    if _has_triton(loaded):
-        head += ["import os", 'os.environ.pop("TRITON_INTERPRET", None)  # kernels are compiled']
-    return (
-        "\n\n\n".join(
-            ["\n".join([*head, *dict.fromkeys(imports)]), *definitions, *helpers, program]
-        )
-        + "\n"
-    )
-
-
-def _may_be_unwritten(task: Task, violation: Violation) -> bool:
-    found = violation.mismatch
-    if not found or violation.call.scenario or not task.setting.framework.guard_bands:
-        return False
-    return found.observed.size <= SMALL and isnan(found.observed[found.index])
-
-
-def _indented(lines: Iterable[str]) -> str:
-    return textwrap.indent("\n".join(lines), "    ")
-
-
-def _has_triton(loaded: Loaded) -> bool:
-    return bool(loaded.language and loaded.language.name == "Triton")
-
-
-def _loading(target: Target, loaded: Loaded, violation: Violation) -> Iterator[str]:
-    assert target.source
-    if loaded.script_path:
-        yield f"sys.path[:0] = {list(loaded.script_path)!r}"
-    if _has_triton(loaded):
-        yield f"prepare_triton({loaded.device!r})"
-        yield f'os.environ["TRITON_INTERPRET"] = "{int(loaded.device == "cpu")}"'
-    if loaded.adaptation:
-        yield from _adapting(target, loaded.adaptation)
-    else:
-        yield f"function = {_found(target.source)}"
-    if target.twin and "twin(" in violation.assertion:
-        yield f"out_of_place = {_found(target.twin)}"
-    is_selected = target.framework == "torch" and loaded.device != "cpu"
-    yield (
-        f"device = select_device({loaded.device!r})"
-        if is_selected
-        else f"device = {loaded.device!r}"
-    )
-    if loaded.language:
-        yield "watch_launches(device)"
-    if violation.call.configuration:
-        yield f"TUNING.choose({violation.call.configuration})"
-
-
-def _adapting(target: Target, adaptation: Adaptation) -> Iterator[str]:
-    assert target.source
-    place, _, name = absolute(target.source).rpartition(":")
-    yield f"module = load_module({place!r})"
-    yield f"call = {adaptation.source!r}"
-    yield f"function = adapted(call, module.{name}, vars(module), {target.framework!r})"
-    if adaptation.library:
-        yield f"function = on_a_layer(function, run_layer, {adaptation.unused!r})"
-
-
-def _found(source: str) -> str:
-    """Our own bindings and scenarios are quoted. All else is loaded."""
-    ours = source.startswith("weightcheck.")
-    return source.rpartition(":")[2] if ours else f"load({absolute(source)!r})"
-
-
-def _positional(call: Call) -> str:
-    names = ", ".join(name for name, _ in call.parameters)
-    return f"parameters = [{', '.join(literal(value) for _, value in call.parameters)}]  # {names}"
-
-
-def _arrays(task: Task, violation: Violation, on_gpu: bool) -> Steps:
-    call = violation.call
-    arrays, first = ", ".join(x.name for x in call.inputs), call.inputs[0].name
-    body = [f"return {call.expression}"]
-    if task.target.in_place and call.several:
-        body = [f"return [{first}, *{call.expression}]"]
-    elif task.target.in_place:
-        body = [f"{first} = copy({first})"] * (call.mode != "value")
-        body += [call.expression, f"return {first}"]
-    setup = [f"{x.name} = {literal(x.values)}" for x in call.operands]
-    head = arrays + "".join(f", {name}={literal(value)}" for name, value in call.parameters)
-    setup += [f"\n\ndef f({head}):", _indented(body), ""]
-    if "twin(" in violation.assertion:
-        setup += [
-            f"\ndef twin({head}, function=out_of_place):",
-            f"    return {call.expression}",
-            "",
-        ]
-    framework = task.setting.framework
-    plain = [x.name for x in call.operands if x.layout == "contiguous"]
-    by_name = f"{{{', '.join(f'{name!r}: {name}' for name in plain)}}}"
-    placement = f"placed = {{{', '.join(f'{name!r}: put({name}, device)' for name in plain)}}}"
-    action = [*_views(call, violation.assertion)]
-    action.append(f"inputs = [{', '.join(f'placed[{x.name!r}]' for x in call.inputs)}]")
-    if call.mode == "repeat":
-        steps = [step.format(first=first) for step in [REPEAT, REUSE][: 1 + framework.mutable]]
-        if violation.kind in ("overran", "crashed") or "results[4]" in violation.assertion:
-            steps += [POISON.format(arrays=by_name)] * framework.guard_bands
-        return setup, [placement, *action, *steps]
-    cotangents, tangents = (
-        ", ".join(f"placed[{x.name!r}]" for x in group)
-        for group in (call.cotangents, call.tangents)
-    )
-    cotangent = f"[{cotangents}]" if len(call.cotangents) > 1 else cotangents or None
-    results = f"{call.mode}(f, inputs, {cotangent}, [{tangents}])"
-    action.append(f"results = spread(*{results})" if call.several else f"results = {results}")
-    if on_gpu:
-        window = "window" if framework.guard_bands else None
-        band = f"with guarded({by_name}, device, put, read, {window}) as placed:"
-        return setup, [band, _indented(action)]
-    return setup, [placement, *action]
-
-
-def _scenario(task: Task, violation: Violation) -> Steps:
-    call = violation.call
-    assert call.scenario
-    setup = [*(f"{x.name} = {literal(x.values)}" for x in call.inputs), _positional(call)]
-    arrays = "".join(f"{x.name}.copy(), " for x in call.inputs)
-    return setup, [f"facts = {_found(call.scenario)}(function, device, {arrays}*parameters)"]
-
-
-def _query(task: Task, violation: Violation) -> Steps:
-    call = violation.call
-    arrays = "".join(
-        f"put(np.zeros({x.values.shape}, {x.values.dtype.name!r}), device), " for x in call.inputs
-    )
-    return [_positional(call)], [f"result = function({arrays}*parameters)"]
-
-
-def _drawing(task: Task, violation: Violation) -> Steps:
-    (blank,), sampling = violation.call.inputs, violation.call.sampling
-    assert sampling
-    dtype, is_view = blank.values.dtype.name, blank.layout != "contiguous"
-    keywords = "".join(f", {name}={literal(value)}" for name, value in violation.call.parameters)
-    f = f"lambda *arguments: function(*arguments{keywords})"
-    setup = [f"seed, draws, filler = {sampling.seed}, {sampling.draws}, {FILLER}"]
-    fresh = [f"tensor = put(np.full({blank.values.shape}, filler, {dtype!r}), device)"]
-    if is_view:
-        storage = lay_out(blank.values, blank.layout)
-        place = f"{storage.shape}, {storage.strides}, {storage.offset}"
-        setup.append(f"gaps = {literal(storage.gaps())}")
-        fresh = [f"memory = put(np.full({storage.memory.size}, filler, {dtype!r}), device)"]
-        fresh += [f"tensor = view(memory, {place})", "result = initialize(tensor)"]
-        fresh.append(f"drawn.append(view(memory, {place}))")
-    elif task.setting.framework.fills:
-        fresh += ["set_trainable(tensor, number % 2 == 0)", "result = initialize(tensor)"]
-        fresh += [
-            "kept_trainable &= is_trainable(tensor) == (number % 2 == 0)",
-            "drawn.append(result)",
-        ]
-    else:
-        fresh += ["result = initialize(tensor)", "drawn.append(result)"]
-    setup.append(
-        DRAW.format(
-            f=f"on_layer(function, {sampling.layer!r})" if sampling.layer else f,
-            step=draws_per_part(blank.values),
-            recording=sampling.recording,
-            fresh=_indented([_indented(fresh)]),
-        )
-    )
-    needs_values = re.search(r"\bx\b", violation.assertion)
-    return setup, ["x = sample(seed)" if needs_values else "draw(seed)"]
-
-
-def _views(call: Call, assertion: str) -> Iterator[str]:
-    views = [x for x in call.operands if x.layout != "contiguous"]
-    if views:
-        yield f"memory, filler = {{}}, {FILLER}  # what lies around a view"
-    for x in views:
-        name, storage = x.name, lay_out(x.values, x.layout)
-        place = f"{storage.shape}, {storage.strides}, {storage.offset}"
-        yield f"memory[{name!r}] = put({literal(storage.memory)}, device)"
-        yield f"placed[{name!r}] = view(memory[{name!r}], {place})"
-        if f"gaps_{name}" in assertion:
-            yield f"gaps_{name} = {literal(storage.gaps())}"
+    return modules + [s.rpartition(":")[0] for s in ours if s.startswith("weightcheck.")]

@@ -10,6 +10,9 @@ from typing import Any
 from weightcheck.properties.case import Case
 from weightcheck.properties.confirmation import confirmed
 from weightcheck.properties.diagnosis import diagnose
+from weightcheck.properties.effort import Effort
+from weightcheck.properties.experiments import Lab
+from weightcheck.properties.inquiry import inquire
 from weightcheck.properties.operation import Bench, Property
 from weightcheck.properties.outcomes import NotJudged, OutOfPatience, Unsupported, Violation
 from weightcheck.properties.search import search
@@ -19,6 +22,8 @@ from weightcheck.report.records import Stage
 from weightcheck.running import refusals, tuning
 from weightcheck.running.tally import Tally
 
+INQUIRY = 1 / 3  # of the effort of checking, that may go into the worst cases and the triggers
+SHOWN = 2**14  # what mpmath may cost for a case that only shows how bad a fault gets
 ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
 
 
@@ -31,7 +36,7 @@ class Examination:
         self.stage: Stage = "sweep"
         self.failures: list[Tally] = []  # in the order of failing
         self.notes: list[str] = []
-        self.visited = 0  # cases
+        self.visited, self.effort = 0, Effort(bench)  # the count of cases, and their cost
         self.configurations = 0  # the most that autotuners have offered a call
 
     def audit(self, only: str | None = None, infers: bool = True) -> None:
@@ -53,6 +58,7 @@ class Examination:
             self._own_cases("error")
             self._diagnose()
             self._link()
+            self.inquire(INQUIRY * self.effort.spent)
             self._find_causes()
             if self._ran():
                 self.measured = operation.measure(self.bench)
@@ -82,6 +88,7 @@ class Examination:
                     tally.obstacle = "the stored case now fails in another way"
                 tally.finished = bool(tally.cases)
             self._link()
+            self.inquire(0)
             self._find_causes()
         except OutOfPatience as stop:
             self._stop(stop)
@@ -101,7 +108,7 @@ class Examination:
 
     def _fail(self, tally: Tally, case: Case, violation: Violation) -> None:
         tally.failure, tally.corners = (case, violation), self._corners(tally.prop, case)
-        tally.found_by = self.stage
+        tally.first, tally.found_by = tally.failure, self.stage
         self.failures.append(tally)
 
     def _stop(self, stop: OutOfPatience) -> None:
@@ -178,6 +185,7 @@ class Examination:
                     rest = Tally(tally.prop, 0, avoided=tally.avoided | tally.corners)
                     tallies.insert(tallies.index(tally) + 1, rest)
         self.visited += 1
+        self.effort.spend_on(trial.case)
         self.configurations = max(self.configurations, len(trial.configurations))
         self.on_case()
 
@@ -264,6 +272,32 @@ class Examination:
             while root in origins:
                 root = origins[root]
             tally.follows = root
+
+    def inquire(self, effort: float) -> None:
+        """The faults share this effort. What one leaves goes to the next."""
+        errors = [tally for tally in self.failures if tally.prop.severity == "error"]
+        roots, end = [x for x in errors if not x.follows], self.effort.spent + effort
+        for tally in errors:
+            assert tally.failure and tally.first
+            share = 0.0
+            if tally in roots:
+                share = (end - self.effort.spent) / len(roots[roots.index(tally) :])
+            lab = Lab(self.bench, tally.prop, self.effort, partial(self._is_the_same, tally))
+            found = inquire(lab, lab.failure(*tally.failure), lab.failure(*tally.first), share)
+            if found.clearer:
+                tally.failure = found.clearer.case, found.clearer.violation
+                self._confirm(tally)
+            format = self.bench.setting.format
+            worse = (
+                replace(x, violation=confirmed(x.violation, format, SHOWN)) for x in found.worse
+            )
+            tally.inquiry = replace(found, worse=tuple(worse))
+
+    def _is_the_same(self, tally: Tally, case: Case) -> bool:
+        """Whether a failure on this case would not belong to another fault of the property."""
+        corners = self._corners(tally.prop, case)
+        others = (x.corners - tally.corners for x in self._failed([tally.prop.name]))
+        return not any(own and own <= corners for own in others)
 
     def _find_causes(self) -> None:
         for tally in sorted(self.failures, key=lambda tally: bool(tally.follows)):

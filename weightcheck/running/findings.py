@@ -1,11 +1,13 @@
 """Turns a finished examination into records."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 from weightcheck.oracles.conventions import NAMED
+from weightcheck.oracles.formats import Format
 from weightcheck.planning.tasks import Task
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.checks.claims import GIVEN_SHAPES
@@ -79,13 +81,44 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
             cause=f"{_advice(tally, loaded)} {_cause(task, tally)}".strip(),
             same_fault_as=_id(task, tally.follows) if tally.follows else None,
             command=task.command(),
-            script=standalone_script(task, loaded, name, violation),
+            script=standalone_script(
+                task,
+                loaded,
+                name,
+                violation,
+                [failure.violation for failure in tally.inquiry.worse],
+                is_explained=_comes_from_values(tally.follows or tally),
+                is_tuned=examination.configurations > 1,
+            ),
             case=case_to_data(case),
             corner=_corner(tally),
             confirmed=True if mismatch else None,
             found_by=tally.found_by,
             domain=tally.domain.as_data() if tally.domain else None,
+            worst=_worst(tally, format),
+            trigger="" if tally.explained_by else tally.inquiry.trigger,
+            documented=_documented(task, tally.follows or tally),
         )
+
+
+def _comes_from_values(tally: Tally) -> bool:
+    return tally.prop.severity == "warning" or tally.inquiry.is_in_the_values
+
+
+def _documented(task: Task, tally: Tally) -> str:
+    facts = f"{task.setting.format.name} {tally.prop.name} {tally.inquiry.trigger} {tally.cause}"
+    return next((note for sign, note in task.target.documented if re.search(sign, facts)), "")
+
+
+def _worst(tally: Tally, format: Format) -> dict[str, Any] | None:
+    for worst in tally.inquiry.worse[-1:]:
+        if worst.damage is not None and worst.violation.mismatch:
+            return {
+                "relative_error": significant(worst.damage, 2),
+                "input": call_text(worst.violation.call),
+                "mismatch": mismatch_data(worst.violation.mismatch, format),
+            }
+    return None
 
 
 def identity(task: Task, prop: str, corner: str = "") -> str:

@@ -161,7 +161,6 @@ def merge(
     still = {_message(tally) for tally in failures_inside if is_refusal(tally)}
     refused = [tally for tally in refused if _message(tally) not in still]  # by the domain
     for tally in refused:
-        # What the shrunk case has in common with others says less than the domain does.
         tally.cause = (STILL if still else DECLARE).format(domain)
         tally.domain = None if still else domain
 

@@ -7,6 +7,7 @@ from typing import Any
 from weightcheck.properties.case import Case
 from weightcheck.properties.confirmation import confirm
 from weightcheck.properties.domain import Domain
+from weightcheck.properties.inquiry import Inquiry
 from weightcheck.properties.operation import Property
 from weightcheck.properties.outcomes import (
     Judged,
@@ -47,6 +48,8 @@ class Tally:
     obstacle: str = ""
     refusal: str = ""  # of an optional form, which counts against no property
     failure: tuple[Case, Violation] | None = None
+    first: tuple[Case, Violation] | None = None  # the same, before it was shrunk
+    inquiry: Inquiry = field(default_factory=Inquiry)
     found_by: Stage = "sweep"
     corners: frozenset[str] = frozenset()  # of the failure
     avoided: frozenset[str] = frozenset()  # the corners of this property's earlier failures

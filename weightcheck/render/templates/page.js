@@ -214,7 +214,7 @@ function bugReport(finding, panel) {
   };
   const title = `${panel.querySelector("h3").textContent}: ${finding.querySelector("h4").textContent}`;
   const facts = factsOf(finding).map(([label, text]) => label.padEnd(11) + text);
-  const script = finding.querySelector(".script pre")?.textContent;
+  const script = finding.querySelector(".script pre")?.textContent.split("\n# Without a GPU, ")[0];
   return [
     "### What is wrong",
     fenced([title, "", ...facts].join("\n"), "text"),

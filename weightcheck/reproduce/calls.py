@@ -1,0 +1,174 @@
+"""A call as its target's users write it: without our bindings and wrappers, where that can be."""
+
+import ast
+import builtins
+import re
+import sys
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from keyword import iskeyword
+from pathlib import Path
+from typing import Any
+
+from weightcheck.impls import wrappers
+from weightcheck.impls.interface import Call, Target
+from weightcheck.planning.tasks import absolute
+from weightcheck.processes.adapting import names_in
+from weightcheck.processes.worker import Loaded
+from weightcheck.reproduce.dialects import IMPORTS, Dialect
+from weightcheck.reproduce.literals import literal
+from weightcheck.reproduce.quoting import definition_of
+
+ON_DEMAND = re.compile(r"\bimported\('([\w.]+)'\)")
+
+
+def parsed(source: str) -> Any:
+    return ast.parse(source, mode="eval").body
+
+
+class Replacing(ast.NodeTransformer):
+    def __init__(self, names: Mapping[str, ast.expr]) -> None:
+        self.names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return deepcopy(self.names.get(node.id, node))
+
+
+@dataclass
+class Callee:
+    """What stands for `function` in a call's expression, and the lines that bring it in."""
+
+    expression: ast.expr
+    lines: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of(target: Target, loaded: Loaded, taken: Collection[str]) -> "Callee":
+        """`taken` are the names that the script has for other things."""
+        assert target.source and loaded.script_path is not None
+        place, _, name = absolute(target.source).rpartition(":")
+        if place.startswith("weightcheck."):  # a binding, which is quoted unless it is one call
+            if not (function := _as_lambda(definition_of(place, name))):
+                return Callee(parsed(name))
+            # A library that may be absent is imported on demand. Here it is not absent.
+            source = ast.unparse(function)
+            lines = [f"import {module}" for module in ON_DEMAND.findall(source)]
+            return Callee(parsed(ON_DEMAND.sub(r"\1", source)), lines)
+        lines = [f"sys.path[:0] = {list(loaded.script_path)!r}"] if loaded.script_path else []
+        if not place.endswith(".py"):
+            lines, module = [*lines, f"import {place}"], place
+        elif _can_be_imported(path := Path(place)):
+            module = path.stem if path.stem not in taken else "module"
+            lines = [
+                f"sys.path[:0] = {[*dict.fromkeys([str(path.parent), *loaded.script_path])]!r}"
+            ]
+            lines.append(f"import {path.stem}" + " as module" * (module != path.stem))
+        else:
+            lines, module = [*lines, f"module = load_module({place!r})"], "module"
+        function = parsed(f"{module}.{name}")
+        if not (adaptation := loaded.adaptation):
+            return Callee(function, lines)
+        own = names_in(adaptation.source) - {"f", *IMPORTS, *dir(builtins)}
+        names = {"f": function, **{key: parsed(f"{module}.{key}") for key in own}}
+        function = Replacing(names).visit(parsed(adaptation.source))
+        if adaptation.library:
+            function = parsed(
+                f"on_a_layer({ast.unparse(function)}, run_layer, {adaptation.unused})"
+            )
+        return Callee(function, lines)
+
+    def applied(self, call: ast.Call) -> ast.expr:
+        """To the arguments of this call."""
+        if not isinstance(function := self.expression, ast.Lambda):
+            return ast.Call(function, call.args, call.keywords)
+        head = function.args
+        given = dict(zip([x.arg for x in head.args][::-1], head.defaults[::-1], strict=False))
+        given |= {x.arg: y for x, y in zip(head.kwonlyargs, head.kw_defaults, strict=True) if y}
+        given |= dict(zip((x.arg for x in head.args), call.args, strict=False))
+        given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+        body: ast.expr = Replacing(given).visit(deepcopy(function.body))
+        return body
+
+
+def _can_be_imported(path: Path) -> bool:
+    """By its name, without hiding another module or being hidden by one."""
+    neighbours = {file.stem for file in path.parent.glob("*.py")}
+    if not path.stem.isidentifier() or neighbours & {
+        "__init__",
+        *sys.stdlib_module_names,
+        *IMPORTS,
+    }:
+        return False
+    spec = None if path.stem in sys.modules else find_spec(path.stem)
+    return not iskeyword(path.stem) and not (spec and spec.origin != str(path))
+
+
+def _as_lambda(definition: ast.stmt | None) -> ast.Lambda | None:
+    """If it is one expression. The case of a finding has passed any guards before that."""
+    if not isinstance(definition, ast.FunctionDef) or definition.args.kwarg:
+        return None
+    *guards, last = deepcopy(definition.body)
+    if not all(isinstance(x, ast.If) and isinstance(x.body[0], ast.Raise) for x in guards):
+        return None
+    if not (isinstance(last, ast.Return | ast.Expr) and last.value):
+        return None
+    return ast.Lambda(definition.args, last.value)
+
+
+class Unwrapping(ast.NodeTransformer):
+    """Takes a call's expression apart. `results` says where each of its results then lies."""
+
+    def __init__(self, callee: Callee, dialect: Dialect, call: Call) -> None:
+        self.callee, self.dialect, self.call = callee, dialect, call
+        self.frozen: set[str] = set()
+        self.results: list[str] | None = None
+        self.parts: list[Any] | None = None  # of the first array, if it is passed as a list
+
+    def expression(self) -> str:
+        values = {name: parsed(literal(value)) for name, value in self.call.parameters}
+        tree = self.visit(Replacing(values).visit(parsed(self.call.expression)))
+        return ast.unparse(tree)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.callee.expression if node.id == "function" else node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if self.results and isinstance(node.slice, ast.Constant):
+            self.results = None  # the first result comes first in what is returned too
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name, given = ast.unparse(node.func), node.args
+        if name == "KIT.frozen":
+            self.frozen.add(ast.unparse(given[0]))
+            return given[0]
+        if name == "KIT.cast":
+            dtype = self.dialect.dtype_of(ast.literal_eval(given[1]))
+            return parsed(
+                self.dialect.cast.format(x=f"({ast.unparse(self.visit(given[0]))})", dtype=dtype)
+            )
+        if name == "flattened":
+            form, intermediates = map(ast.literal_eval, given[1:])
+            self.results = [
+                f"[{k}]" + f"[{j}]" * isinstance(names, tuple)
+                for k, names in enumerate(form)
+                for j in range(len(names) if isinstance(names, tuple) else bool(names))
+            ] + [f"[-1][{key!r}]" for key in intermediates]
+            return self.visit(given[0])  # type: ignore[no-any-return]
+        if name.startswith("on_parts(") and self._as_list(node):
+            node, name = (
+                ast.Call(node.func, [parsed("parts"), *given[1:]], node.keywords),
+                "function",
+            )
+        if name != "function":
+            return self.generic_visit(node)
+        keywords = [ast.keyword(x.arg, self.visit(x.value)) for x in node.keywords]
+        return self.callee.applied(ast.Call(node.func, list(map(self.visit, node.args)), keywords))
+
+    def _as_list(self, node: Any) -> bool:
+        split, widened, _ = map(ast.literal_eval, node.func.args[2:])
+        if self.call.mode in ("value", "eager") and not widened:
+            self.parts = wrappers.spans(len(self.call.inputs[0].values), split)
+        return bool(self.parts)

@@ -1,0 +1,123 @@
+"""How a person writes arrays, derivatives and seeds in each framework."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from weightcheck.impls.interface import Mode
+
+# What a script imports if it uses one of these names.
+IMPORTS = {
+    **{name: f"import {name}" for name in ("os", "sys", "math", "ml_dtypes", "numpy")},
+    **{name: f"import {name}" for name in ("torch", "jax", "paddle")},
+    "np": "import numpy as np",
+    "jnp": "import jax.numpy as jnp",
+    "nnx": "from flax import nnx",
+    "mx": "import mlx.core as mx",
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Templates. Those of `modes` leave the result in y, or else a list in `derivatives`."""
+
+    array: str
+    full: str
+    dtype: str
+    cast: str
+    modes: Mapping[Mode, str]
+    seeding: str  # before the draws
+    draw: str  # of number i, as a NumPy array
+    view: str = ""
+    leaf: str = "{}"  # an array whose gradient is recorded
+    copy: str = ""
+    float64: str = ""  # what has to be done first
+
+    def dtype_of(self, name: str) -> str:
+        is_foreign = name == "bfloat16" and self.dtype.startswith("np.")
+        return "ml_dtypes.bfloat16" if is_foreign else self.dtype.format(name)
+
+
+_PLAIN = "y = {call}"
+_LAMBDA = "f = lambda {inputs}: {call}\n"
+
+DIALECTS = {
+    "numpy": Dialect(
+        array="np.array({values}, {dtype})",
+        full="np.full({shape}, {value}, {dtype})",
+        dtype="np.{}",
+        cast="{x}.astype({dtype})",
+        modes={"value": _PLAIN},
+        seeding="rng = np.random.default_rng({seed})",
+        draw="{initialize}",
+        view="np.lib.stride_tricks.as_strided({memory}[{offset}:], {shape}, {byte_strides})",
+    ),
+    "torch": Dialect(
+        array="torch.tensor({values}, dtype={dtype}{device})",
+        full="torch.full({shape}, {value}, dtype={dtype}{device})",
+        dtype="torch.{}",
+        cast="{x}.to({dtype})",
+        modes={
+            "value": _PLAIN,
+            "reverse": f"{_PLAIN}\nderivatives = torch.autograd.grad("
+            "y, [{inputs}], {cotangent}, materialize_grads=True)",
+            "reverse_with_graph": f"{_PLAIN}\nderivatives = torch.autograd.grad("
+            "y, [{inputs}], {cotangent}, create_graph=True, materialize_grads=True)",
+            "second": f"{_PLAIN}\n"
+            "first = torch.autograd.grad(y, [{inputs}], {cotangent}, create_graph=True)\n"
+            "derivatives = torch.autograd.grad("
+            "first, [{inputs}, {cotangents}], [{tangents}], materialize_grads=True)",
+        },
+        seeding="torch.manual_seed({seed})",
+        draw="tensor.double().numpy(force=True)",
+        view="{memory}.as_strided({shape}, {strides}, {offset})",
+        leaf="{}.requires_grad_()",
+        copy="{}.clone()",
+    ),
+    "paddle": Dialect(
+        array="paddle.to_tensor({values}, {dtype})",
+        full="paddle.full({shape}, {value}, {dtype})",
+        dtype="{!r}",
+        cast="{x}.astype({dtype})",
+        modes={
+            "value": _PLAIN,
+            "reverse": f"{_PLAIN}\nderivatives = paddle.grad("
+            "y, [{inputs}], {cotangent}, allow_unused=True)",
+        },
+        seeding="paddle.seed({seed})",
+        draw="tensor.astype('float64').numpy()",
+        view="paddle.as_strided({memory}, {shape}, {strides}, {byte_offset})",
+        leaf="{}.requires_grad_()",
+        copy="{}.clone()",
+    ),
+    "jax": Dialect(
+        array="jnp.array({values}, {dtype})",
+        full="jnp.full({shape}, {value}, {dtype})",
+        dtype="jnp.{}",
+        cast="{x}.astype({dtype})",
+        modes={
+            "eager": _PLAIN,
+            "value": _LAMBDA + "y = jax.jit(f)({inputs})",
+            "reverse": _LAMBDA
+            + "derivatives = jax.jit(lambda c, *inputs: jax.vjp(f, *inputs)[1](c))"
+            "({cotangent}, {inputs})",
+            "forward": _LAMBDA
+            + "derivatives = jax.jit(jax.jvp, static_argnums=0)(f, [{inputs}], [{tangents}])[1:]",
+        },
+        seeding="",
+        draw="{initialize}",
+        float64="jax.config.update('jax_enable_x64', True)",
+    ),
+    "mlx": Dialect(
+        array="mx.array({values}, {dtype})",
+        full="mx.full({shape}, {value}, {dtype})",
+        dtype="mx.{}",
+        cast="{x}.astype({dtype})",
+        modes={
+            "value": _PLAIN,
+            "reverse": _LAMBDA + "_, derivatives = mx.vjp(f, [{inputs}], [{cotangents}])",
+        },
+        seeding="mx.random.seed({seed})",
+        draw="{initialize}.astype(mx.float32)",
+        view="mx.as_strided({memory}, {shape}, {strides}, {offset})",
+    ),
+}
