@@ -57,6 +57,7 @@ class Violation(Exception):
     constants: Mapping[str, Any] = field(default_factory=dict)
     mismatch: Mismatch | None = None
     may_raise: bool = False  # an exception from the target would have been right
+    facts: Mapping[str, Any] = field(default_factory=dict)  # the record of a layer's steps
 
 
 class NotJudged(Exception):

@@ -143,6 +143,10 @@ class Life:
             "arrays": self._by_role(stored),
             "frozen": [role for role, key in roles.items() if key in frozen],
             "objects": {role: id(stored[key]) for role, key in roles.items()},
+            "keys": {role: str(key) for role, key in roles.items()},
+            "shapes": {
+                role: list(getattr(stored[key], "shape", ())) for role, key in roles.items()
+            },
             "extra": [str(key) for key in stored if key not in roles.values()],
         }
 
@@ -200,9 +204,13 @@ class Life:
         return np.moveaxis(rows[:-1].reshape(*rest, -1), -1, self.axis)
 
     def _run(self, method: Any) -> Any:
-        y, self.layer = with_layer(method(self.layer, self._probe()), self.layer)
+        y, self.layer = with_layer(result := method(self.layer, self._probe()), self.layer)
         rows = self.backend.read(y, "the output").reshape(-1, self.shape[self.axis])
-        return {"output": self._as_weight(rows), "offset": rows[-1]}
+        return {
+            "output": self._as_weight(rows),
+            "offset": rows[-1],
+            "gave_its_layer": y is not result,
+        }
 
 
 def _same_if_none(result: Any, layer: Any) -> Any:

@@ -14,6 +14,7 @@ from weightcheck.properties.outcomes import Judged, NotJudged, Unsupported, Viol
 from weightcheck.properties.stateful.history import Moment, Snapshot, history, is_sound
 from weightcheck.properties.stateful.operation import (
     ask,
+    facts_of,
     is_right,
     keeps_bits,
     missing,
@@ -31,6 +32,12 @@ def at(actions: Sequence[str] | None, invariant: Invariant) -> Check:
     """The invariant at each step that has one of these actions, or at every step."""
 
     def check(trial: Trial) -> Judged:
+        try:
+            return at_each_step(trial)
+        except Violation as violation:
+            raise replace(violation, facts=facts_of(trial)) from None
+
+    def at_each_step(trial: Trial) -> Judged:
         judged = None
         for moment in history(trial):
             if "unsupported" in moment.record:

@@ -33,16 +33,12 @@ class Brief:
     writer: Writer
 
     def lines(self, violation: Violation) -> list[str]:
-        call, dialect = violation.call, self.writer.dialect
-        is_double = self.task.setting.format.name == "float64"
+        call = violation.call
         if call.scenario or call.plain or call.twin or call.configuration:
             raise Unusual
         if violation.kind in ("hung", "exited", "overran", "malformed"):
             raise Unusual
-        if is_double and self.task.target.framework == "mlx":  # it reads a list as float32
-            raise Unusual
-        steps = self._drawing(violation) if call.sampling else self._on_arrays(violation)
-        return [*[dialect.float64] * (is_double and bool(dialect.float64)), *steps]
+        return self._drawing(violation) if call.sampling else self._on_arrays(violation)
 
     def _on_arrays(self, violation: Violation) -> list[str]:
         call, dialect, in_place = violation.call, self.writer.dialect, self.task.target.in_place
@@ -91,7 +87,7 @@ class Brief:
 
         if (found := OF_A_RESULT.fullmatch(violation.assertion)) and violation.mismatch:
             got = f"{result(int(found[1]), violation.mismatch.index)}.item()"
-            return [*lines, *action, *_held_to(got, violation.mismatch)]
+            return [*lines, *action, *held_to(got, violation.mismatch)]
         if found := OF_A_SHAPE.fullmatch(violation.assertion):
             both = f"got, right = tuple({result(int(found[1]))}.shape), {found[2]}"
             return [*lines, *action, both, PRINT, "assert got == right, got"]
@@ -184,7 +180,7 @@ def _as_list(name: str, spans: list[int | slice]) -> str:
     return f"[{', '.join(f'{name}[{span}]' for span in words)}]"
 
 
-def _held_to(got: str, mismatch: Mismatch) -> list[str]:
+def held_to(got: str, mismatch: Mismatch) -> list[str]:
     """In few digits, such that all right code passes and this does not."""
     expected, index = mismatch.expected, mismatch.index
     value, budget = expected.value[index], expected.budget[index]

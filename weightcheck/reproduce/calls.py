@@ -49,7 +49,7 @@ class Callee:
         assert target.source and loaded.script_path is not None
         place, _, name = absolute(target.source).rpartition(":")
         if place.startswith("weightcheck."):  # a binding, which is quoted unless it is one call
-            if not (function := _as_lambda(definition_of(place, name))):
+            if not (function := as_lambda(definition_of(place, name))):
                 return Callee(parsed(name))
             # A library that may be absent is imported on demand. Here it is not absent.
             source = ast.unparse(function)
@@ -104,7 +104,7 @@ def _can_be_imported(path: Path) -> bool:
     return not iskeyword(path.stem) and not (spec and spec.origin != str(path))
 
 
-def _as_lambda(definition: ast.stmt | None) -> ast.Lambda | None:
+def as_lambda(definition: ast.stmt | None) -> ast.Lambda | None:
     """If it is one expression. The case of a finding has passed any guards before that."""
     if not isinstance(definition, ast.FunctionDef) or definition.args.kwarg:
         return None

@@ -30,7 +30,8 @@ class Dialect:
     view: str = ""
     leaf: str = "{}"  # an array whose gradient is recorded
     copy: str = ""
-    float64: str = ""  # what has to be done first
+    linear: str = ""  # a layer with this weight
+    float64: str | None = ""  # what has to be done first; None if it reads a list as float32
 
     def dtype_of(self, name: str) -> str:
         is_foreign = name == "bfloat16" and self.dtype.startswith("np.")
@@ -70,6 +71,8 @@ DIALECTS = {
         seeding="torch.manual_seed({seed})",
         draw="tensor.double().numpy(force=True)",
         view="{memory}.as_strided({shape}, {strides}, {offset})",
+        linear="layer = torch.nn.Linear({inputs}, {outputs}, bias=False)\n"
+        "layer.weight.data = {weight}",
         leaf="{}.requires_grad_()",
         copy="{}.clone()",
     ),
@@ -86,6 +89,9 @@ DIALECTS = {
         seeding="paddle.seed({seed})",
         draw="tensor.astype('float64').numpy()",
         view="paddle.as_strided({memory}, {shape}, {strides}, {byte_offset})",
+        linear="weight = {weight}\npaddle.set_default_dtype(weight.dtype)\n"
+        "layer = paddle.nn.Linear({inputs}, {outputs}, bias_attr=False)\n"
+        "layer.weight.set_value(weight)",
         leaf="{}.requires_grad_()",
         copy="{}.clone()",
     ),
@@ -119,5 +125,6 @@ DIALECTS = {
         seeding="mx.random.seed({seed})",
         draw="{initialize}.astype(mx.float32)",
         view="mx.as_strided({memory}, {shape}, {strides}, {offset})",
+        float64=None,
     ),
 }

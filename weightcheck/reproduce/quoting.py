@@ -34,6 +34,16 @@ def definition_of(module: str, name: str) -> ast.stmt | None:
     return next((x.node for x in _statements(module) if name in x.defines), None)
 
 
+def methods_of(module: str, name: str) -> dict[str, ast.FunctionDef]:
+    """Those that a class inherits too."""
+    methods: dict[str, ast.FunctionDef] = {}
+    if isinstance(kind := definition_of(module, name), ast.ClassDef):
+        for base in reversed(kind.bases):
+            methods |= methods_of(module, ast.unparse(base))
+        methods |= {x.name: x for x in kind.body if isinstance(x, ast.FunctionDef)}
+    return methods
+
+
 def _needed(modules: Sequence[str], program: str) -> list[Statement]:
     statements = dict.fromkeys(statement for module in modules for statement in _statements(module))
     wanted = _free_names(program)
@@ -74,10 +84,18 @@ class _Plain(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.body = node.body[bool(ast.get_docstring(node)) :] or node.body
         node.returns = None
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        node.body = [_without_annotation(statement) for statement in node.body]
+        return node
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         return node if "constexpr" in ast.unparse(node) else ast.arg(node.arg)  # Triton reads it
+
+
+def _without_annotation(node: ast.stmt) -> ast.stmt:
+    if isinstance(node, ast.AnnAssign) and node.value and "constexpr" not in ast.unparse(node):
+        return ast.copy_location(ast.Assign([node.target], node.value), node)
+    return node
 
 
 def _free_names(program: str) -> frozenset[str]:

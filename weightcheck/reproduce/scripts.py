@@ -20,10 +20,12 @@ from weightcheck.reproduce.arrays import Writer, is_short
 from weightcheck.reproduce.brief import Brief, Unusual
 from weightcheck.reproduce.calls import Callee
 from weightcheck.reproduce.dialects import DIALECTS, IMPORTS
+from weightcheck.reproduce.histories import History
 from weightcheck.reproduce.quoting import quote
 
 HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.loading")
-NAMES = "y f got right derivatives first parts draws tensor memory rng i main device error module"
+NAMES = """x y f i got right derivatives first draws tensor memory rng main device error module
+layer original wrapper value gradients"""
 # The page ends a text for a bug report before this line.
 WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
 NO_INTERPRETER = 'import os\nos.environ.pop("TRITON_INTERPRET", None)  # kernels are compiled'
@@ -71,7 +73,16 @@ def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
     device = "device" if loaded.device == "cpu" else repr(loaded.device)
     writer = Writer(DIALECTS[task.target.framework], f", device={device}" * has_triton)
     callee = Callee.of(task.target, loaded, [*NAMES.split(), *(x.name for x in call.operands)])
-    body = "\n".join([*callee.lines, "", *Brief(task, callee, writer).lines(violation)]).strip()
+    lines = callee.lines
+    if task.setting.format.name == "float64":
+        if writer.dialect.float64 is None:
+            raise Unusual
+        lines = [*lines, writer.dialect.float64]
+    if violation.facts:
+        steps = History(callee, str(task.target.source), writer, violation).lines()
+    else:
+        steps = Brief(task, callee, writer).lines(violation)
+    body = "\n".join([*filter(None, lines), "", *steps]).strip()
     if not has_triton or loaded.device != "cpu":
         return _whole(task, loaded, call, body)
     main = f"def main(device):\n{textwrap.indent(_whole(task, loaded, call, body), '    ')}"
@@ -91,7 +102,7 @@ def _title(task: Task, prop: str, violation: Violation) -> str:
         f"{task.target.name}, {format.name}, {prop}: {with_numbers(violation.message, mismatch)}"
     )
     title = "".join(c if c.isprintable() else "?" for c in title)
-    return "\n".join(f"# {line}" for line in textwrap.wrap(title, 98))
+    return "\n".join(f"# {line}" for line in textwrap.wrap(title, 98, max_lines=2))
 
 
 def _whole(task: Task, loaded: Loaded, call: Call, program: str) -> str:
