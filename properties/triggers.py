@@ -91,6 +91,9 @@ class Triggers:
         for name, array in operation.omissible.items():
             others = [x for x in plainer if (array in x.arrays) != (array in case.arrays)]
             others = sorted(others, key=lambda x: len(x.arrays.keys() ^ case.arrays.keys()))[:1]
+            others += [
+                y for x in others for y in self.vary.refilled(x, self.vary.geometry(x).sizes)
+            ]
             if array in case.arrays:
                 yield Trigger(f"a {name}", f"{name}=None"), others
             else:

@@ -50,7 +50,7 @@ def test_rms_error_may_not_grow():
     assert gate("reordered", seed=1, target="./kernel.py:weight_norm").ok
     report = gate("sequential", json="report.json")
     (finding,) = report.failing
-    assert finding.property == "rms_error" and "sequential" in finding.cause
+    assert finding.property == "rms_error" and "so it comes with size" in finding.cause
     assert finding.command.endswith("--baseline baseline.json")
     again = replay(Path("report.json"), None, False, Progress())
     assert again.verdict == "inconclusive" and "needs the baseline" in again.notes[0]

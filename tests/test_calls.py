@@ -184,7 +184,7 @@ def test_the_call_reaches_scripts_commands_reports_replay_and_baselines(tmp_path
     report = json.loads((tmp_path / "report.json").read_text())
     finding = next(f for f in report["findings"] if f["property"] == "accuracy")
     assert report["targets"][0]["call"] == call and f"--call '{call}'" in finding["command"]
-    assert "is not in" in run_script(finding["script"], tmp_path).stderr
+    assert "more than rounding" in run_script(finding["script"], tmp_path).stderr
     replayed = command("replay", "report.json", cwd=tmp_path)
     assert replayed.returncode == 1 and "outside its error budget" in replayed.stdout
 
@@ -216,7 +216,7 @@ def test_a_class_is_judged_on_the_forms_that_it_has(target, op, call, forms):
 def test_a_gain_of_one_plus_weight_is_explained_and_has_a_script(tmp_path):
     finding = errors(audit("OffsetRMSNorm"))["accuracy"]
     assert finding.explained_by == [{"weight_offset": 1}]
-    assert "is not in" in run_script(finding.script, tmp_path).stderr
+    assert "more than rounding" in run_script(finding.script, tmp_path).stderr
 
 
 @pytest.mark.slow

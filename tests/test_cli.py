@@ -69,7 +69,9 @@ def test_torch_weight_norm_is_wrong_only_in_its_second_derivative(tmp_path):
         "second_derivative"
     ]
     assert "SIGFPE" in findings["empty"]["message"]
-    assert "is not in" in run_script(findings["second_derivative"]["script"], tmp_path).stderr
+    assert (
+        "more than rounding" in run_script(findings["second_derivative"]["script"], tmp_path).stderr
+    )
 
 
 @pytest.mark.slow
@@ -114,7 +116,7 @@ def test_a_file_in_a_package_and_a_module_both_load(project):
     (elsewhere := project / "elsewhere").mkdir()
     for target in ("kernels/kernel.py:renorm", "kernels.kernel:renorm"):
         _, report = audit(target, *QUICK_RENORM, cwd=project)
-        assert "is not in" in run_script(report["findings"][0]["script"], elsewhere).stderr
+        assert "more than rounding" in run_script(report["findings"][0]["script"], elsewhere).stderr
 
 
 @pytest.mark.slow

@@ -298,7 +298,7 @@ def test_a_finding_says_its_shape_and_can_be_reproduced(tmp_path, monkeypatch):
     (finding,) = report.failing
     assert finding.property == "huge_shapes" and finding.confirmed
     assert finding.message.startswith("at shape 513x4096") and finding.elements <= 2 * 4096
-    assert "Does an offset wrap in 22 bits?" in finding.cause
+    assert "offsets do not fit in 22 bits" in finding.cause
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
     (tmp_path / "report.json").write_text(to_json(report))
     assert command("replay", "report.json", cwd=tmp_path).returncode == 1

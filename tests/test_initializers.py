@@ -99,13 +99,17 @@ def test_faults_of_real_libraries_are_found_and_confirmed_by_their_scripts(
     assert "AssertionError" in run_script(script, tmp_path).stderr
 
 
+def shows_an_outlier(run):
+    return "AssertionError" in run.stderr and "-2.0" in run.stdout + run.stderr.splitlines()[-1]
+
+
 def test_timms_rare_outliers_are_found_and_shown_without_torchvision(tmp_path):
     run, report = audit("timm/trunc_normal", "--dtype", "float32", cwd=tmp_path)
     (finding,) = (f for f in report["findings"] if f["severity"] == "error")
     assert (run.returncode, finding["property"]) == (1, "outliers")
     assert "std=0.02  a=-2  b=2" in finding["input"] and "timm" in report["environment"]
     script = f"sys.modules['torchvision'] = None\n{finding['script']}"
-    assert "AssertionError: -2.0" in run_script(script, tmp_path).stderr
+    assert shows_an_outlier(run_script(script, tmp_path))
 
 
 def test_without_timm_its_targets_say_how_to_install_it(monkeypatch):
@@ -249,7 +253,7 @@ def test_a_rare_outlier_is_the_only_error_and_is_shown_by_a_small_script(tmp_pat
     (finding,) = (f for f in report["findings"] if f["severity"] == "error")
     assert (run.returncode, finding["property"]) == (1, "outliers")
     assert "100σ from the mean" in finding["message"] and "(16 draws" in finding["input"]
-    assert "AssertionError: -2.0" in run_script(finding["script"], tmp_path).stderr
+    assert shows_an_outlier(run_script(finding["script"], tmp_path))
     assert weightcheck("replay", "report.json", cwd=tmp_path).returncode == 1
 
 

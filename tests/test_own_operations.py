@@ -124,7 +124,7 @@ def test_the_example_from_finding_to_baseline(tmp_path):
     run, report = audit(*QUICK, cwd=below)
     first = report["findings"][0]
     assert (run.returncode, first["op"], first["property"]) == (1, "rms_norm", "accuracy")
-    assert f"slices of {first['elements']} elements" in first["cause"]
+    assert " elements in a slice; " in first["trigger"]
     assert "--op ../rms_norm.py:rms_norm" in first["command"]
     assert command("replay", "below/report.json", cwd=tmp_path).returncode == 1
     gate = [*QUICK, "--baseline", tmp_path / "baseline.json"]

@@ -185,9 +185,9 @@ def test_group_norm_from_one_short_file(dtype):
 
     found = statuses(examine(bench_for(by_groups, group_norm, dtype=dtype)))
     assert found["accuracy"] == found["absent_arrays"] == "pass" and "fail" not in found.values()
-    for kernel, trait in ((no_weight_without_a_bias, "bias=None"), (one_group, "2 slices")):
+    for kernel, trait in ((no_weight_without_a_bias, "bias=None"), (one_group, "2 or more groups")):
         examination = examine(bench_for(kernel, group_norm, dtype=dtype, profile="quick"))
-        assert trait in examination.tallies["accuracy"].cause
+        assert trait in examination.tallies["accuracy"].inquiry.trigger
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def test_an_audit_that_checked_nothing_is_not_counted_among_the_passes():
 
 def test_overflow_is_one_line_unless_it_fails_the_run():
     def overflow(dtype, name, size):
-        cause = "An intermediate may overflow float32, as the sum of |x|^2 would."
+        cause = "This is the answer of code that lets a sum overflow float32."
         return finding("torch/a", dtype, name, severity="warning", cause=cause, **at(size))
 
     report = report_of(
@@ -44,7 +44,7 @@ def test_overflow_is_one_line_unless_it_fails_the_run():
         overflow("float32", "extreme_gradients", 3e38),
     )
     (line,) = (line for line in lines(report) if "overflow" in line)
-    assert line.endswith("magnitudes: 4e+19 (a step may overflow float32) (2 warnings)")
+    assert line.endswith("magnitudes: 4e+19 (overflow in float32) (2 warnings)")
     assert "0 errors, 2 warnings" in lines(report)[-1]
     assert str(replace(report, strict=True)).count("  observed ") == 2
 
@@ -67,7 +67,7 @@ def test_an_overflow_is_put_down_to_the_dtype_of_the_steps(dtype, steps):
     with np.errstate(all="ignore"):
         examination.audit(only="large_values")
         examination._find_causes()
-    assert f"may overflow {steps}," in examination.tallies["large_values"].cause
+    assert f"lets a sum overflow {steps}." in examination.tallies["large_values"].cause
 
 
 @pytest.mark.slow

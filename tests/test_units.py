@@ -24,6 +24,9 @@ from weightcheck.processes.loading import load
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.case import Profile
 from weightcheck.properties.diagnosis import diagnose
+from weightcheck.properties.effort import Effort
+from weightcheck.properties.experiments import Lab
+from weightcheck.properties.inquiry import inquire
 from weightcheck.reproduce.scripts import standalone_script
 from weightcheck.running.examination import Examination
 
@@ -63,7 +66,11 @@ def test_a_fault_is_found_by_the_sweep_shrunk_and_explained(framework, name, fun
     assert witness.first.size <= mark.elements
     if tally.prop.shrinks:
         assert bench.operation.in_range(witness, bench.setting)
-        assert mark.cause in bench.operation.likely_cause(bench, witness, violation, False)
+        lab = Lab(bench, tally.prop, Effort(bench), lambda _: True)
+        with np.errstate(all="ignore"):
+            trigger = inquire(lab, *[lab.failure(witness, violation)] * 2, 500).trigger
+            cause = bench.operation.likely_cause(bench, witness, violation, False)
+        assert mark.cause in f"{trigger.partition(';')[0]} {cause}"
     if mark.explained_by:
         quick = bench_for(function, mark.op, framework, *mark.dtypes, profile="quick")
         assert diagnose(quick, [(tally.prop, witness)]) == {mark.breaks: [mark.explained_by]}

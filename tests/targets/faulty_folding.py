@@ -21,7 +21,7 @@ def eps_outside(*arrays, eps, **keywords):
     )
 
 
-@fold(cause="groups=2 and transposed=True")
+@fold(cause="transposed=True and 2 or more")
 def interleaves_groups(weight, conv_bias, scale, bias, mean, var, *, groups, **keywords):
     vectors = (scale, bias, mean, var)
     mixed = (

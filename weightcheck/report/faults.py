@@ -25,7 +25,6 @@ OPENING = re.compile(r"^(the|an?|on|in|at|with|without|given|every|after|when|ri
 DRAWS = re.compile(r"\s*\(\d+ draws from seed \d+\)$")
 # The second form is that of earlier releases.
 OUT_OF_RANGE = re.compile(r"(?:sum|may) (overflow|underflow|leave the range of) (b?float\d+)")
-TRAITS = re.compile(r"\s*The simplest failing case found has .*?\.(?=\s|$)")
 
 
 @dataclass(frozen=True)
@@ -239,7 +238,7 @@ def _marks(f: Finding) -> Iterator[Hashable]:
     if f.reason:  # someone has looked into it, which beats any likeness
         yield f.reason
         return
-    message, guess = (NUMBER.sub("#", text) for text in (f.message, TRAITS.sub("", f.cause)))
+    message, guess = (NUMBER.sub("#", text) for text in (f.message, f.cause))
     of_law = f.property in LAW and "draws" in f.case.get("parameters", ())
     yield f.op, f.property, f.corner, witness(f)
     yield f.op, f.property, f.corner, message, NUMBER.sub("#", f.cause)
