@@ -357,7 +357,12 @@ class Suspect:
                     yield f"rounds {names[0] if len(names) == 1 else 'its inputs'} to {narrow.name}"
             is_narrow = all((narrow.round(x.observed) == x.observed).all() for x in (own, twin))
             wider = twin.right.budget * (narrow.roundoff / self.format.roundoff)
-            if is_narrow and replace(twin.right, budget=wider).admits(twin.observed).all():
+            # What is left of a cancellation has few digits in any format.
+            if (
+                is_narrow
+                and (wider < abs(twin.right.value)).all()
+                and replace(twin.right, budget=wider).admits(twin.observed).all()
+            ):
                 yield f"keeps only the digits of {narrow.name}"
 
 

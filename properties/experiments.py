@@ -20,7 +20,7 @@ from weightcheck.properties.outcomes import (
 )
 from weightcheck.properties.trial import Trial
 
-ROUNDINGS = 64  # that a budget may hold beside one for each element
+ROUNDINGS = 64  # that a budget may hold beside one for each term of a sum
 GAIN = 1.25  # by which a case must be worse to take another's place
 CLEARLY = 8  # by which an error must fall, or a pass may only mean that the budget has grown
 
@@ -43,10 +43,13 @@ def relative_error(mismatch: Mismatch, case: Case, bench: Bench) -> float:
     peak, budget = (
         np.abs(x).max(where=judged, initial=0) for x in (expected.value, expected.budget)
     )
-    terms = budget / (bench.setting.format.roundoff * (ROUNDINGS + case.first.size))
+    summed = max(
+        bench.operation.slice_length(case, bench.setting), case.first.size // expected.value.size
+    )
+    terms = budget / (bench.setting.format.roundoff * (ROUNDINGS + summed))
     unit = bench.operation.unit_of(mismatch.name, case, bench.setting) or max(peak, terms)
     error = abs(mismatch.observed[index] - expected.value[index])
-    return float(error / unit) if unit and np.isfinite(error) else inf
+    return float(error and error / unit) if np.isfinite(error) and (unit or not error) else inf
 
 
 def at_its_largest(mismatch: Mismatch) -> Mismatch:
@@ -105,8 +108,7 @@ class Lab:
                 return found.violation.kind == like.violation.kind or None
             if case.fingerprint not in self._seen:
                 return None
-            # Beside a NaN, even a right zero tells something.
-            if found and (found.informative or (found.nearest and like.damage == inf)):
+            if found and (found.informative or _would_show(like.violation.mismatch, found.nearest)):
                 if clearly and found.nearest and like.damage:
                     left = relative_error(found.nearest, case, self.bench)
                     if left > min(like.damage, 1) / CLEARLY:
@@ -129,6 +131,14 @@ class Lab:
                 break
             best = worse
         return best
+
+
+def _would_show(fault: Mismatch | None, right: Mismatch | None) -> bool:
+    """Even a result of zero tells something, if its budget is below the fault's error."""
+    if not (fault and right):
+        return False
+    error = abs(fault.observed[fault.index] - fault.expected.value[fault.index])
+    return not error <= right.expected.budget[right.index]
 
 
 def is_worse(one: Failure, other: Failure) -> bool:

@@ -101,7 +101,7 @@ def narrow_sums(format: Format, lanes: int, has_moments: bool) -> Iterator[Mista
 
 def one_pass(format: Format) -> Mistake:
     def rounded(x: Array) -> Array:
-        return format.round(x).astype(float)
+        return np.asarray(format.round(x), float)
 
     def variance(deviations: Array, x: Array, mean: Array) -> Array:
         return np.asarray(rounded(rounded(x * x).mean(-1, keepdims=True)) - rounded(mean * mean))
@@ -115,7 +115,7 @@ def out_of_range(format: Format) -> Iterator[Mistake]:
 
     def overflowing(terms: Array) -> Array:
         total = terms.sum(-1, keepdims=True)
-        return np.where(np.abs(total) > format.largest, np.sign(total) * inf, total)
+        return np.asarray(np.where(np.abs(total) > format.largest, np.sign(total) * inf, total))
 
     def gradual(terms: Array) -> Array:
         is_tiny = np.abs(terms) < format.smallest_normal

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import floor, log2
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class Triggers:
             rows.std(1, keepdims=True),
         )
         is_centred = self.vary.is_centred
-        is_flat = (std == 0) if is_centred else ~rows.any(1, keepdims=True)
+        is_flat = np.asarray(std == 0 if is_centred else ~rows.any(1, keepdims=True))
         if is_flat.any() and self.geometry.length > is_centred:
             what = "a constant slice" if rows[is_flat[:, 0]].any() else "a slice of zeros"
             other = np.where(is_flat, np.resize([3.0, -4.0], rows.shape), rows)
@@ -75,7 +76,9 @@ class Triggers:
         elif peak and not 1 / ORDINARY <= peak <= ORDINARY:
             size = f"values as {'large' if peak > 1 else 'small'} as {peak:.3g}"
             scaled = with_rows(case, rows / 2 ** floor(log2(peak)))
-            if (limit := self.operation.sets_norm) in case.parameters:  # so that it still binds
+            if (
+                limit := self.operation.sets_norm or ""
+            ) in case.parameters:  # so that it still binds
                 scaled = scaled.with_parameters(
                     **{limit: case.parameters[limit] / 2 ** floor(log2(peak))}
                 )
@@ -116,14 +119,14 @@ class Triggers:
                 is_choice = isinstance(value, str | bool) and not option.hidden
                 others = list(option.choices[1:2]) * (is_choice and is_named)
             for other in others:
-                change = {name: other}
+                change: dict[str, Any] = {name: other}
                 same = [case.with_parameters(**change)]
                 if not isinstance(value, float):
                     same = list(passes.reshaped(case, sizes, **change))
                 trigger = Trigger(
                     f"{name}={word(value)}", f"{name}={word(other)}", isinstance(value, float)
                 )
-                yield trigger, [*same, *self.vary.refilled(case, sizes, **change)]
+                yield trigger, same and [*same, *self.vary.refilled(case, sizes, **change)]
         if "dim" in sizes and case.parameters["dim"] is not None and case.first.ndim > 1:
             inner = (*sizes["before"], *sizes["after"])
             place = 0 if sizes["before"] else len(inner)

@@ -88,9 +88,9 @@ class Variations:
         sizes, runs = self.geometry(case).sizes, self.operation.pattern.runs
         sizes = shapes.at_rank(self.operation, sizes, rank)
         if shapes.rank_of(self.operation, sizes) == rank:
-            yield from self.passes.reshaped(case, sizes)
             full = {k: tuple(max(n, 2) for n in x) if k in runs else x for k, x in sizes.items()}
-            yield from self.refilled(case, full)
+            for same in self.passes.reshaped(case, sizes):
+                yield from (same, *self.refilled(case, full))
 
     def harsher_values(self, case: Case) -> Iterator[Case]:
         """Like terms for the gradients, a mean farther from zero, and other magnitudes."""
@@ -106,7 +106,7 @@ class Variations:
             yield from (self.with_rows(case, rows * 2.0**k) for k in (*to_the_ends, 3, -3))
 
     def harsher(self, case: Case) -> Iterator[Case]:
-        """Also longer, and with other numbers for its options."""
+        """Also longer, and with another eps or the like. Another p may have a fault of its own."""
         yield from self.harsher_values(case)
         lengths = self.dimensions(case)
         for dimension in sorted(lengths, key=lambda dimension: -lengths[dimension]):
@@ -116,7 +116,7 @@ class Variations:
             ):
                 yield from self.repeated(case, dimension, length)
         for name, option in self.operation.options.items():
-            if isinstance(option.usual, float) and option.takes_turns:
+            if isinstance(option.usual, float) and option.span and option.takes_turns:
                 yield from (case.with_parameters(**{name: x}) for x in option.choices)
         if self.is_centred:  # how much cancels is a matter of luck, so there are many slices
             many = Further(self.operation, self.setting).matrix(64, 4).sizes

@@ -4,6 +4,7 @@ import ast
 import re
 from dataclasses import dataclass
 from math import inf, isfinite
+from typing import cast
 
 import numpy as np
 
@@ -132,7 +133,7 @@ class Brief:
         given["jax"] = f"jax.random.key({sampling.seed} + i), {shape}, jnp.dtype({dtype})"
         keywords = "".join(f", {name}={literal(value)}" for name, value in call.parameters)
         arguments = parsed(f"f({given.get(framework.name, 'tensor')}{keywords})")
-        initialize = ast.unparse(self.callee.applied(arguments))
+        initialize = ast.unparse(self.callee.applied(cast(ast.Call, arguments)))
         steps = [f"draws.append({dialect.draw.format(initialize=initialize)})"]
         if framework.fills:
             steps = [f"tensor = {tensor}", initialize, *steps]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from keyword import iskeyword
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from weightcheck.impls import wrappers
 from weightcheck.impls.interface import Call, Target
@@ -24,7 +24,7 @@ from weightcheck.reproduce.quoting import definition_of
 ON_DEMAND = re.compile(r"\bimported\('([\w.]+)'\)")
 
 
-def parsed(source: str) -> Any:
+def parsed(source: str) -> ast.expr:
     return ast.parse(source, mode="eval").body
 
 
@@ -146,9 +146,8 @@ class Unwrapping(ast.NodeTransformer):
             return given[0]
         if name == "KIT.cast":
             dtype = self.dialect.dtype_of(ast.literal_eval(given[1]))
-            return parsed(
-                self.dialect.cast.format(x=f"({ast.unparse(self.visit(given[0]))})", dtype=dtype)
-            )
+            array = ast.unparse(self.visit(given[0]))
+            return parsed(self.dialect.cast.format(x=f"({array})", dtype=dtype))
         if name == "flattened":
             form, intermediates = map(ast.literal_eval, given[1:])
             self.results = [
@@ -156,12 +155,9 @@ class Unwrapping(ast.NodeTransformer):
                 for k, names in enumerate(form)
                 for j in range(len(names) if isinstance(names, tuple) else bool(names))
             ] + [f"[-1][{key!r}]" for key in intermediates]
-            return self.visit(given[0])  # type: ignore[no-any-return]
+            return cast(ast.AST, self.visit(given[0]))
         if name.startswith("on_parts(") and self._as_list(node):
-            node, name = (
-                ast.Call(node.func, [parsed("parts"), *given[1:]], node.keywords),
-                "function",
-            )
+            node.args[0], name = parsed("parts"), "function"
         if name != "function":
             return self.generic_visit(node)
         keywords = [ast.keyword(x.arg, self.visit(x.value)) for x in node.keywords]

@@ -155,9 +155,8 @@ class History:
     def _with_wrapper(self, steps: str) -> str:
         """Of a binding, only the methods that are used. Those of one expression stand in line."""
         host, _, scenario = str(self.violation.call.scenario).partition(":")
-        defaults = re.findall(
-            r"plugged_in\(function, (\w+)\)", ast.unparse(definition_of(host, scenario))
-        )[0]
+        playing = ast.unparse(cast(ast.AST, definition_of(host, scenario)))
+        (defaults,) = re.findall(r"plugged_in\(function, (\w+)\)", playing)
         place, _, name = self.source.rpartition(":")
         if not place.startswith("weightcheck."):
             return (

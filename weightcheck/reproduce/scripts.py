@@ -97,7 +97,7 @@ def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
 def _title(task: Task, prop: str, violation: Violation) -> str:
     """As a comment, so that nothing a target says can become code."""
     format = task.setting.format
-    mismatch = violation.mismatch and mismatch_data(violation.mismatch, format)
+    mismatch = mismatch_data(violation.mismatch, format) if violation.mismatch else None
     title = (
         f"{task.target.name}, {format.name}, {prop}: {with_numbers(violation.message, mismatch)}"
     )
