@@ -81,6 +81,15 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class Documented:
+    """A fault that a library has on purpose, by its manual or its source."""
+
+    note: str
+    sign: str  # a pattern for a finding's dtype, property, trigger and cause, in one line
+    most: float = inf  # the relative error that it can account for
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     op: str
@@ -96,9 +105,7 @@ class Target:
     signature: Signature | None = None  # of its operation, unless it is a built-in
     pickled_names: bytes | None = None  # those of its file that `call` uses, if it has no source
     has_gradient: bool = True  # a constraint is applied between steps, and never differentiated
-    # What its library says of itself. Each pattern is for a finding's dtype, property, trigger and
-    # cause, in one line.
-    documented: tuple[tuple[str, str], ...] = ()
+    documented: Documented | None = None
 
 
 @dataclass(frozen=True)

@@ -75,13 +75,11 @@ class Triggers:
             yield Trigger(far, "the same slice around zero"), [with_rows(case, rows - mean)]
         elif peak and not 1 / ORDINARY <= peak <= ORDINARY:
             size = f"values as {'large' if peak > 1 else 'small'} as {peak:.3g}"
-            scaled = with_rows(case, rows / 2 ** floor(log2(peak)))
-            if (
-                limit := self.operation.sets_norm or ""
-            ) in case.parameters:  # so that it still binds
-                scaled = scaled.with_parameters(
-                    **{limit: case.parameters[limit] / 2 ** floor(log2(peak))}
-                )
+            scaled = with_rows(case, rows / (unit := 2 ** floor(log2(peak))))
+            limits = {
+                k: x / unit for k, x in case.parameters.items() if k == self.operation.sets_norm
+            }
+            scaled = scaled.with_parameters(**limits)  # so that they still bind
             yield Trigger(size, "the same slice scaled to about 1"), [scaled]
         for name in self.operation.inputs(case):
             if (array := case.arrays[name]).min() < 0 and self.operation.sets_norm:

@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weightcheck.impls.interface import Target
+from weightcheck.impls.interface import Documented, Target
 
-PADDLES_EPS = (("^float64 gradient", "Paddle's norm has an eps of 1e-12, which shows in float64."),)
+# The error is about eps/‖v‖, and the least norm of the working range is 2⁻¹².
+PADDLES_EPS = Documented(
+    "Paddle's source gives its norm an eps of 1e-12, which shows in float64.",
+    "^float64 gradient",
+    1e-6,
+)
 
 
 def reference(framework: str, function: str, file: str = "") -> Target:
@@ -39,7 +44,7 @@ def with_a_fast_variance(target: Target) -> Target:
         return target
     switch = "use_fast_variance=True" if target.library == "flax" else 'algorithm="fast"'
     note = f"{target.library} says that its default, {switch}, is less stable."
-    return replace(target, documented=(("one pass|cancellation|times the standard", note),))
+    return replace(target, documented=Documented(note, "one pass|cancellation|times the standard"))
 
 
 def of_torch(name: str, op: str, source: str, twin: str | None = None) -> Target:

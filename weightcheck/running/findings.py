@@ -107,7 +107,9 @@ def _comes_from_values(tally: Tally) -> bool:
 
 def _documented(task: Task, tally: Tally) -> str:
     facts = f"{task.setting.format.name} {tally.prop.name} {tally.inquiry.trigger} {tally.cause}"
-    return next((note for sign, note in task.target.documented if re.search(sign, facts)), "")
+    known, worst = task.target.documented, tally.inquiry.worse[-1:]
+    is_small = known and all((x.damage or 0) <= known.most for x in worst)
+    return known.note if known and is_small and re.search(known.sign, facts) else ""
 
 
 def _worst(tally: Tally, format: Format) -> dict[str, Any] | None:
