@@ -21,6 +21,7 @@ from weightcheck.properties.outcomes import (
 from weightcheck.properties.trial import Trial
 
 ROUNDINGS = 64  # that a budget may hold beside one for each term of a sum
+CANCELLED = 2.0**-12  # of its terms; a result loses less than that to a mean far from zero
 GAIN = 1.25  # by which a case must be worse to take another's place
 CLEARLY = 8  # by which an error must fall, or a pass may only mean that the budget has grown
 
@@ -47,7 +48,8 @@ def relative_error(mismatch: Mismatch, case: Case, bench: Bench) -> float:
         bench.operation.slice_length(case, bench.setting), case.first.size // expected.value.size
     )
     terms = budget / (bench.setting.format.roundoff * (ROUNDINGS + summed))
-    unit = bench.operation.unit_of(mismatch.name, case, bench.setting) or max(peak, terms)
+    size = max(peak, terms) if peak <= max(CLEARLY * budget, CANCELLED * terms) else peak
+    unit = bench.operation.unit_of(mismatch.name, case, bench.setting) or size
     error = abs(mismatch.observed[index] - expected.value[index])
     return float(error and error / unit) if np.isfinite(error) and (unit or not error) else inf
 

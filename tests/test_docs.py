@@ -20,6 +20,7 @@ FAULTY = (
     "--op batch_norm",
     "my_renorm",
     "narrow_sum",
+    "fast_norm.py:layer_norm",
     "--against",
     "report report.json",
 )

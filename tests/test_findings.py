@@ -90,7 +90,8 @@ def test_no_cause_is_guessed(name):
 def test_the_worst_case_is_far_worse_than_the_smallest(name, dtype, least):
     found = audited(name, dtype)
     smallest = abs(found.mismatch["observed"] / found.mismatch["right"] - 1)
-    assert found.worst["relative_error"] > max(least, 4 * smallest)
+    worst = abs(found.worst["mismatch"]["observed"] / found.worst["mismatch"]["right"] - 1)
+    assert min(worst, found.worst["relative_error"]) > max(least, 4 * smallest)
 
 
 def test_an_error_beside_a_cancelled_result_is_not_taken_for_a_large_one():

@@ -1,6 +1,7 @@
 """The declaration of the orthogonal initializer. Its draws are independent; its entries are not."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -78,8 +79,14 @@ class Orthogonal(Sampler):
         return [distribution.is_written, is_orthogonal]
 
     def likely_cause(self, bench: Bench, case: Case, violation: Violation, explained: bool) -> str:
-        if violation.message.startswith("the mean at"):
-            return "Are the signs of R's diagonal folded into Q? QR's own choice of them is biased."
+        """Householder's Q always begins with a negative entry, and a Haar matrix half the time."""
+        if not violation.message.startswith("the mean at"):
+            return ""
+        trial = Trial(bench, case.with_parameters(draws=64))
+        with suppress(NotJudged, Violation):
+            q, _ = _matrices(trial, sample_of(trial))
+            if len(q) >= 32 and (q[:, 0, 0] < 0).all():
+                return "Its first entry is always negative, as if R's signs were not folded into Q."
         return ""
 
 

@@ -303,7 +303,7 @@ def _tall_q(rng, shape):
     return q, np.sign(np.diagonal(r)), lambda q: (q if rows >= columns else q.T).reshape(shape)
 
 
-@faulty("orthogonal", "positions")
+@faulty("orthogonal", "positions", cause="always negative")
 def keeps_the_signs_of_qr(rng, shape, dtype, gain):
     q, _, shaped = _tall_q(rng, shape)
     return (gain * shaped(q)).astype(dtype)
