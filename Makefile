@@ -41,11 +41,10 @@ lint: $(READY)
 gate: $(READY)
 	$(BIN)/weightcheck audit 'ref-*' --dtype float32 --profile quick --timeout 300 --baseline reports/baseline.json
 
-# Rendering exits 1, since the libraries have faults.
+# The audit exits 1, since the libraries have faults.
 report: $(READY)
-	cd reports && $(abspath $(BIN))/weightcheck audit --update-baseline --json ../build/survey.json
-	$(BIN)/weightcheck report build/survey.json --ignore-baseline \
-		--html reports/survey.html --markdown reports/survey.md > /dev/null || test $$? = 1
+	cd reports && $(abspath $(BIN))/weightcheck audit --json ../build/survey.json \
+		--html survey.html --markdown survey.md > /dev/null || test $$? = 1
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/audit_cost.py

@@ -83,7 +83,19 @@ def test_five_lines_make_a_gate_that_a_sequential_sum_turns_red(tmp_path):
         command = f"{shlex.quote(sys.executable)} -m weightcheck {step}"
         environment = os.environ | {"GITHUB_STEP_SUMMARY": "summary"}
         assert subprocess.run(command, shell=True, cwd=tmp_path, env=environment).returncode == 1
-    assert "may have become a sequential one" in (tmp_path / "summary").read_text()
+    assert "so it comes with size" in (tmp_path / "summary").read_text()
+
+
+def test_the_walkthrough_quotes_its_example_and_has_a_configuration_that_works(
+    tmp_path, monkeypatch
+):
+    assert blocks("walkthrough.md", "python")[0] in (ROOT / "examples/fast_norm.py").read_text()
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("pyproject.toml").write_text(*blocks("walkthrough.md", "toml"))
+    assert [task.target.call for task in job.of_names([], {}).tasks] == [
+        "f(x, eps, weight, bias)"
+    ] * 2
 
 
 def test_the_other_examples_are_accepted(tmp_path, monkeypatch):

@@ -158,10 +158,10 @@ def witness(finding: Finding, worst: bool = False) -> str:
 
 
 def remarks(finding: Finding) -> list[str]:
-    """Without its baseline, as in a survey, a finding's reason stands in for the likely cause."""
+    """Without its baseline, a finding's reason stands in for the cause."""
     if finding.known and finding.reason:
         return [*filter(None, [finding.cause]), f"Accepted: {finding.reason}"]
-    return [*filter(None, [finding.reason or finding.cause])]
+    return [*filter(None, [finding.reason or finding.cause, finding.documented])]
 
 
 def evidence(finding: Finding) -> list[tuple[str, str]]:
