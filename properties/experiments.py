@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
+from time import monotonic
 
 import numpy as np
 
@@ -69,7 +70,7 @@ class Lab:
         self, bench: Bench, prop: Property, effort: Effort, wanted: Callable[[Case], bool]
     ) -> None:
         self.bench, self.prop, self.effort, self.wanted = bench, prop, effort, wanted
-        self.limit = effort.spent
+        self.limit, self.deadline = effort.spent, inf
         self._seen: dict[int, Failure | Judged | None] = {}
 
     def failure(self, case: Case, violation: Violation) -> Failure:
@@ -84,7 +85,7 @@ class Lab:
         operation, setting = self.bench.operation, self.bench.setting
         if case.fingerprint in self._seen:
             return self._seen[case.fingerprint]
-        if self.effort.spent + self.effort.cost(case) > self.limit:
+        if self.effort.spent + self.effort.cost(case) > self.limit or monotonic() > self.deadline:
             return None
         found: Failure | Judged | None = None
         if operation.in_range(case, setting) and operation.in_domain(case, setting):

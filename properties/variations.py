@@ -19,11 +19,8 @@ from weightcheck.properties.generation.recipes import Recipe
 from weightcheck.properties.passes import Passes
 from weightcheck.properties.spec.geometry import Dimension, Geometry, Sizes, with_length
 
+LONG_LIST = 64  # arrays
 NEW_VALUES = replace(REVEALING, scales=(2, 0, 4))
-
-
-def _is_affordable(case: Case, sizes: Sizes) -> bool:
-    return prod(map(prod, sizes.values())) <= max(MAX_LENGTH, 2 * case.first.size)
 
 
 @dataclass(frozen=True)
@@ -55,10 +52,16 @@ class Variations:
         sizes, free = self.geometry(case).sizes, shapes.free_axes(self.operation, case.arrays)
         return {(axis, k): n for axis in free for k, n in enumerate(sizes[axis])}
 
+    def _is_affordable(self, case: Case, sizes: Sizes) -> bool:
+        own = self.geometry(case).sizes
+        if any(sizes[k][0] > max(LONG_LIST, own[k][0] + 2) for k in self.operation.lists):
+            return False
+        return prod(map(prod, sizes.values())) <= max(MAX_LENGTH, 2 * case.first.size)
+
     def repeated(self, case: Case, dimension: Dimension, length: int) -> Iterator[Case]:
         """Along one dimension, cyclically or cut short."""
         sizes = with_length(self.geometry(case).sizes, dimension, length)
-        if _is_affordable(case, sizes):
+        if self._is_affordable(case, sizes):
             yield from self.passes.resized(case, sizes, np.arange(0))
 
     def refilled(
@@ -76,7 +79,9 @@ class Variations:
             absent=frozenset(k for k in tensors if tensors[k].optional and k not in case.arrays),
             mixed=frozenset(k for k, x in case.arrays.items() if x.dtype != case.first.dtype),
         )
-        if _is_affordable(case, recipe.sizes) and (fresh := operation.build(recipe, self.setting)):
+        if self._is_affordable(case, recipe.sizes) and (
+            fresh := operation.build(recipe, self.setting)
+        ):
             yield replace(fresh, layouts=case.layouts)
 
     def of_length(self, case: Case, dimension: Dimension, length: int) -> Iterator[Case]:

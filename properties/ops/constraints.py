@@ -54,7 +54,7 @@ class ClipGlobalNorm(NormLimit):
         "split": Option(["rows", "unequal"], derived=True, hidden=True),
         "widened": Option([None], hidden=True, forms=dict.fromkeys(WIDENED, "mixed_dtypes")),
     }
-    slices, stripes = "", "row"
+    slices, stripes, lists = "", "row", ("row",)
     keys = ("eps", "eps_mode")
     has_range_map = False  # that compares the slices of one call, and here there is only one
 

@@ -33,6 +33,9 @@ class Specification(Operation):
     results: Mapping[str, Result] = {OUTPUT: Result()}
     derived: Collection[str] = ()  # axes whose sizes `fit` works out
     longest: Mapping[str, int] = {}  # axes that stay short in the working range
+    lists: Collection[
+        str
+    ] = ()  # axes along which a target may get a list, at a cost for each entry
     axis_words: Mapping[str, str] = {}  # how a finding speaks of an axis, with {} for its length
     stripes: str | None = None  # the axes that a filling's lists are dealt along, if not `slices`
     extra_forms: Sequence[Sequence[str]] = [()]  # the extra arrays that can be given together

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from weightcheck.properties.case import Case
@@ -23,6 +24,7 @@ from weightcheck.running import refusals, tuning
 from weightcheck.running.tally import Tally
 
 INQUIRY = 1 / 3  # of the effort of checking, that may go into the worst cases and the triggers
+GRACE = 2.0  # seconds that they may take, however quick the checks were
 SHOWN = 2**14  # what mpmath may cost for a case that only shows how bad a fault gets
 ENOUGH = 8  # informative cases of the working range, below which a property is inconclusive
 
@@ -32,7 +34,7 @@ class Examination:
         self.bench, self.on_case = bench, on_case
         self.tallies: dict[str, Tally] = {}
         self.measured: dict[str, Any] = {}
-        self.stopped = False
+        self.stopped, self.start = False, monotonic()
         self.stage: Stage = "sweep"
         self.failures: list[Tally] = []  # in the order of failing
         self.notes: list[str] = []
@@ -277,12 +279,15 @@ class Examination:
         """The faults share this effort. What one leaves goes to the next."""
         errors = [tally for tally in self.failures if tally.prop.severity == "error"]
         roots, end = [x for x in errors if not x.follows], self.effort.spent + effort
+        # The clock counts only for a target on which the experiments cost far more than the checks.
+        deadline = (now := monotonic()) + max((now - self.start) / 2, GRACE)
         for tally in errors:
             assert tally.failure and tally.first
             share = 0.0
             if tally in roots:
                 share = (end - self.effort.spent) / len(roots[roots.index(tally) :])
             lab = Lab(self.bench, tally.prop, self.effort, partial(self._is_the_same, tally))
+            lab.deadline = deadline
             found = inquire(lab, lab.failure(*tally.failure), lab.failure(*tally.first), share)
             if found.clearer:
                 tally.failure = found.clearer.case, found.clearer.violation
