@@ -15,6 +15,7 @@ import numpy as np
 
 from weightcheck.oracles import gpu
 from weightcheck.oracles.formats import FLOAT32, Array, Format
+from weightcheck.oracles.reductions import greatest, length_of, total
 
 # stepwise: every step rounds to the storage format, and sums run in any order.
 # capped:   stepwise, but no sum loses more than one of LONGEST_SUM terms may.
@@ -151,6 +152,27 @@ class Arithmetic:
         error += steps * self.step * reach
         return self._or_flushed(value, size, error)
 
+    def terms(self, reach: Array, in_all: Array, length: int) -> Array:
+        """What each term counts for in a sum of this length. `reach` is overwritten.
+
+        No addition loses more than its smaller operand, so a tiny term counts as a fraction of one.
+        """
+        if not self.any_route or length <= SHORT:
+            return np.asarray(reach != 0)
+        among_themselves = 1 + 2 * length * self.addition
+        reach *= among_themselves / np.maximum(self.addition * in_all, TINY)
+        return np.minimum(reach, 1, out=reach)
+
+    def summed(
+        self, value: Array, error: Array, mass: Array, terms: Any, chain: Any = 0
+    ) -> "Bounded":
+        """From the totals of a sum's terms: k of them lose at most (k−1)·u·Σ|term|."""
+        additions = self.additions(terms, chain)
+        error = error + additions * self.addition * (mass + error)
+        # Terms that cancel may leave a partial sum that is flushed.
+        error += np.minimum(mass - np.abs(value), additions * self.flushed_below)
+        return self.rounded(value, error, self.step)
+
     def _or_flushed(self, value: Array, size: Array, error: Array) -> "Bounded":
         error = np.asarray(error)
         np.maximum(error, size, out=error, where=size - error < self.flushed_below)
@@ -169,7 +191,7 @@ class Bounded:
 
     @property
     def length(self) -> int:
-        return int(self.value.shape[-1]) if self.value.ndim else 1
+        return length_of(self.value)
 
     @cached_property
     def size(self) -> Array:
@@ -222,10 +244,7 @@ class Bounded:
             error = np.where(self.error == 0, 0, error)
             value = np.where(size == 0, 0, value)
 
-        roundings, relative = _by_a_library(size, p, arithmetic)
-        if p.denominator <= 2 and arithmetic.any_route:
-            roundings, multiplying = _by_multiplying(p, arithmetic)
-            relative = np.maximum(relative, multiplying)
+        roundings, relative = loss_of_power(size, p, arithmetic)
         if abs(p) >= 1:  # a root stays far from the ends of the format
             error += np.minimum(value + error, roundings * arithmetic.underflow)
         return arithmetic.rounded(np.copysign(value, self.value) if odd else value, error, relative)
@@ -249,30 +268,15 @@ class Bounded:
         return Bounded(self.value, error, self.arithmetic)
 
     def sum(self, chain: Array | int = 0) -> "Bounded":
-        """Each row's sum, in any order: k terms lose at most (k−1)·u·Σ|term|.
-
-        No addition loses more than its smaller operand, so a tiny term counts as a fraction of one.
-        """
-        arithmetic = self.arithmetic
-        value, error, mass = (x.sum(-1, keepdims=True) for x in (self.value, self.error, self.size))
-        reach = self.size + self.error
-        if arithmetic.any_route and self.length > SHORT:
-            among_themselves = 1 + 2 * self.length * arithmetic.addition
-            reach *= among_themselves / np.maximum(arithmetic.addition * (mass + error), TINY)
-            terms = np.minimum(reach, 1, out=reach).sum(-1, keepdims=True)
-        else:
-            terms = np.count_nonzero(reach, axis=-1, keepdims=True)
-        additions = arithmetic.additions(terms, chain)
-        error += additions * arithmetic.addition * (mass + error)
-        # Terms that cancel may leave a partial sum that is flushed.
-        error += np.minimum(mass - np.abs(value), additions * arithmetic.flushed_below)
-        return arithmetic.rounded(value, error, arithmetic.step)
+        """Each row's sum, in any order."""
+        value, error, mass = map(total, (self.value, self.error, self.size))
+        terms = total(self.arithmetic.terms(self.size + self.error, mass + error, self.length))
+        return self.arithmetic.summed(value, error, mass, terms, chain)
 
     def peak(self) -> "Bounded":
         """Each row's largest magnitude."""
-        value = self.size.max(-1, keepdims=True)
-        lowest = (self.size - self.error).max(-1, keepdims=True)
-        highest = (self.size + self.error).max(-1, keepdims=True)
+        value = greatest(self.size)
+        lowest, highest = greatest(self.size - self.error), greatest(self.size + self.error)
         return Bounded(value, np.maximum(highest - value, value - lowest), self.arithmetic)
 
     def broadcast(self, shape: tuple[int, ...]) -> "Bounded":
@@ -295,6 +299,15 @@ class Bounded:
 def distance(size: Array) -> Array:
     """|ln size|, and 0 for zero."""
     return np.asarray(np.abs(np.log(np.where(size > 0, size, 1))))
+
+
+def loss_of_power(size: Array, p: Fraction, arithmetic: Arithmetic) -> tuple[int, Any]:
+    """Its roundings and its relative error, which is least at a size of 1."""
+    roundings, relative = _by_a_library(size, p, arithmetic)
+    if p.denominator <= 2 and arithmetic.any_route:
+        roundings, multiplying = _by_multiplying(p, arithmetic)
+        relative = np.maximum(relative, multiplying)
+    return roundings, relative
 
 
 def _by_a_library(size: Array, p: Fraction, arithmetic: Arithmetic) -> tuple[int, Any]:

@@ -34,6 +34,15 @@ class Expected:
             error = np.abs(observed.astype(self.value.dtype) - self.value)
         return np.asarray((error <= self.budget) | np.isinf(self.budget))
 
+    def used(self, observed: Array) -> Array:
+        """Error ÷ budget, and −1 for what is not judged."""
+        with np.errstate(all="ignore"):
+            used = np.asarray(observed - self.value)  # worked out in place
+            np.abs(used, out=used)
+            np.divide(used, self.budget, out=used, where=used != 0)
+            np.copyto(used, -1, where=np.isinf(self.budget))
+        return used
+
     @property
     def vague(self) -> Array:
         """Which elements are not judged, or so loosely that zero would do."""

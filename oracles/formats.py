@@ -1,7 +1,7 @@
 """The floating-point formats that results are stored in."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -67,3 +67,12 @@ FLOAT32 = Format("float32", 24, 127)
 FLOAT64 = Format("float64", 53, 1023)
 
 FORMATS = {f.name: f for f in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)}
+
+
+def format_of(array: Any) -> Format:
+    return _by_dtype(array.dtype)
+
+
+@cache  # NumPy works a dtype's name out anew each time
+def _by_dtype(dtype: np.dtype[Any]) -> Format:
+    return FORMATS[dtype.name]

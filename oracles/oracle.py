@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from inspect import signature
-from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from weightcheck.oracles.bounded import Arithmetic, Bounded, Model
 from weightcheck.oracles.evaluation import Program, in_mpmath, pull_back, steps
 from weightcheck.oracles.exact import ORDER, Arrays, Point, Quantity
 from weightcheck.oracles.expected import Expected, stored
-from weightcheck.oracles.formats import FLOAT64, FORMATS, Array, Format
+from weightcheck.oracles.formats import FLOAT64, Array, Format, format_of
+from weightcheck.oracles.reductions import anywhere, everywhere, least
 from weightcheck.oracles.primitives.elementary import NARROW, Node
 from weightcheck.oracles.views import View
 
@@ -85,14 +85,6 @@ class Question:
     outputs: Sequence[str] = (OUTPUT,)  # the results that are differentiated
     taps: int = 0  # the products behind one element of the output, if it is convolved
 
-    def of_slices(self, chosen: Array) -> "Question":
-        """About some of the slices, as a matrix."""
-        arrays = {name: view.rows(self.arrays[name])[chosen] for name, view in self.inputs.items()}
-        inputs = {name: View.of_rows(rows.shape) for name, rows in arrays.items()}
-        return replace(
-            self, arrays=arrays, inputs=inputs, results={OUTPUT: next(iter(inputs.values()))}
-        )
-
     def trace(self) -> tuple[dict[str, Node], dict[str, Node]]:
         """The formula's inputs and results."""
         inputs = {name: Node() for name in self.inputs}
@@ -112,7 +104,7 @@ class Question:
         return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Place:
     """One array of an answer: a result, or the derivative for an input or for a cotangent."""
 
@@ -128,21 +120,32 @@ class Evaluation:
         self.question, self.what = question, what
         self.output = next(iter(question.results.values()))
         self.aligned = all(view.aligned for view in question.inputs.values())
+        self.model = model
         self.leaves: dict[str, Node] = {}
-        self.given: dict[str, Array] = {}  # the rows of each leaf
+        self.views: dict[str, View] = {}  # of each leaf
         self.places = self._trace()
-        self.point = lru_cache(maxsize=1)(partial(_point, question, self.given))
-
+        self.point = lru_cache(maxsize=1)(partial(_point, question, self.views))
         views = [self.output, *(view for view in question.inputs.values() if view.aligned)]
-        count, self.width = self.output.height, max(view.width for view in views)
-        self.distinct = PERIOD if self._repeats() else count
-        size = self.distinct * self.width
+        self.width = max(view.width for view in views)
+
+    @cached_property
+    def given(self) -> dict[str, Array]:
+        """The rows of each leaf."""
+        return {name: view.rows(self.question.arrays[name]) for name, view in self.views.items()}
+
+    @cached_property
+    def distinct(self) -> int:
+        return PERIOD if self._repeats() else self.output.height
+
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        question, size = self.question, self.distinct * self.width
         small = size <= EXTENDED_UP_TO and size * question.taps <= EXTENDED_PRODUCTS
         carrier = np.longdouble if question.storage is FLOAT64 and small else np.float64
-        self.arithmetic = Arithmetic(question.storage, model, carrier, question.on_gpu)
+        return Arithmetic(question.storage, self.model, carrier, question.on_gpu)
 
     def _leaf(self, name: str, view: View) -> Node:
-        self.leaves[name], self.given[name] = Node(), view.rows(self.question.arrays[name])
+        self.leaves[name], self.views[name] = Node(), view
         return self.leaves[name]
 
     def _trace(self) -> list[Place]:
@@ -151,7 +154,7 @@ class Evaluation:
         narrowed = {
             name: NARROW(x)
             for name, x in inputs.items()
-            if name in question.wide_inputs or self.given[name].dtype != question.storage.dtype
+            if name in question.wide_inputs or question.arrays[name].dtype != question.storage.dtype
         }
         results = question.oracle.trace(inputs | narrowed, question.parameters)
         places = [
@@ -204,68 +207,75 @@ class Evaluation:
         ]
 
     @cached_property
-    def _program(self) -> Program:
+    def program(self) -> Program:
         known = [(place.what, place.node) for place in self.places if place.node is not None]
         return Program([x for _, x in known], [x for what, x in known if what == "value"])
 
     def _block(self, rows: slice) -> list[Expected]:
-        given = {
-            name: self.arithmetic.given(x[rows], FORMATS[x.dtype.name])
-            for name, x in self.given.items()
-        }
+        found = self.of_rows({name: x[rows] for name, x in self.given.items()})
+        height = len(found[self.places[0]].value)
+
+        def unsaid(place: Place) -> Expected:
+            """A fixed input's gradient is zero, and an open result anything."""
+            zeros = np.zeros((height, place.view.width))
+            return Expected(zeros, zeros + np.inf if place.what == "value" else zeros)
+
+        return [found.get(place) or unsaid(place) for place in self.places]
+
+    def of_rows(self, rows: Arrays) -> dict[Place, Expected]:
+        """From some rows of each leaf, those of each place that has a node."""
+        given = {name: self.arithmetic.given(x, format_of(x)) for name, x in rows.items()}
         leaves = {self.leaves[name]: x for name, x in given.items()}
-        bounds, smoothness = self._program.run(self.arithmetic, leaves)
+        bounds, smoothness = self.program.run(self.arithmetic, leaves)
         height = len(bounds[0].value)
 
         intact = np.ones((height, 1), bool)  # a NaN may spoil all of its slice
         for name in self.question.inputs.keys() - self.question.fixed:
             if len(given[name].value) == height:
-                intact &= ~np.isnan(given[name].value).any(-1, keepdims=True)
+                intact &= ~anywhere(np.isnan(given[name].value))
 
         def has(order: int, smoothness: Any) -> Array:
-            return np.asarray(intact & (np.atleast_2d(smoothness).min(-1, keepdims=True) >= order))
+            return np.asarray(intact & (least(np.atleast_2d(smoothness)) >= order))
 
-        outputs = smoothness[: len(self.question.outputs)]
-        differentiable = np.all([has(ORDER[self.what], x) for x in outputs], axis=0)
+        defined = [has(0, x) for x in smoothness]
         if self.what != "value":
-            differentiable &= np.isfinite(bounds[0].value).all(-1, keepdims=True)
-        results = zip(
-            bounds, chain((has(0, x) for x in smoothness), repeat(differentiable)), strict=False
-        )
+            differentiable = everywhere(np.isfinite(bounds[0].value))
+            for x in smoothness[: len(self.question.outputs)]:
+                differentiable = differentiable & has(ORDER[self.what], x)
+            defined += [differentiable] * (len(bounds) - len(defined))
 
-        def expected(place: Place) -> Expected:
-            if place.node is None:  # a fixed input's gradient is zero, and an open result anything
-                zeros = np.zeros((height, place.view.width))
-                return Expected(zeros, zeros + np.inf if place.what == "value" else zeros)
-            result, defined = next(results)
+        def expected(place: Place, result: Bounded, defined: Array) -> Expected:
             if len(result.value) != height:
                 defined = np.asarray(defined.all())  # every slice has a share in it
-            return stored(self._in_format(place, result), defined)
+            return self.stored(place, result, defined)
 
-        return list(map(expected, self.places))
+        places = [place for place in self.places if place.node is not None]
+        return dict(zip(places, map(expected, places, bounds, defined), strict=True))
 
-    def _in_format(self, place: Place, result: Bounded) -> Bounded:
-        return replace(
-            result, arithmetic=self.arithmetic.wide if place.is_wide else self.arithmetic
-        )
+    def stored(self, place: Place, result: Bounded, defined: Array | bool = True) -> Expected:
+        arithmetic = self.arithmetic.wide if place.is_wide else self.arithmetic
+        return stored(Bounded(result.value, result.error, arithmetic), np.asarray(defined))
 
     def shaped(self, place: Place, rows: Expected) -> Expected:
-        view, copies = place.view, 1
+        view = place.view
         if view.is_shared:  # each copy has a share in the gradient
             shares = Bounded(view.copies(rows.value), view.copies(rows.budget), self.arithmetic)
-            rows, copies = stored(self._in_format(place, shares.sum()), np.array(True)), view.height
+            rows = self.stored(place, shares.sum())
         shaped = Expected(view.from_ordered(rows.value), view.from_ordered(rows.budget))
-        if place.node is None:
-            return shaped
+        return shaped if place.node is None else self.with_mpmath(place, shaped)
+
+    def with_mpmath(self, place: Place, expected: Expected) -> Expected:
+        view = place.view
         readers = self.output.height // view.height  # the slices that read one row
+        copies = view.height if view.is_shared else 1
         cost = self.width * (1 + self.question.taps) * readers * copies
-        return replace(shaped, exact=partial(_element, self.point, place, readers), cost=cost)
+        return replace(expected, exact=partial(_element, self.point, place, readers), cost=cost)
 
 
-def _point(question: Question, given: Arrays, number: int) -> Point:
+def _point(question: Question, views: Mapping[str, View], number: int) -> Point:
     """That of one slice. An input with fewer rows has one for each group of slices."""
     count = next(iter(question.results.values())).height
-    row = {name: x[number * len(x) // count] for name, x in given.items()}
+    row = {k: x.row(question.arrays[k], number * x.height // count) for k, x in views.items()}
     return Point(
         partial(question.oracle.exact, parameters=question.parameters),
         {name: row[name] for name in question.inputs},

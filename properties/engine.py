@@ -12,9 +12,6 @@ from hypothesis.strategies import SearchStrategy
 
 from weightcheck.impls.interface import Mode
 from weightcheck.oracles.conventions import Convention
-from weightcheck.oracles.expected import MUCH
-from weightcheck.oracles.formats import FLOAT64, Array
-from weightcheck.oracles.screen import Factor, cleared
 from weightcheck.oracles.views import Shape
 from weightcheck.properties import candidates, causes
 from weightcheck.properties.case import Case, Setting
@@ -57,10 +54,6 @@ class TensorOperation(Builder):
 
     def misreadings(self, case: Case, setting: Setting) -> Iterable[tuple[str, Case]]:
         return causes.misread_options(self, case)
-
-    def factor(self, case: Case, setting: Setting) -> tuple[Factor, Convention] | None:
-        """What each slice is multiplied by, if that follows from its 2-norm."""
-        return None
 
     @cached_property
     def properties(self) -> Sequence[Property]:
@@ -172,17 +165,3 @@ class TensorOperation(Builder):
         if questions or measured:
             measured["open"] = list(measurements.open_behaviour(bench, questions))
         return measured
-
-    def clears(self, case: Case, setting: Setting, result: Array) -> bool:
-        """Whether a shortcut shows the result right, with no warning. False decides nothing."""
-        in_one_dtype = all(x.dtype == setting.format.dtype for x in (*case.arrays.values(), result))
-        scaling = self.factor(case, setting)
-        if setting.format is FLOAT64 or not (in_one_dtype and scaling):
-            return False
-        question, (factor, convention) = self.question(case, setting), scaling
-        y = self.rows(case, setting, result)
-        sure = cleared(self.rows(case, setting, case.first), y, factor, setting.format, convention)
-        if sure.all() or not sure.any():
-            return bool(sure.any())
-        (right,) = question.of_slices(~sure).answer("value", "blocked")["value"]
-        return bool(right.admits(y[~sure]).all() and right.vague.sum() <= MUCH * y.size)

@@ -97,10 +97,7 @@ def within(call: Call, name: str, observed: Array, expected: Expected, source: s
     value, budget = expected.value, expected.budget
     with np.errstate(all="ignore"):
         observed = observed.astype(value.dtype)
-        used = np.asarray(observed - value)  # error ÷ budget, worked out in place
-        np.abs(used, out=used)
-        np.divide(used, budget, out=used, where=used != 0)
-        np.copyto(used, -1, where=np.isinf(budget))
+    used = expected.used(observed)
     if not used.size or (worst := used.flat[flat := np.argmax(used)]) < 0:
         return Judged(informative=False)
     index = tuple(map(int, np.unravel_index(flat, used.shape)))

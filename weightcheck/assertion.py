@@ -8,16 +8,19 @@ import numpy as np
 
 from weightcheck import own_data
 from weightcheck.errors import AccuracyWarning, InternalError, UsageError
-from weightcheck.impls.interface import FRAMEWORKS
+from weightcheck.impls.interface import FRAMEWORKS, Mode
+from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.deferred import deferred
 from weightcheck.oracles.exact import Quantity
-from weightcheck.oracles.expected import MUCH, Disagreement, Expected
+from weightcheck.oracles.expected import MUCH, Disagreement
 from weightcheck.oracles.formats import Array, Format
+from weightcheck.oracles.judging import Judgement, judged
 from weightcheck.planning.options import declare
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.confirmation import OWN_DATA, confirmed
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Operation
-from weightcheck.properties.outcomes import Mismatch, Violation, within
+from weightcheck.properties.outcomes import Violation, within
 from weightcheck.report.wording import call_text, mismatch_data, mismatch_lines
 
 
@@ -58,11 +61,8 @@ def assert_accurate(
             observed["reverse"] = own_data.checked_gradients(operation, case, setting, claimed)
     except (TypeError, UsageError) as error:
         raise AssertionError(f"{op}: {error}") from None
-    output = next(iter(observed["value"].values()))
     if case.first.size == 0:
         return
-    if output is not None and operation.clears(case, setting, output):
-        del observed["value"]
 
     try:
         doubts = [
@@ -86,53 +86,61 @@ def _judge(
     """Raises AssertionError, or yields what makes the pass a weak one."""
     __tracebackhide__ = True
     op, format = operation.name, setting.format
-    call = operation.call(case, setting, "value" if what == "value" else "reverse")
+    question = operation.question(case, setting)
+    # The call is only described, for which no array need be copied.
+    arrays = {k: deferred(x.shape, x.dtype, x.__getitem__) for k, x in case.arrays.items()}
+    call = operation.call(case.with_arrays(**arrays), setting, cast(Mode, what))
 
-    def violations(expected: Sequence[Expected]) -> Iterator[Violation]:
-        for (name, array), right in zip(observed.items(), expected, strict=False):
+    def judge(model: Model) -> tuple[dict[str, Judgement], list[Violation]]:
+        names, wrong = list(observed), []
+        found = judged(question, what, model, list(observed.values()))
+        for number, x in found.items():
             try:
-                if array is not None:
-                    within(call, name, array, right, "")
+                within(call, names[number], x.observed, x.expected, "")
             except Violation as violation:
-                yield violation.with_traceback(None)
+                wrong.append(violation.with_traceback(None))
+        return {names[number]: x for number, x in found.items()}, wrong
 
     # Most results meet the tighter budget, and need no other.
-    expected = operation.answer(case, setting, what, "blocked")[what]
-    if drifting := next(violations(expected), None):
-        assert drifting.mismatch
-        far = f"{drifting.mismatch.name} is within the bound for sums in any order, but far less "
-        far += f"accurate than blocked sums would make it{_evidence(drifting.mismatch, format)}"
-        del expected, drifting
-        expected = operation.answer(case, setting, what, "capped")[what]
-        if wrong := list(violations(expected)):
-            raise AssertionError(f"{op} in {format.name}: {_described(wrong, format)}")
+    found, drifting = judge("blocked")
+    if drifting:
+        assert drifting[0].mismatch
+        far = f"{drifting[0].mismatch.name} is within the bound for sums in any order, but far less "
+        far += f"accurate than blocked sums would make it{_evidence(drifting[0], found, format)}"
+        del found, drifting
+        found, wrong = judge("capped")
+        if wrong:
+            raise AssertionError(f"{op} in {format.name}: {_described(wrong, found, format)}")
         yield far
     count = len(operation.outputs) if what == "value" else None  # statistics may be left open
-    for (name, array), right in zip(list(observed.items())[:count], expected, strict=False):
-        if array is not None and np.isinf(right.budget).all():
+    for name in (name for name in list(observed)[:count] if name in found):
+        if found[name].is_unjudged:
             raise AssertionError(
                 f"{op}: nothing was checked of {name}, as its exact value, or its error bound, "
                 "is nowhere finite"
             )
-        if array is not None and (share := right.vague.mean()) > MUCH:
+        if (share := found[name].vague) > MUCH:
             yield (
                 f"{share:.0%} of {name} could not be judged: there the exact result or its error "
                 "bound is not finite, or the bound is as large as the result"
             )
 
 
-def _described(wrong: Sequence[Violation], format: Format) -> str:
+def _described(wrong: Sequence[Violation], found: Mapping[str, Judgement], format: Format) -> str:
     first, *others = wrong
     first = confirmed(first, format, OWN_DATA)
-    assert first.mismatch
     also = "; ".join(violation.message for violation in others)
-    lines = _lines([("input", call_text(first.call))]) + _evidence(first.mismatch, format)
+    lines = _lines([("input", call_text(first.call))]) + _evidence(first, found, format)
     return first.message + lines + _lines([("also", also)] * bool(others))
 
 
-def _evidence(mismatch: Mismatch, format: Format) -> str:
+def _evidence(violation: Violation, found: Mapping[str, Judgement], format: Format) -> str:
+    assert violation.mismatch
     with np.errstate(all="ignore"):
-        return _lines(mismatch_lines(mismatch_data(mismatch, format)))
+        data = mismatch_data(violation.mismatch, format)
+    if index := found[violation.mismatch.name].index:  # it holds one element of many
+        data = {key: data[key] for key in ("observed", "right", "allowed")} | {"index": list(index)}
+    return _lines(mismatch_lines(data))
 
 
 def _lines(lines: Sequence[tuple[str, str]]) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from math import prod
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ import numpy as np
 from weightcheck.errors import UsageError, one_of
 from weightcheck.impls.adapters import Adapter, adapter_for
 from weightcheck.impls.wrappers import flattened
+from weightcheck.oracles.boxes import Box
+from weightcheck.oracles.deferred import SMALL, STORED, Deferred, reshaped
 from weightcheck.oracles.formats import FORMATS, Array, Format
 from weightcheck.planning.plugins import framework_of, operation_for
 from weightcheck.properties.case import Case, Setting
@@ -16,6 +20,7 @@ from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.spec.formula import like
 
 Given = tuple[TensorOperation, dict[str, Any], Format]  # with the arguments by name
+_READING = Lock()  # a framework need not expect several threads
 
 
 def of_an_operation(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Given:
@@ -31,7 +36,7 @@ def of_a_reference(reference: Any, arguments: Sequence[Any], keywords: dict[str,
     from weightcheck.tracing.tracer import Tracer
 
     tracer = Tracer(reference, arguments, keywords)
-    given = {k: _read(tracer.example[k], k).reshape(shape) for k, shape in tracer.shapes.items()}
+    given = {k: reshaped(_read(tracer.example[k], k), shape) for k, shape in tracer.shapes.items()}
     operation = Traced(outline_of(tracer, for_audit=False), tracer.graph)
     return operation, given, FORMATS[operation.outline.dtype]
 
@@ -49,8 +54,8 @@ def with_cotangent(
         raise ValueError(f"it takes a cotangent for each of {', '.join(operation.outputs)}")
     geometry = operation.geometry(case, setting.convention)
     for name, part in zip(operation.cotangents, parts, strict=True):
-        shape = geometry.shape(name)
-        array = np.zeros(shape, setting.format.dtype) if part is None else _read(part, name)
+        zeros = np.broadcast_to(np.zeros((), setting.format.dtype), shape := geometry.shape(name))
+        array = zeros if part is None else _read(part, name)
         case = case.with_arrays(**{name: like(array, shape, list(FORMATS), "the cotangent")})
     return case
 
@@ -119,7 +124,7 @@ def _arguments(
 
 def _narrowest(first: Any) -> Format:
     arrays = first if isinstance(first, list) else [first]
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays):
+    if not arrays or not all(isinstance(array, STORED) for array in arrays):
         raise UsageError(f"the first argument holds no array: its type is {type(first).__name__}")
     formats = [FORMATS[one_of("dtype", array.dtype.name, FORMATS)] for array in arrays]
     return min(formats, key=lambda format: format.precision)
@@ -158,7 +163,8 @@ def _read_all(tree: Any, name: str) -> Any:
     return _read(tree, name, ("bool", *FORMATS)) if _adapter_of(tree) else tree
 
 
-def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
+def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Any:
+    """A large array that NumPy cannot share, such as one on a GPU, is read as it is needed."""
     if not (adapter := _adapter_of(array)):
         raise UsageError(f"{name} is not an array: its type is {type(array).__name__}")
     dtype, device = adapter.describe(array)
@@ -166,9 +172,18 @@ def _read(array: Any, name: str, dtypes: Collection[str] = FORMATS) -> Array:
         raise UsageError(f"{name} is on the meta device, so it holds no values")
     if dtype not in dtypes:
         raise UsageError(f"{name} is {dtype}, not one of {', '.join(FORMATS)}")
-    with suppress(Exception):  # NumPy can share the memory of most arrays on the CPU
-        if (shared := np.asarray(adapter.KIT.frozen(array))).dtype.name == dtype:
-            return np.atleast_1d(shared)
+    frozen = adapter.KIT.frozen(array)
+    if device == "cpu":
+        with suppress(Exception):  # NumPy can share the memory of most arrays
+            if (shared := getattr(adapter, "share", np.asarray)(frozen)).dtype.name == dtype:
+                return np.atleast_1d(shared)
+    elif prod(shape := tuple(map(int, array.shape))) > SMALL:
+
+        def read(box: Box) -> Array:
+            with _READING:
+                return adapter.read(frozen[box])
+
+        return Deferred(shape, FORMATS[dtype].dtype if dtype in FORMATS else np.dtype(dtype), read)
     return np.atleast_1d(adapter.read(array))
 
 

@@ -45,6 +45,9 @@ class Adapter(Protocol):
     def read(self, array: Any) -> Array:
         """Once the device has finished all its work."""
 
+    def share(self, array: Any) -> Array:
+        """An array on the CPU, without a copy. Only needed where `np.asarray` cannot do that."""
+
     def describe(self, array: Any) -> tuple[str, str]:
         """The dtype and device that an array really has."""
 

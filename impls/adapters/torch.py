@@ -113,12 +113,15 @@ def copy(array: Any) -> Any:
 def read(array: Any) -> Any:
     if not array.is_cpu:  # the target may have used another stream
         torch.cuda.synchronize(array.device)
-    array = array.detach().cpu().resolve_neg()
+    return np.array(share(array.detach().cpu().resolve_neg()))
+
+
+def share(array: Any) -> Any:
     if array.dtype == torch.bfloat16:
         from ml_dtypes import bfloat16  # slow to import
 
-        return np.array(array.view(torch.int16).numpy()).view(bfloat16)
-    return np.array(array.numpy())
+        return array.view(torch.int16).numpy().view(bfloat16)
+    return array.numpy()
 
 
 def describe(array: Any) -> tuple[str, str]:

@@ -11,6 +11,8 @@ from weightcheck.oracles.oracle import Oracle
 from weightcheck.oracles.primitives.elementary import SMOOTH, Node
 from weightcheck.oracles.primitives.norms import AT_ZERO, exact_guard, exact_norm, guard, norm
 
+SCALING, NORM = 3, 5  # the roundings that every budget has, outside the norm and in it
+
 
 def definition(v: Array, g: Array, convention: Convention, dim: int | None = 0) -> Array:
     n = exact_guard(exact_norm(v, 2), for_dim(convention, dim))

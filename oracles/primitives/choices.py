@@ -13,6 +13,7 @@ from mpmath import fdot, mpf
 from weightcheck.oracles.bounded import Bounded
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.reductions import greatest, total
 from weightcheck.oracles.primitives.elementary import (
     FROZEN,
     Node,
@@ -78,16 +79,16 @@ def _reach(x: Bounded) -> tuple[Array, Array]:
 
 
 def _largest(x: Bounded, _: Bounded) -> Bounded:
-    value, low, high = (y.max(-1, keepdims=True) for y in (x.value, *_reach(x)))
+    value, low, high = map(greatest, (x.value, *_reach(x)))
     error = np.where(np.isinf(value), 0, np.maximum(high - value, value - low))
     return Bounded(value, error, x.arithmetic)
 
 
 def _winners(x: Bounded) -> Bounded:
     low, high = _reach(x)
-    ties, contenders = x.value == x.value.max(-1, keepdims=True), ~(high < low.max(-1)[..., None])
-    doubt = contenders & (contenders.sum(-1, keepdims=True) > 1)
-    shares = ties / ties.sum(-1, keepdims=True).astype(x.value.dtype)
+    ties, contenders = x.value == greatest(x.value), ~(high < greatest(low))
+    doubt = contenders & (total(contenders) > 1)
+    shares = ties / total(ties).astype(x.value.dtype)
     return Bounded(shares, doubt.astype(x.value.dtype), x.arithmetic)
 
 

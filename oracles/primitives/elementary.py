@@ -15,6 +15,7 @@ from mpmath import fsum, mpf, nan, sign
 from weightcheck.oracles.bounded import Arithmetic, Bounded
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.reductions import anywhere, average, everywhere, greatest, total
 
 # Smoothness is the highest derivative that a slice has, as far as one is ever asked for.
 UNDEFINED, SMOOTH = -1, 2
@@ -130,7 +131,7 @@ def same(x: Any, *_: Any, **settings: Any) -> Any:
 
 
 def rows_with(marked: Array, smoothness: int) -> Array:
-    return np.where(marked.any(-1, keepdims=True), smoothness, SMOOTH)
+    return np.where(anywhere(marked), smoothness, SMOOTH)
 
 
 # Constants
@@ -291,21 +292,24 @@ def _like(x: Bounded, other: Bounded) -> Bounded:
 
 def _peak_kinks(smoothness: Sequence[Any], x: Bounded) -> Any:
     """Where correct code may take either of two elements for the largest, or all for zero."""
-    contenders = x.size + x.error >= (x.size - x.error).max(-1, keepdims=True)
-    zero = (x.size <= x.error).all(-1, keepdims=True)
-    return np.where(zero | (contenders.sum(-1, keepdims=True) > 1), 0, smoothness[0])
+    contenders = x.size + x.error >= greatest(x.size - x.error)
+    zero = everywhere(x.size <= x.error)
+    return np.where(zero | (total(contenders) > 1), 0, smoothness[0])
 
 
 def drift(x: Bounded) -> Array:
     """What summing costs a mean. A running mean is rounded at each value, also at a zero."""
-    size = (x.size + x.error).mean(-1, keepdims=True)
-    return np.asarray((x.arithmetic.additions(x.length + 1) + 2) * x.arithmetic.addition * size)
+    return np.asarray(relative_drift(x.arithmetic, x.length) * average(x.size + x.error))
+
+
+def relative_drift(arithmetic: Arithmetic, n: int) -> Any:
+    return (arithmetic.additions(n + 1) + 2) * arithmetic.addition
 
 
 def _or_running(mean: Bounded, x: Bounded) -> Bounded:
     if not x.arithmetic.any_route:
         return mean
-    running = Bounded(mean.value, x.error.mean(-1, keepdims=True) + drift(x), x.arithmetic)
+    running = Bounded(mean.value, average(x.error) + drift(x), x.arithmetic)
     return Bounded(mean.value, np.maximum(mean.error, running.blurred(1).error), x.arithmetic)
 
 
@@ -337,7 +341,7 @@ PEAK = Primitive(
 AT_PEAKS: Primitive = Primitive(
     "at the peaks",
     exact=lambda c, x: c * SIGN.exact(x) * (abs(x) == max(abs(x))),
-    bound=lambda c, x: c.signed(np.sign(x.value) * (x.size == x.size.max(-1, keepdims=True))),
+    bound=lambda c, x: c.signed(np.sign(x.value) * (x.size == greatest(x.size))),
     pullbacks=[lambda cotangent, _, c, x: AT_PEAKS(cotangent, x)],
 )
 

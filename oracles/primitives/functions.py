@@ -1,7 +1,7 @@
 """The elementary functions, softmax and division. docs/references.md explains the bounds."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import pi, sqrt
 from typing import Any
 
@@ -12,6 +12,7 @@ from weightcheck.oracles import gpu
 from weightcheck.oracles.bounded import Bounded
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.reductions import total
 from weightcheck.oracles.primitives.choices import largest
 from weightcheck.oracles.primitives.convolution import in_memory
 from weightcheck.oracles.primitives.elementary import (
@@ -34,6 +35,22 @@ ABSOLUTE_UNITS = 12  # where code gets a function of size 1 from another, as tan
 RESCALING_UNITS = 1 + gpu.EXPONENTIAL  # of a running sum of exponentials, at each new maximum
 
 
+@dataclass(frozen=True)
+class FromALibrary:
+    """The bound of a function."""
+
+    fast: Callable[[Array], Array]
+    spread: Callable[[Bounded], Array]  # how far the operand's error can move the value
+    absolute: int
+    steps: int
+
+    def __call__(self, x: Bounded) -> Bounded:
+        arithmetic, value = x.arithmetic, self.fast(x.value)
+        library = (FUNCTION_UNITS * np.abs(value) + self.absolute) * arithmetic.addition
+        y = in_memory(arithmetic.scaled(value, self.spread(x) + library, self.steps))
+        return replace(y, error=np.where(np.isneginf(x.value) & (value == 0), 0, y.error))
+
+
 def _function(
     name: str,
     exact: Callable[[Any], Any],
@@ -43,19 +60,11 @@ def _function(
     absolute: int = 0,
     steps: int = 1,
 ) -> Primitive:
-    """`spread` is how far the operand's error can move the value."""
-
-    def bound(x: Bounded) -> Bounded:
-        arithmetic, value = x.arithmetic, fast(x.value)
-        library = (FUNCTION_UNITS * np.abs(value) + absolute) * arithmetic.addition
-        y = in_memory(arithmetic.scaled(value, spread(x) + library, steps))
-        return replace(y, error=np.where(np.isneginf(x.value) & (value == 0), 0, y.error))
-
     def each(x: Array) -> Array:
         values = (exact(xi) for xi in x)
         return np.array([y if type(y) is mpmath.mpf else mpmath.nan for y in values], object)
 
-    return Primitive(name, each, bound, [pullback])
+    return Primitive(name, each, FromALibrary(fast, spread, absolute, steps), [pullback])
 
 
 def _spread_of_exp(x: Bounded) -> Array:
@@ -134,9 +143,9 @@ COS: Primitive = _function(
 
 
 def _rescaled_sum(terms: Bounded) -> Bounded:
-    total = terms.sum()
-    rounding = total.size * terms.arithmetic.step + terms.error.sum(-1, keepdims=True)
-    return replace(total, error=total.error + RESCALING_UNITS * np.abs(total.error - rounding))
+    plain = terms.sum()
+    rounding = plain.size * terms.arithmetic.step + total(terms.error)
+    return replace(plain, error=plain.error + RESCALING_UNITS * np.abs(plain.error - rounding))
 
 
 _RESCALED_SUM = Primitive(
@@ -165,13 +174,13 @@ def _exponentials(x: Node) -> tuple[Node, Node, Node]:
 
 
 def softmax(x: Node) -> Node:
-    _, terms, total = _exponentials(x)
-    return _SOFTMAX(x, terms / total)
+    _, terms, in_all = _exponentials(x)
+    return _SOFTMAX(x, terms / in_all)
 
 
 def log_sum_exp(x: Node) -> Node:
-    shift, _, total = _exponentials(x)
-    return _LOG_SUM_EXP(x, shift + LOG(total))
+    shift, _, in_all = _exponentials(x)
+    return _LOG_SUM_EXP(x, shift + LOG(in_all))
 
 
 def log_softmax(x: Node) -> Node:

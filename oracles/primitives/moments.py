@@ -12,6 +12,7 @@ from weightcheck.oracles.bounded import LONGEST_SUM, Bounded
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.reductions import average, total
 from weightcheck.oracles.primitives.elementary import (
     CONTEXT,
     GUARD,
@@ -49,19 +50,19 @@ def exact_invstd(var: Array, eps: float, convention: Convention) -> Array:
 
 
 def _mean(x: Bounded) -> Bounded:
-    size = (x.size + x.error).mean(-1, keepdims=True)
-    error = x.error.mean(-1, keepdims=True) + drift(x)
+    size = average(x.size + x.error)
+    error = average(x.error) + drift(x)
     error += FEW * x.arithmetic.step * size + x.arithmetic.underflow
     error += np.minimum(size, x.length * x.arithmetic.flushed_below)  # each x/n may be flushed
-    return Bounded(x.value.mean(-1, keepdims=True), error, x.arithmetic)
+    return Bounded(average(x.value), error, x.arithmetic)
 
 
 def _mean_square(x: Bounded) -> Bounded:
     """As a sum, a running mean or a chain of `hypot`. The last two are rounded at a zero too."""
     is_sparse = x.arithmetic.model == "sparse"
-    links = np.count_nonzero(x.value, axis=-1, keepdims=True) if is_sparse else x.length
-    total = x.power(Fraction(2)).sum(chain=2 * LINK * (links - 1))
-    return total * x.arithmetic.constant(Fraction(1, x.length))
+    links = total(x.value != 0) if is_sparse else x.length
+    squares = x.power(Fraction(2)).sum(chain=2 * LINK * (links - 1))
+    return squares * x.arithmetic.constant(Fraction(1, x.length))
 
 
 def _variance(deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
@@ -75,7 +76,7 @@ def _variance(deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
         running = replace(x, arithmetic=replace(x.arithmetic, model="blocked"))
     drifted = Bounded(deviations.value, x.error + drift(running), x.arithmetic).blurred(1)
     var = _mean_square(drifted)
-    shift = mean.error + x.error.mean(-1, keepdims=True)
+    shift = mean.error + average(x.error)
     return replace(var, error=var.error + shift**2)
 
 
@@ -101,7 +102,7 @@ MEAN_SQUARE = Primitive(
 def _uncentred(t: Bounded, deviations: Bounded, x: Bounded, mean: Bounded) -> Bounded:
     """A closed form takes Σ(x − mean) for zero, and leaves a tangent's mean in Σt·(x − mean)."""
     off = deviations.error + FEW * x.arithmetic.step * (x.size + mean.size)
-    lost = 2 * np.abs(t.value.mean(-1, keepdims=True)) * off.mean(-1, keepdims=True)
+    lost = 2 * np.abs(average(t.value)) * average(off)
     return Bounded(np.zeros_like(lost), lost, x.arithmetic)
 
 

@@ -14,6 +14,7 @@ from weightcheck.oracles.bounded import TINY, Arithmetic, Bounded, distance
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
+from weightcheck.oracles.reductions import everywhere, greatest, total
 from weightcheck.oracles.primitives.elementary import (
     ABOVE,
     CONTEXT,
@@ -50,11 +51,11 @@ def _norm_kinks(smoothness: Sequence[Any], x: Bounded, p: float) -> Any:
     """The zero slice, ties at p = ∞, and zero elements below p = 2."""
     zero = x.size <= x.error
     if p == inf:
-        tied = (x.size == x.size.max(-1, keepdims=True)).sum(-1, keepdims=True) > 1
+        tied = total(x.size == greatest(x.size)) > 1
         own = rows_with(tied, 0)
     else:
         own = rows_with(zero, SMOOTH if p >= 2 else 1 if p > 1 else 0)
-    return np.where(zero.all(-1, keepdims=True), 0, np.minimum(own, smoothness[0]))
+    return np.where(everywhere(zero), 0, np.minimum(own, smoothness[0]))
 
 
 NORM = Primitive(
@@ -91,7 +92,7 @@ def _chain(x: Bounded, peak: Array, p: float) -> Array:
     not undo the power, so the norm drifts by its logarithm at each link, also at a zero.
     """
     if p in (1, 2):
-        return np.asarray(p * LINK * (np.count_nonzero(x.value, axis=-1, keepdims=True) - 1))
+        return np.asarray(p * LINK * (total(x.value != 0) - 1))
     return np.asarray(p * (LINK + distance(peak)) * (x.length - 1))
 
 
@@ -133,7 +134,7 @@ def sum_of_squares(x: Node) -> Node:
 UNLESS_LOST = Primitive(
     "unless overflown",
     exact=same,
-    bound=lambda x, total: replace(x, error=np.where(np.isfinite(total.error), x.error, inf)),
+    bound=lambda x, sum: replace(x, error=np.where(np.isfinite(sum.error), x.error, inf)),
     pullbacks=[same],
     routed=True,
 )
@@ -163,22 +164,22 @@ AT_ZERO = Primitive(
 
 def _shares(x: Bounded) -> tuple[Array, Array]:
     """Each element over the peak, and where that is reached."""
-    peak = x.size.max(-1, keepdims=True)
+    peak = greatest(x.size)
     return x.value / np.maximum(peak, TINY), (x.size == peak) & (peak > 0)
 
 
 def _to_the_peak(c: Bounded, x: Bounded) -> Bounded:
     """The peak's gradient is two sums over the slice, which cancel."""
     shares, at_peak = _shares(x)
-    total = c.signed(shares).blurred(2).sum()
-    return replace(c, error=c.error + np.where(at_peak, 2 * total.error, 0))
+    along = c.signed(shares).blurred(2).sum()
+    return replace(c, error=c.error + np.where(at_peak, 2 * along.error, 0))
 
 
 def _moved_by(t: Bounded, x: Bounded) -> tuple[Array, Array]:
     """The peak's tangent, and the relative error of a sum over the slice."""
     shares, at_peak = _shares(x)
     mass = x.arithmetic.exact(np.abs(shares)).blurred(4).sum()
-    return (t.size * at_peak).max(-1, keepdims=True), mass.error / np.maximum(mass.value, 1)
+    return greatest(t.size * at_peak), mass.error / np.maximum(mass.value, 1)
 
 
 def _from_the_peak(t: Bounded, x: Bounded) -> Bounded:
@@ -190,9 +191,9 @@ def _from_the_peak(t: Bounded, x: Bounded) -> Bounded:
 def _curvature(t: Bounded, c: Bounded, x: Bounded) -> Bounded:
     """x/peak is curved. Its terms in a second derivative, each a gradient over the peak, cancel."""
     (shares, at_peak), (moved, relative) = _shares(x), _moved_by(t, x)
-    peak = x.size.max(-1, keepdims=True)
+    peak = greatest(x.size)
     lost = 2 * (c.error + relative * c.size) / np.where(peak > 0, peak, inf)
-    of_the_peak = (lost * (t.size + 2 * np.abs(shares) * moved)).sum(-1, keepdims=True)
+    of_the_peak = total(lost * (t.size + 2 * np.abs(shares) * moved))
     return Bounded(
         np.zeros_like(lost), lost * moved + np.where(at_peak, of_the_peak, 0), x.arithmetic
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from weightcheck.oracles.deferred import STORED, end_to_end
 from weightcheck.oracles.formats import FLOAT32, FLOAT64, Array, Format
 from weightcheck.oracles.ops import renorm
 from weightcheck.properties.case import Case, Setting
@@ -91,7 +92,7 @@ class ClipGlobalNorm(NormLimit):
 
     def received(self, arguments: dict[str, Any], setting: Setting) -> dict[str, Any]:
         arrays = arguments["arrays"]
-        if not isinstance(arrays, list) or not all(isinstance(x, np.ndarray) for x in arrays):
+        if not isinstance(arrays, list) or not all(isinstance(x, STORED) for x in arrays):
             raise TypeError("arrays must be a list of arrays")
         forms = tuple((x.shape, x.dtype) for x in arrays)
         return arguments | {"arrays": _joined(arrays), "shapes": forms}
@@ -100,7 +101,7 @@ class ClipGlobalNorm(NormLimit):
         """A caller's mixed list is joined in float64."""
         return (data, FLOAT64) if name == "arrays" else (data,)
 
-    def collected(self, result: Any, case: Case) -> Array:
+    def collected(self, result: Any, case: Case) -> Any:
         forms = case.parameters["shapes"]
         if not isinstance(result, list) or len(result) != len(forms):
             raise TypeError(f"the result is not a list of {len(forms)} arrays")
@@ -122,8 +123,8 @@ class ClipGlobalNorm(NormLimit):
             yield self.scaled_to(setting, np.ldexp([ranges.RUNG, -ranges.RUNG], exponent), maxnorm)
 
 
-def _joined(arrays: list[Array]) -> Array:
+def _joined(arrays: list[Array]) -> Any:
     """In a dtype that holds them all."""
     dtypes = {x.dtype for x in arrays}
     dtype = dtypes.pop() if len(dtypes) == 1 else np.dtype(np.float64)
-    return np.concatenate([x.ravel().astype(dtype, copy=False) for x in arrays])[None]
+    return end_to_end(arrays, dtype)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Mode
+from weightcheck.oracles.deferred import STORED, spread
 from weightcheck.oracles.ops import modifiers
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.checks import ranges
@@ -112,8 +113,8 @@ class MaskValues(Elementwise):
 
     def received(self, arguments: dict[str, Any], setting: Setting) -> dict[str, Any]:
         x, mask = arguments["x"], arguments["mask"]
-        if isinstance(mask, np.ndarray):
-            mask = np.broadcast_to(mask.astype(x.dtype) if mask.dtype == bool else mask, x.shape)
+        if isinstance(mask, STORED):
+            mask = spread(mask, x.shape, x.dtype if mask.dtype == bool else mask.dtype)
         return {"x": x, "mask": mask}
 
 

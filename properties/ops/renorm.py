@@ -14,7 +14,6 @@ from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.ops import renorm
 from weightcheck.oracles.primitives.norms import exact_guard
-from weightcheck.oracles.screen import Factor
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.checks.algebra import modest, norms, norms_source, own_error, wide
 from weightcheck.properties.engine import TensorOperation
@@ -74,12 +73,6 @@ class NormLimit(TensorOperation):
             peak = np.abs(moved).max(1, keepdims=True)
             rows = np.where((peak >= 2.0**LOWEST) & (peak <= 2.0**HIGHEST), moved, rows)
             draft.rows[self.first] = rows.reshape(dealt.shape)
-
-    def factor(self, case: Case, setting: Setting) -> tuple[Factor, Convention] | None:
-        if case.parameters.get("p", 2) != 2 or setting.convention.rescale != "above":
-            return None
-        limit = self.limit(case)
-        return lambda n, guarded: np.where(n > limit, limit / guarded, 1), setting.convention
 
     def variants(self, before: Case, after: Case, setting: Setting) -> Iterable[Case]:
         """The same limit, and one that keeps its ratio to the largest norm."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from weightcheck.impls.interface import Mode
 from weightcheck.oracles.conventions import Convention
+from weightcheck.oracles.deferred import STORED
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.ops import weight_norm
-from weightcheck.oracles.screen import Factor
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.case import Case, Setting
 from weightcheck.properties.checks.algebra import modest, norms, norms_source, own_error, wide
@@ -60,18 +60,13 @@ class WeightNorm(TensorOperation):
         v, g, dim = (arguments[name] for name in self.positional)
         if dim == -1 and setting.convention.whole_tensor == "minus_one":
             dim = None
-        if isinstance(g, np.ndarray) and (dim is None or dim in range(-v.ndim, v.ndim)):
+        if isinstance(g, STORED) and (dim is None or dim in range(-v.ndim, v.ndim)):
             slicing = Slicing.of(v.shape, dim, setting.convention)
             shape = slicing.flat if setting.convention.gain_shape == "flat" else slicing.keepdims
             if g.shape != shape and (g.shape, slicing.count) != ((1,), 1):
                 raise ValueError(f"g must have shape {shape} for dim {dim}, not {g.shape}")
             g = g.reshape(slicing.keepdims)
         return {"v": v, "g": g, "dim": dim}
-
-    def factor(self, case: Case, setting: Setting) -> tuple[Factor, Convention]:
-        g = self.geometry(case, setting.convention).view("g").rows(case.arrays["g"])[:, 0]
-        convention = weight_norm.for_dim(setting.convention, case.parameters["dim"])
-        return lambda _, guarded: g.astype(float) / guarded, convention
 
     def open_questions(self, setting: Setting) -> Iterator[tuple[str, Case, Mode]]:
         if setting.convention.eps == 0:

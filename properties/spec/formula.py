@@ -9,6 +9,7 @@ import numpy as np
 
 from weightcheck.impls.interface import Call, Mode, Operand
 from weightcheck.oracles.bounded import Model
+from weightcheck.oracles.deferred import STORED
 from weightcheck.oracles.exact import Quantity
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import FORMATS, Array
@@ -210,7 +211,7 @@ class Formula(Specification):
                 given |= dict(zip(parts, group, strict=True))
         arrays = {name: given.pop(name) for name in self.tensors if given.get(name) is not None}
         for name, array in arrays.items():
-            if not isinstance(array, np.ndarray):
+            if not isinstance(array, STORED):
                 raise TypeError(f"{name} is not an array: its type is {type(array).__name__}")
         parameters = {k: v for k, v in given.items() if k not in self.tensors}
         for name, option in self.options.items():
@@ -254,13 +255,13 @@ class Formula(Specification):
         return case.with_arrays(**{name: view.restore(rows).copy()})
 
 
-def like(array: Any, shape: Shape, dtypes: Sequence[str], name: str) -> Array:
+def like(array: Any, shape: Shape, dtypes: Sequence[str], name: str) -> Any:
     """The array, if it has this shape and one of these dtypes."""
-    if not isinstance(array, np.ndarray):
+    if not isinstance(array, STORED):
         raise TypeError(f"{name} is not an array: its type is {type(array).__name__}")
     if array.shape == (1,) and not shape:  # a single number is read with an axis
         array = array.reshape(())
     if array.shape != shape or array.dtype.name not in dtypes:
         wanted = f"{' or '.join(dtypes)} of shape {shape}"
         raise TypeError(f"{name} is {array.dtype.name} of shape {array.shape}, not {wanted}")
-    return np.asarray(array)
+    return array

@@ -16,9 +16,8 @@ from weightcheck.oracles.bounded import LIBRARY_UNITS, Arithmetic, Model
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.expected import MUCH
 from weightcheck.oracles.formats import FORMATS, Array, Format
-from weightcheck.oracles.ops.weight_norm import for_dim
+from weightcheck.oracles.ops.weight_norm import NORM, SCALING, for_dim
 from weightcheck.oracles.primitives.norms import exact_guard
-from weightcheck.oracles.screen import NORM, SCALING
 from weightcheck.oracles.slicing import Slicing
 
 BLOCK = 2**16  # elements at a time, unless a slice is longer
