@@ -1,26 +1,28 @@
 """Holds results to their floors, a band of slices at a time, and says which slices are in doubt."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from weightcheck.oracles.blocks import Blocks, Observed
 from weightcheck.oracles.bounded import Bounded
-from weightcheck.oracles.boxes import Box, cut, extent, inside, meeting, threads, whole
+from weightcheck.oracles.boxes import Box, cut, extent, inside, meeting, sides_of, threads, whole
 from weightcheck.oracles.deferred import Stored, window
 from weightcheck.oracles.formats import FLOAT64, Array, format_of
 from weightcheck.oracles.oracle import Place
 from weightcheck.oracles.screen.estimates import Estimate, Frame, Unscreenable, summed
-from weightcheck.oracles.screen.lazy import Band, Lazy, Plan, apply
+from weightcheck.oracles.screen.lazy import Band, Lazy, Plan
 from weightcheck.oracles.screen.rules import Number, estimated
+from weightcheck.oracles.screen.tiles import Attempt, tests
 
 # The oracle sums in another order. In float64 that moves a value by under 2⁻¹⁴ of its budget.
 MARGIN = 1 - 2.0**-12
 SLICES, ELEMENTS = 2**12, 2**20  # in a band: so many slices, or elements if they stand alone
 FEW = 1 / 64  # of a band's slices, which the oracle judges sooner than a finer screen would
-EVERY = 64  # one tile in so many shows how much is vague
+EVERY, CORNER = 32, 2**12  # so many elements, of one tile in so many, show how much is vague
+SUBNORMAL = 1 / 8  # of a tile; so much may get a second look, for the slack of subnormal results
 LOOSE = 8  # a sum's budget may be so many times its floor
 BUFFER = 2**9  # elements; NumPy copies the operands of shorter rows, which rarely pays
 
@@ -90,43 +92,42 @@ class Screen:
                 self._add(place, frame.spread(x), box)
             elif place.view.grid == self.oracle.grid:
                 y = band.read(_part(self.observed[place], box))
-                check = partial(self._missed, place, y, *_checks(y, frame.spread(x)), frame.is_fine)
-                doubts |= np.any(band.each_tile(check), 0)
+                doubts |= self._missed(place, y, frame.spread(x))
             else:
                 assert isinstance(x, Bounded)
                 y_rows = place.view.block(self.observed[place], box)
                 doubts |= ~self._clears(place, y_rows, x.value, x.error, LOOSE).reshape(doubts.shape)
         return doubts
 
-    def _missed(
-        self,
-        place: Place,
-        y: Lazy,
-        inside: Lazy,
-        value: Lazy,
-        floor: Lazy,
-        is_last: bool,
-        tiles: Sequence[Box],
-    ) -> Array:
-        """The slices in which these tiles have an element that is not cleared."""
-        band, quick, close = y.band, Plan([inside]), Plan([y, value, floor])
-        missed, misses, looks = np.zeros(band.without(band.inner), bool), 0, 0
-        for number, tile in enumerate(tiles):
-            if not number % EVERY:
-                self._clears(place, *(x.ravel("K")[::5] for x in close(tile)), 1)
-            if looks <= 1 + number // 2 and quick(tile)[0].all():
-                continue
-            looks += 1
-            observed, right, least = close(tile)
-            outside = ~(np.abs(observed - right) <= least)
-            if 8 * np.count_nonzero(outside) < outside.size:  # they may be subnormal
-                few = np.nonzero(outside)
-                outside[few] = ~self._clears(place, observed[few], right[few], least[few])
-            missed[meeting(tile, missed.shape)] |= outside.any(band.inner, keepdims=True)
-            misses += bool(outside.any())
-            if not is_last and misses > 2 + number // 2:
-                return np.ones_like(missed)
-        return missed
+    def _missed(self, place: Place, y: Lazy, x: Estimate) -> Array:
+        """The slices that have an element which is not cleared."""
+        band, x = y.band, replace(x, relative=MARGIN * x.relative, absolute=MARGIN * x.absolute)
+        quick, numbers = list(tests(y, x)), (y, band.filled(x.value), band.filled(x.floor))
+
+        def run(tiles: Sequence[Box]) -> Array:
+            attempts, close = [Attempt(Plan([test])) for test in quick], Plan(numbers)
+            missed, misses = np.zeros(band.without(band.inner), bool), 0
+            for number, tile in enumerate(tiles):
+                if not number % EVERY:
+                    corner = whole(sides_of(extent(tile), CORNER, band.order))
+                    self._clears(place, *close(inside(tile, corner)), loose=1)
+                if any(attempt.clears(tile) for attempt in attempts):
+                    continue
+                outside = self._outside(place, *close(tile))
+                missed[meeting(tile, missed.shape)] |= outside.any(band.inner, keepdims=True)
+                misses += bool(outside.any())
+                if not x.frame.is_fine and misses > 2 + number // 2:
+                    return np.ones_like(missed)
+            return missed
+
+        return np.asarray(np.any(band.each_tile(run), 0))
+
+    def _outside(self, place: Place, y: Array, value: Array, floor: Array) -> Array:
+        outside = ~(np.abs(y - value) <= floor)
+        if np.count_nonzero(outside) < outside.size * SUBNORMAL:
+            few = np.nonzero(outside)
+            outside[few] = ~self._clears(place, y[few], value[few], floor[few])
+        return outside
 
     def _clears(self, place: Place, y: Array, value: Array, floor: Any, loose: int = 0) -> Array:
         """With `loose`, it notes how much would be vague if budgets were so many floors."""
@@ -158,14 +159,3 @@ class Screen:
 
 def _part(array: Stored, box: Box) -> Stored:
     return window(array, meeting(box, array.shape))
-
-
-def _checks(y: Lazy, x: Estimate) -> tuple[Lazy, Lazy, Lazy]:
-    """Whether all of a tile is within its floor; and the values and the floors."""
-    floor = MARGIN * x.relative * x.size + MARGIN * x.absolute
-    inside = apply(_are_all_below, abs(y - x.value), floor)
-    return inside, y.band.filled(x.value), y.band.filled(floor)
-
-
-def _are_all_below(a: Array, b: Array) -> Any:
-    return (a <= b).all()

@@ -12,7 +12,7 @@ import numpy as np
 
 from weightcheck.oracles.bounded import Arithmetic, Bounded, loss_of_power
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.screen.lazy import Band, Lazy, Values, apply, inverse, raised
+from weightcheck.oracles.screen.lazy import Band, Lazy, Values, apply, chosen, inverse, raised
 
 MOST_TERMS = 2**22  # beyond that, even equal terms may count as fractions of one
 
@@ -123,17 +123,13 @@ class Estimate:
 
     def where(self, holds: Values, other: "Estimate") -> "Estimate":
         """`holds` is 1 or 0. Where it is in doubt, the budget spans both sides and so this one."""
-
-        def either(a: Values, b: Values) -> Values:
-            return holds * a + (1 - holds) * b
-
-        value = either(self.value, other.value)
+        value = chosen(holds, self.value, other.value)
         if isinstance(holds, Lazy):
             common = np.minimum(self.relative, other.relative)
             own = ((x.relative - common) * x.size + x.absolute for x in (self, other))
-            return self.frame.estimate(value, common, either(*own))
+            return self.frame.estimate(value, common, chosen(holds, *own))
         relative = np.where(holds, self.relative, other.relative)
-        return self.frame.estimate(value, relative, either(self.absolute, other.absolute))
+        return self.frame.estimate(value, relative, chosen(holds, self.absolute, other.absolute))
 
     def totals(self, *more: tuple[np.ufunc, Values]) -> list[Array]:
         """Each slice's sum of the values, of the floors and of the sizes, and any more."""

@@ -7,7 +7,9 @@ that a chain of them costs one multiplication, and a sum or a maximum none.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
+from itertools import count
 from math import prod
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +19,8 @@ from weightcheck.oracles.deferred import Stored
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.views import Shape
 
-TILE = 2**15  # elements
+TILE = 2**16  # elements
+LONGEST_DOT = 2**13
 CACHE_LINE = 64  # bytes; vector instructions are twice as fast if they do not straddle one
 
 Values = Any  # a Lazy, a number for each slice, or one for all
@@ -32,10 +35,18 @@ class Band:
     threads: int
     known: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # steps and their reductions
 
+    @property
+    def tile_size(self) -> int:
+        return min(TILE, prod(self.shape))
+
     @cached_property
     def tiles(self) -> list[Box]:
-        # Threads take turns between NumPy's calls, so they gain from longer ones.
-        return cut(self.shape, TILE * min(self.threads, 2), self.order)
+        return cut(self.shape, self.tile_size, self.order)
+
+    def laid_out(self, memory: Array, shape: Shape) -> Array:
+        """As a tile of the first input is."""
+        ordered = memory[: prod(shape)].reshape([shape[axis] for axis in self.order])
+        return ordered.transpose(np.argsort(self.order).tolist())
 
     @cached_property
     def inner(self) -> tuple[int, ...]:
@@ -77,7 +88,7 @@ class Band:
         self, ufunc: np.ufunc, x: Values, axes: tuple[int, ...]
     ) -> tuple[Any, "Lazy | None", int]:
         """The reduction of x is a factor times a power of the reduction of something simpler."""
-        factor, core = _split(x)
+        factor, core = split(x)
         varies = np.ndim(factor) and any(factor.shape[axis] > 1 for axis in axes)
         if varies or (ufunc is np.maximum and np.less(factor, 0).any()):
             return 1.0, self.filled(x), 1
@@ -109,13 +120,13 @@ class Lazy:
     __array_ufunc__ = None  # so that NumPy leaves its operators to us
 
     def __mul__(self, other: Values) -> Values:
-        (f, a), (g, b) = _split(self), _split(other)
+        (f, a), (g, b) = split(self), split(other)
         if a and b:
             a = apply(np.square, a) if a is b else apply(np.multiply, a, b)
         return _scaled(f * g, a or b)
 
     def __add__(self, other: Values) -> Values:
-        (f, a), (g, b) = _split(self), _split(other)
+        (f, a), (g, b) = split(self), split(other)
         if a is b or (not b and _is(0, g)):
             return _scaled(f + g, a) if b else self
         if b and _is(-1, g):
@@ -131,7 +142,7 @@ class Lazy:
         return apply(np.subtract, other, self)
 
     def __abs__(self) -> Values:
-        factor, core = _split(self)
+        factor, core = split(self)
         assert core
         is_positive = core.function in (np.abs, np.square, np.sqrt, np.exp)
         return _scaled(abs(factor), core if is_positive else apply(np.abs, core))
@@ -150,7 +161,7 @@ def apply(function: Callable[..., Any], *operands: Values) -> Values:
 
 def raised(x: Values, p: float) -> Values:
     """|x|ᵖ."""
-    factor, core = _split(x)
+    factor, core = split(x)
     if not core or abs(p) > 4:  # a high power of either part may leave the range of float64
         return apply(np.power, abs(x), p)
     if p in (1, 2, 3):
@@ -161,17 +172,40 @@ def raised(x: Values, p: float) -> Values:
 
 
 def inverse(x: Values) -> Values:
-    factor, core = _split(x)
+    factor, core = split(x)
     return _scaled(np.reciprocal(factor), core and apply(np.reciprocal, core))
+
+
+def chosen(holds: Values, a: Values, b: Values) -> Values:
+    """a where it is 1, and b where it is 0. np.where is slow, since it branches."""
+    if isinstance(holds, Lazy) and holds.function is np.greater:
+        high, low = holds.operands
+        if _are_same(a, high) and _are_same(b, low):
+            return apply(np.maximum, a, b)
+        if _are_same(b, high) and (_are_same(a, low) or _is_raised(a, low, b)):
+            return apply(np.minimum, a, b)
+    return holds * a + (1 - holds) * b
+
+
+def _are_same(a: Values, b: Values) -> bool:
+    return a is b or not (isinstance(a, Lazy) or isinstance(b, Lazy)) and np.array_equal(a, b)
+
+
+def _is_raised(y: Values, x: Values, limit: Values) -> bool:
+    """Whether y is max(x, a) for an a below the limit, as in clipping."""
+    if not isinstance(y, Lazy) or y.function is not np.maximum or y.operands[0] is not x:
+        return False
+    a = y.operands[1]
+    return not (isinstance(a, Lazy) or isinstance(limit, Lazy)) and bool(np.all(a <= limit))
 
 
 def reaches_peak(x: Values, band: Band) -> Values:
     """1 where |x| is the slice's largest, and else 0."""
-    _, core = _split(x)
+    _, core = split(x)
     return apply(np.equal, abs(core), *band.reduced((np.maximum, abs(core)))) if core else 1.0
 
 
-def _split(x: Values) -> tuple[Any, Lazy | None]:
+def split(x: Values) -> tuple[Any, Lazy | None]:
     """A factor for each slice, and the rest."""
     if not isinstance(x, Lazy):
         return x, None
@@ -190,22 +224,52 @@ def _is(number: int, factor: Any) -> bool:
     return bool(np.equal(factor, number).all())
 
 
+def as_given(x: Values) -> Stored | None:
+    """The input that it is, if it is one."""
+    return x.operands[0] if isinstance(x, Lazy) and x.function is _widened else None
+
+
+def in_hardware(x: Array) -> Array:
+    """NumPy's loops for half precision are slow, even the cast from bfloat16 to float64."""
+    return x.astype(np.float32) if x.itemsize == 2 else x
+
+
 def _widened(x: Array, out: Array | None = None) -> Array:
-    if x.dtype.kind != "f":  # bfloat16, whose direct cast is slow
-        x = x.astype(np.float32)
     if out is None:
         return x.astype(float)
-    np.copyto(out, x)
+    out[...] = in_hardware(x)
     return out
 
 
 def _share(ufunc: np.ufunc, x: Lazy, axes: tuple[int, ...]) -> Lazy:
     """That of one tile in a reduction."""
-    shape = x.band.without(axes)
-    if ufunc is not np.add:
-        return Lazy(x.band, partial(ufunc.reduce, axis=axes, keepdims=True), (x,), shape, True)
-    factors = (x.operands * 2)[:2] if x.function in (np.square, np.multiply) else (x,)
-    return Lazy(x.band, partial(_sum_of_products, axes), factors, shape, True)
+    band, operands = x.band, (x,)
+    function = partial(ufunc.reduce, axis=axes, keepdims=True)
+    if ufunc is np.add:
+        factors = (x.operands * 2)[:2] if x.function in (np.square, np.multiply) else ()
+        last = len(band.shape) - 1
+        if factors and band.order[-1] == last in axes and all(np.shape(y)[-1:] == x.shape[-1:] for y in factors):
+            function, operands = partial(_dot, axes), factors
+        else:
+            function, operands = partial(_sum_of_products, axes), factors or (x,)
+    elif x.function is np.abs and (given := as_given(x.operands[0])) is not None:
+        function, operands = partial(_peak, axes), (given,)
+    return Lazy(band, function, operands, band.without(axes), True)
+
+
+def _peak(axes: tuple[int, ...], x: Array) -> Array:
+    return np.asarray(np.abs(in_hardware(x)).max(axes, keepdims=True))
+
+
+def _dot(axes: tuple[int, ...], a: Array, b: Array) -> Array:
+    """The fastest sum of products. BLAS would start threads of its own for a longer one."""
+    if a.shape[-1] > LONGEST_DOT:
+        end = a.shape[-1] // LONGEST_DOT * LONGEST_DOT
+        runs = (x[..., :end].reshape(*x.shape[:-1], -1, LONGEST_DOT) for x in (a, b))
+        dots = np.vecdot(*runs).sum(-1) + np.vecdot(a[..., end:], b[..., end:])
+    else:
+        dots = np.vecdot(a, b)
+    return np.add.reduce(dots[..., None], axes, keepdims=True)
 
 
 def _sum_of_products(axes: tuple[int, ...], *factors: Array) -> Array:
@@ -221,7 +285,7 @@ def _accumulated(shares: Sequence[tuple[np.ufunc, Lazy]], tiles: Sequence[Box]) 
     for tile in tiles:
         place = meeting(tile, totals[0].shape)
         for (ufunc, _), total, share in zip(shares, totals, plan(tile), strict=True):
-            ufunc(total[place], share, out=total[place])
+            ufunc(so_far := total[place], share, out=so_far)
     return totals
 
 
@@ -229,34 +293,46 @@ class Plan:
     """The steps to some lazy arrays, with a few buffers between them. Each thread needs its own."""
 
     def __init__(self, results: Sequence[Lazy]) -> None:
-        self.results, self.band = results, results[0].band
-        steps = list(_in_order(results, set()))
-        last_use = {x: step for step in steps for x in step.operands if isinstance(x, Lazy)}
-        self.steps: dict[Lazy, int | None] = {}  # with the buffer that each writes to
-        free: list[int] = []
-        self.count = 0
-        for step in steps:
-            for x in dict.fromkeys(x for x in step.operands if isinstance(x, Lazy)):
-                if last_use[x] is step and x not in results and (k := self.steps[x]) is not None:
-                    free.append(k)
-            writes = isinstance(step.function, np.ufunc) or step.function is _widened
-            if writes and step.shape == self.band.shape and not free:
-                free, self.count = [self.count], self.count + 1
-            self.steps[step] = free.pop() if writes and step.shape == self.band.shape else None
+        self.band, steps = results[0].band, list(_in_order(results, set()))
+        given = {id(x): x for step in steps for x in step.operands if not isinstance(x, Lazy)}
+        places = {key: k for k, key in enumerate([*given, *map(id, steps)])}
+        self.given = [(x, _meeting(np.shape(x))) for x in given.values()]
+        self.results = [places[id(x)] for x in results]
+        buffers = _allotted(steps, results)
+        self.steps = [
+            (step.function, [places[id(x)] for x in step.operands], buffers.get(step))
+            for step in steps
+        ]
+        self.memory = [_aligned(self.band.tile_size) for _ in set(buffers.values())]
         self.buffers: dict[Shape, list[Array]] = {}
 
     def __call__(self, tile: Box) -> list[Array]:
         """They hold until the next call."""
-        if (shape := extent(tile)) not in self.buffers:
-            self.buffers[shape] = [_buffer(shape, self.band.order) for _ in range(self.count)]
-        buffers, values = self.buffers[shape], dict[Lazy, Array]()
-        for step, k in self.steps.items():
-            operands = [values[x] if type(x) is Lazy else _of(tile, x) for x in step.operands]
+        if (buffers := self.buffers.get(shape := extent(tile))) is None:
+            buffers = self.buffers[shape] = [self.band.laid_out(x, shape) for x in self.memory]
+        sides = (*tile, slice(0, 1))
+        values = [x[meet(sides)] if meet else x for x, meet in self.given]
+        for function, places, k in self.steps:
+            operands = [values[place] for place in places]
             if k is None:
-                values[step] = np.asarray(step.function(*operands), float)
+                values.append(np.asarray(function(*operands), float))
             else:
-                values[step] = step.function(*operands, out=buffers[k])
-        return [values[x] for x in self.results]
+                values.append(function(*operands, out=buffers[k]))
+        return [values[place] for place in self.results]
+
+
+def _allotted(steps: Sequence[Lazy], results: Sequence[Lazy]) -> dict[Lazy, int]:
+    """A buffer for each step that can fill one. It takes over that of an operand if it can."""
+    last_use = {id(x): step for step in steps for x in step.operands}
+    buffers, free, new = dict[Lazy, int](), list[int](), count()
+    for step in steps:
+        for x in dict.fromkeys(x for x in step.operands if isinstance(x, Lazy)):
+            if x in buffers and last_use[id(x)] is step and x not in results:
+                free.append(buffers[x])
+        writes = isinstance(step.function, np.ufunc) or step.function is _widened
+        if writes and step.shape == step.band.shape:
+            buffers[step] = free.pop() if free else next(new)
+    return buffers
 
 
 def _in_order(arrays: Sequence[Any], seen: set[Lazy]) -> Iterator[Lazy]:
@@ -267,11 +343,12 @@ def _in_order(arrays: Sequence[Any], seen: set[Lazy]) -> Iterator[Lazy]:
             yield x
 
 
-def _of(tile: Box, x: Any) -> Any:
-    return x[meeting(tile, shape)] if (shape := getattr(x, "shape", ())) else x
+def _meeting(shape: Shape) -> Callable[[Box], Box] | None:
+    """`meeting` for a tile that ends in one more side, of length 1. It is called very often."""
+    axes = [axis if n > 1 else -1 for axis, n in enumerate(shape)]
+    return itemgetter(*axes) if axes[1:] else (lambda sides: (sides[axes[0]],)) if axes else None
 
 
-def _buffer(shape: Shape, order: Sequence[int]) -> Array:
-    memory = np.empty(prod(shape) + CACHE_LINE // 8)
-    aligned = memory[-memory.ctypes.data % CACHE_LINE // 8 :][: prod(shape)]
-    return aligned.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
+def _aligned(size: int) -> Array:
+    memory = np.empty(size + CACHE_LINE // 8)
+    return memory[-memory.ctypes.data % CACHE_LINE // 8 :]

@@ -19,7 +19,7 @@ from weightcheck.oracles.primitives.elementary import CONTEXT, Node, relative_dr
 from weightcheck.oracles.primitives.functions import FUNCTION_UNITS, FromALibrary
 from weightcheck.oracles.primitives.moments import FEW
 from weightcheck.oracles.screen.estimates import Estimate, Frame, Unscreenable
-from weightcheck.oracles.screen.lazy import apply, reaches_peak
+from weightcheck.oracles.screen.lazy import Lazy, apply, reaches_peak
 
 Number = Estimate | Bounded  # one for each element, or for each slice
 
@@ -67,15 +67,16 @@ def _relu(x: Estimate) -> Estimate:
     return x.frame.estimate(apply(np.maximum, x.value, 0.0), x.relative, terms)
 
 
-RELATIONS = {operator.gt: np.greater, operator.ge: np.greater_equal, operator.eq: np.equal}
-
-
 def _compare(a: Estimate, b: Estimate, relation: Callable[..., Any]) -> Estimate:
-    return _exact(RELATIONS.get(relation, relation), a, b)
+    if relation in (operator.gt, operator.lt):  # in the one form that `chosen` knows
+        return _exact(np.greater, *((a, b) if relation is operator.gt else (b, a)))
+    return _exact(relation, a, b)
 
 
 def _choose(condition: Estimate, a: Estimate, b: Estimate, doubt: float) -> Estimate:
-    return a.where(apply(np.not_equal, condition.value, 0.0), b)
+    holds = condition.value
+    is_plain = isinstance(holds, Lazy) and holds.function is np.greater
+    return a.where(holds if is_plain else apply(np.not_equal, holds, 0.0), b)
 
 
 def _scaled(deviations: Estimate, gain: Estimate, x: Estimate, mean: Estimate) -> Estimate:
