@@ -11,7 +11,16 @@ import numpy as np
 
 from weightcheck.oracles import reductions
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.boxes import Box, cut, extent, meeting, shared_out, sides_of, threads, whole
+from weightcheck.oracles.boxes import (
+    Box,
+    cut,
+    extent,
+    meeting,
+    shared_out,
+    sides_of,
+    threads,
+    whole,
+)
 from weightcheck.oracles.deferred import Stored
 from weightcheck.oracles.exact import Quantity
 from weightcheck.oracles.expected import Expected
@@ -61,12 +70,14 @@ class Tally:
 
 
 class Blocks(Evaluation):
-    """Only for a question whose inputs line up with its slices."""
+    """Only for a question whose inputs line up with its slices, or that has one slice."""
 
     def __init__(self, question: Question, what: Quantity, model: Model) -> None:
         super().__init__(question, what, model)
         self.distinct = self.output.height
-        self.grid, self.kept = self.output.grid, self.output.kept
+        aligned = (view for view in self.views.values() if view.aligned)
+        self.widest = max([self.output, *aligned], key=lambda view: view.width)
+        self.grid, self.kept = self.widest.grid, self.widest.kept
         self.gridded = {k: view.gridded(question.arrays[k]) for k, view in self.views.items()}
 
     @cached_property
@@ -100,7 +111,9 @@ class Blocks(Evaluation):
             tallies[place] = self._of_a_sum(place, observed[place], sums[place], blocks)
         return tallies
 
-    def _of_a_sum(self, place: Place, observed: Stored, sums: Array, blocks: Sequence[Box]) -> Tally:
+    def _of_a_sum(
+        self, place: Place, observed: Stored, sums: Array, blocks: Sequence[Box]
+    ) -> Tally:
         """What a term counts for follows from the sum, so counting takes a second sweep."""
         view, (value, error, mass) = place.view, sums
         copies, box = prod(view.full) // prod(view.own), whole(view.on_grid)

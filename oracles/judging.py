@@ -39,7 +39,8 @@ def judged(
     """By their places among the results, or among the inputs for gradients."""
     given = {number: x for number, x in enumerate(arrays) if x is not None}
     views = [*question.inputs.values(), *question.results.values()]
-    if max(x.height * x.width for x in views) <= AT_ONCE or not all(x.aligned for x in views):
+    in_blocks = all(x.aligned for x in views) or all(x.height == 1 for x in views)
+    if not (given and in_blocks) or max(x.height * x.width for x in views) <= AT_ONCE:
         return _at_once(question, what, model, given)
 
     oracle = Blocks(question, what, model)
@@ -94,6 +95,8 @@ def _tallies(oracle: Blocks, observed: Observed, counted: Sequence[Place]) -> di
 
 
 def _is_mostly_tight(oracle: Blocks, places: Sequence[Place]) -> bool:
+    if not oracle.is_pointwise:
+        return True
     sample = oracle.sample()
     wide = (x for x in places if x.view.grid == oracle.grid and not x.view.is_shared)
     return all(sample[place].vague.mean() <= SUSPECT for place in wide)

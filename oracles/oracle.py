@@ -14,8 +14,8 @@ from weightcheck.oracles.evaluation import Program, in_mpmath, pull_back, steps
 from weightcheck.oracles.exact import ORDER, Arrays, Point, Quantity
 from weightcheck.oracles.expected import Expected, stored
 from weightcheck.oracles.formats import FLOAT64, Array, Format, format_of
-from weightcheck.oracles.reductions import anywhere, everywhere, least
 from weightcheck.oracles.primitives.elementary import NARROW, Node
+from weightcheck.oracles.reductions import anywhere, everywhere, least
 from weightcheck.oracles.views import View
 
 OUTPUT = "y"  # the first result

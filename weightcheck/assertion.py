@@ -105,7 +105,9 @@ def _judge(
     found, drifting = judge("blocked")
     if drifting:
         assert drifting[0].mismatch
-        far = f"{drifting[0].mismatch.name} is within the bound for sums in any order, but far less "
+        far = (
+            f"{drifting[0].mismatch.name} is within the bound for sums in any order, but far less "
+        )
         far += f"accurate than blocked sums would make it{_evidence(drifting[0], found, format)}"
         del found, drifting
         found, wrong = judge("capped")

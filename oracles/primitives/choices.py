@@ -13,7 +13,6 @@ from mpmath import fdot, mpf
 from weightcheck.oracles.bounded import Bounded
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.reductions import greatest, total
 from weightcheck.oracles.primitives.elementary import (
     FROZEN,
     Node,
@@ -22,6 +21,7 @@ from weightcheck.oracles.primitives.elementary import (
     scalar,
     straddles,
 )
+from weightcheck.oracles.reductions import greatest, total
 
 TIE = 2.0**-200
 

@@ -12,7 +12,6 @@ from weightcheck.oracles import gpu
 from weightcheck.oracles.bounded import Bounded
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.reductions import total
 from weightcheck.oracles.primitives.choices import largest
 from weightcheck.oracles.primitives.convolution import in_memory
 from weightcheck.oracles.primitives.elementary import (
@@ -27,6 +26,7 @@ from weightcheck.oracles.primitives.elementary import (
     same,
 )
 from weightcheck.oracles.primitives.norms import ANY_NUMBER
+from weightcheck.oracles.reductions import total
 
 # In units u of the accumulator:
 FUNCTION_UNITS = 7  # a library's function is good to 4 ulp, which is one rounding and so much more

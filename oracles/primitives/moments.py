@@ -12,7 +12,6 @@ from weightcheck.oracles.bounded import LONGEST_SUM, Bounded
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.reductions import average, total
 from weightcheck.oracles.primitives.elementary import (
     CONTEXT,
     GUARD,
@@ -30,6 +29,7 @@ from weightcheck.oracles.primitives.elementary import (
     to_mpf,
 )
 from weightcheck.oracles.primitives.norms import LINK, NORM
+from weightcheck.oracles.reductions import average, total
 
 FEW = 3  # roundings of one term of the affine map, however it is folded
 

@@ -14,7 +14,6 @@ from weightcheck.oracles.bounded import TINY, Arithmetic, Bounded, distance
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.fillings import Filling
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.reductions import everywhere, greatest, total
 from weightcheck.oracles.primitives.elementary import (
     ABOVE,
     CONTEXT,
@@ -32,6 +31,7 @@ from weightcheck.oracles.primitives.elementary import (
     same,
     scalar,
 )
+from weightcheck.oracles.reductions import everywhere, greatest, total
 
 LINK = 2  # uₐ; `hypot` is good to 1 ulp
 

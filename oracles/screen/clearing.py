@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from weightcheck.oracles.boxes import Box, cut, extent, inside, meeting, sides_o
 from weightcheck.oracles.deferred import Stored, window
 from weightcheck.oracles.formats import FLOAT64, Array, format_of
 from weightcheck.oracles.oracle import Place
+from weightcheck.oracles.primitives.matrices import OUTER
 from weightcheck.oracles.screen.estimates import Estimate, Frame, Unscreenable, summed
 from weightcheck.oracles.screen.lazy import Band, Lazy, Plan
 from weightcheck.oracles.screen.rules import Number, estimated
@@ -23,21 +25,25 @@ SLICES, ELEMENTS = 2**12, 2**20  # in a band: so many slices, or elements if the
 FEW = 1 / 64  # of a band's slices, which the oracle judges sooner than a finer screen would
 EVERY, CORNER = 32, 2**12  # so many elements, of one tile in so many, show how much is vague
 SUBNORMAL = 1 / 8  # of a tile; so much may get a second look, for the slack of subnormal results
-LOOSE = 8  # a sum's budget may be so many times its floor
+LOOSE = 16  # a sum's budget may be so many times its floor
 BUFFER = 2**9  # elements; NumPy copies the operands of shorter rows, which rarely pays
 
 
 class Screen:
     def __init__(self, oracle: Blocks, observed: Observed) -> None:
         self.oracle, self.observed = oracle, observed
-        self.is_fine = oracle.what != "value"  # derivatives cancel
+        # Derivatives cancel. And without the oracle's sample, floors alone must show what is vague.
+        is_sampled = oracle.is_pointwise and oracle.output.grid == oracle.grid
+        self.is_fine = oracle.what != "value" or not is_sampled
         self.vague = {place: list[float]() for place in observed}  # the shares in some parts
         self.sums = {x: np.zeros((4, *x.view.on_grid)) for x in observed if x.view.is_shared}
 
     @property
     def applies(self) -> bool:
-        """Beside float64, its own rounding would matter."""
-        return self.oracle.question.storage is not FLOAT64 and self.oracle.is_pointwise
+        oracle = self.oracle
+        on_a_matrix = any(x.primitive is OUTER for x in oracle.program.steps)
+        fits = len(oracle.grid) == 2 if on_a_matrix else oracle.is_pointwise
+        return fits and oracle.question.storage is not FLOAT64  # its own rounding would matter
 
     def doubtful(self) -> list[Box]:
         """The blocks of slices that it does not clear. Raises Unscreenable."""
@@ -53,11 +59,11 @@ class Screen:
 
     def doubts(self, rows: Box) -> Array:
         """For each of these slices."""
-        oracle, box = self.oracle, self.oracle.output.completed(rows)
+        oracle, box = self.oracle, self.oracle.widest.completed(rows)
         band = Band(extent(box), oracle.kept, self._order(), threads())
         try:
             doubts = self._doubts(Frame(band, oracle.arithmetic, self.is_fine), box)
-            if not self.is_fine and doubts.mean() > FEW:
+            if not self.is_fine and np.count_nonzero(doubts) > FEW * doubts.size:
                 self.is_fine = True
                 doubts &= self._doubts(Frame(band, oracle.arithmetic, self.is_fine), box)
         finally:
@@ -76,7 +82,9 @@ class Screen:
         def given(name: str) -> Number:
             view, array = oracle.views[name], oracle.gridded[name]
             if view.grid != oracle.grid:
-                return frame.arithmetic.given(view.block(array, box), format_of(array))
+                return frame.arithmetic.given(
+                    view.block(array, box[: oracle.kept]), format_of(array)
+                )
             slack = frame.arithmetic.given(np.ones(1), format_of(array)).error.item()
             return frame.estimate(frame.band.read(_part(array, box)), slack)
 
@@ -95,13 +103,15 @@ class Screen:
                 doubts |= self._missed(place, y, frame.spread(x))
             else:
                 assert isinstance(x, Bounded)
-                y_rows = place.view.block(self.observed[place], box)
-                doubts |= ~self._clears(place, y_rows, x.value, x.error, LOOSE).reshape(doubts.shape)
+                rows = place.view.block(self.observed[place], box[: band.kept])
+                cleared = self._clears(place, rows, x.value, x.error, LOOSE)
+                doubts |= ~cleared.all(1).reshape(doubts.shape)
         return doubts
 
     def _missed(self, place: Place, y: Lazy, x: Estimate) -> Array:
         """The slices that have an element which is not cleared."""
         band, x = y.band, replace(x, relative=MARGIN * x.relative, absolute=MARGIN * x.absolute)
+        loose = 1 if self.oracle.is_pointwise else LOOSE  # for lack of the oracle's sample
         quick, numbers = list(tests(y, x)), (y, band.filled(x.value), band.filled(x.floor))
 
         def run(tiles: Sequence[Box]) -> Array:
@@ -110,7 +120,7 @@ class Screen:
             for number, tile in enumerate(tiles):
                 if not number % EVERY:
                     corner = whole(sides_of(extent(tile), CORNER, band.order))
-                    self._clears(place, *close(inside(tile, corner)), loose=1)
+                    self._clears(place, *close(inside(tile, corner)), loose=loose)
                 if any(attempt.clears(tile) for attempt in attempts):
                     continue
                 outside = self._outside(place, *close(tile))
@@ -120,7 +130,7 @@ class Screen:
                     return np.ones_like(missed)
             return missed
 
-        return np.asarray(np.any(band.each_tile(run), 0))
+        return reduce(np.logical_or, band.each_tile(run))
 
     def _outside(self, place: Place, y: Array, value: Array, floor: Array) -> Array:
         outside = ~(np.abs(y - value) <= floor)
@@ -145,8 +155,7 @@ class Screen:
         axes = tuple(axis for axis, n in enumerate(shape) if n < place.view.grid[axis])
         if len(shape) < len(box):  # one number for all of a slice
             raise Unscreenable
-        asked = [(np.add, x) for x in (shares.value, shares.floor, shares.size)]
-        *totals, peak = shares.frame.band.reduced(*asked, (np.maximum, shares.size), axes=axes)
+        *totals, peak = shares.along(axes)
         sums = self.sums[place][:, *meeting(box, shape)]
         sums[:3] += totals
         sums[3] = np.maximum(sums[3], peak)

@@ -14,7 +14,8 @@ from weightcheck.oracles.bounded import Arithmetic, Bounded, loss_of_power
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.screen.lazy import Band, Lazy, Values, apply, chosen, inverse, raised
 
-MOST_TERMS = 2**22  # beyond that, even equal terms may count as fractions of one
+LONG = 2**13  # terms, beyond which a fine floor spends a pass on counting them
+REACH = 1.5  # of a sum's terms with their errors, beside their mass
 
 
 class Unscreenable(Exception):
@@ -37,12 +38,12 @@ class Frame:
         """A number for each slice. An unbounded error becomes NaN, within which nothing lies."""
         if isinstance(x, Estimate):
             return x
-        value, error = self.along(x.value), self.along(x.error)
+        value, error = self.per_slice(x.value), self.per_slice(x.error)
         error = np.where(np.isinf(error), np.nan, error)
         relative = np.where(value == 0, 0, error / np.abs(value))
         return Estimate(self, value, relative, np.where(value == 0, error, 0))
 
-    def along(self, rows: Any) -> Array:
+    def per_slice(self, rows: Any) -> Array:
         """From a column to the band's axes."""
         shape = self.band.without(self.band.inner) if np.size(rows) > 1 else ()
         return np.asarray(rows, float).reshape(shape)
@@ -119,7 +120,9 @@ class Estimate:
         else:
             value = raised(self.value, exponent) * (apply(np.sign, self.value) if odd else 1.0)
         _, loss = loss_of_power(np.ones(()), p, self.arithmetic)
-        return self.frame.estimate(value, abs(exponent) * self.relative + loss, self.absolute * slope)
+        return self.frame.estimate(
+            value, abs(exponent) * self.relative + loss, self.absolute * slope
+        )
 
     def where(self, holds: Values, other: "Estimate") -> "Estimate":
         """`holds` is 1 or 0. Where it is in doubt, the budget spans both sides and so this one."""
@@ -137,18 +140,33 @@ class Estimate:
         value, absolute, mass, *others = self.frame.reduced(*asked, *more)
         return [value, np.reshape(self.relative, (-1, 1)) * mass + absolute, mass, *others]
 
+    def along(self, axes: tuple[int, ...]) -> list[Array]:
+        """The same three sums along other axes, and the largest size."""
+        asked = ((np.add, x) for x in (self.value, self.floor, self.size))
+        return self.frame.band.reduced(*asked, (np.maximum, self.size), axes=axes)
+
     def sum(self) -> Bounded:
-        return summed(self.arithmetic, *self.totals((np.maximum, self.size)))
+        value, floor, mass, peak = self.totals((np.maximum, self.size))
+        if not self.frame.is_fine or self.length <= LONG:
+            return summed(self.arithmetic, value, floor, mass, peak)
+        unit = self.frame.per_slice(REACH * self.arithmetic.addition * mass)
+        (terms,) = self.frame.reduced((np.add, apply(np.clip, self.size * (1 / unit), 0.0, 1.0)))
+        return summed(self.arithmetic, value, floor, mass, peak, terms)
 
     def peak(self) -> Bounded:
         (peak,) = self.frame.reduced((np.maximum, self.size))
         return Bounded(peak, np.reshape(self.relative, (-1, 1)) * peak, self.arithmetic)
 
 
-def summed(arithmetic: Arithmetic, value: Array, floor: Array, mass: Array, peak: Array) -> Bounded:
-    """No term counts for less than its share of the largest, unless errors outweigh them all."""
-    terms = np.where(floor < mass, np.minimum(mass / peak, MOST_TERMS), 1)
-    return arithmetic.summed(value, floor, mass, terms)
+def summed(
+    arithmetic: Arithmetic, value: Array, floor: Array, mass: Array, peak: Array, terms: Any = 1
+) -> Bounded:
+    """A term counts fully if it is uₐ times the reach of all, and so at least as its share of the
+    largest. Where errors make that reach more than REACH·mass, they alone outweigh this floor.
+    """
+    shares = mass / np.maximum(peak, REACH * arithmetic.addition * mass)
+    is_modest = floor < (REACH - 1) / 2 * mass
+    return arithmetic.summed(value, floor, mass, np.where(is_modest, np.maximum(shares, terms), 1))
 
 
 def _is_dense(x: Values) -> bool:

@@ -181,22 +181,25 @@ def chosen(holds: Values, a: Values, b: Values) -> Values:
     if isinstance(holds, Lazy) and holds.function is np.greater:
         high, low = holds.operands
         if _are_same(a, high) and _are_same(b, low):
-            return apply(np.maximum, a, b)
-        if _are_same(b, high) and (_are_same(a, low) or _is_raised(a, low, b)):
-            return apply(np.minimum, a, b)
+            return apply(np.clip, a, b, np.inf)
+        if _are_same(b, high) and _are_same(a, low):
+            return apply(np.clip, a, -np.inf, b)
+        if _are_same(b, high) and _is_clipped_below(a, low, b):
+            return apply(np.clip, low, a.operands[1], b)
     return holds * a + (1 - holds) * b
 
 
 def _are_same(a: Values, b: Values) -> bool:
-    return a is b or not (isinstance(a, Lazy) or isinstance(b, Lazy)) and np.array_equal(a, b)
+    return a is b or (Lazy not in (type(a), type(b)) and np.array_equal(a, b))
 
 
-def _is_raised(y: Values, x: Values, limit: Values) -> bool:
-    """Whether y is max(x, a) for an a below the limit, as in clipping."""
-    if not isinstance(y, Lazy) or y.function is not np.maximum or y.operands[0] is not x:
+def _is_clipped_below(y: Values, x: Values, limit: Values) -> bool:
+    """Whether y is max(x, low), for a low that is not above the limit."""
+    if not isinstance(y, Lazy) or y.function is not np.clip:
         return False
-    a = y.operands[1]
-    return not (isinstance(a, Lazy) or isinstance(limit, Lazy)) and bool(np.all(a <= limit))
+    clipped, low, high = y.operands
+    is_plain = clipped is x and Lazy not in (type(low), type(limit)) and _are_same(high, np.inf)
+    return is_plain and bool(np.all(low <= limit))
 
 
 def reaches_peak(x: Values, band: Band) -> Values:
@@ -248,7 +251,11 @@ def _share(ufunc: np.ufunc, x: Lazy, axes: tuple[int, ...]) -> Lazy:
     if ufunc is np.add:
         factors = (x.operands * 2)[:2] if x.function in (np.square, np.multiply) else ()
         last = len(band.shape) - 1
-        if factors and band.order[-1] == last in axes and all(np.shape(y)[-1:] == x.shape[-1:] for y in factors):
+        if (
+            factors
+            and band.order[-1] == last in axes
+            and all(np.shape(y)[-1:] == x.shape[-1:] for y in factors)
+        ):
             function, operands = partial(_dot, axes), factors
         else:
             function, operands = partial(_sum_of_products, axes), factors or (x,)
@@ -329,7 +336,7 @@ def _allotted(steps: Sequence[Lazy], results: Sequence[Lazy]) -> dict[Lazy, int]
         for x in dict.fromkeys(x for x in step.operands if isinstance(x, Lazy)):
             if x in buffers and last_use[id(x)] is step and x not in results:
                 free.append(buffers[x])
-        writes = isinstance(step.function, np.ufunc) or step.function is _widened
+        writes = isinstance(step.function, np.ufunc) or step.function in (_widened, np.clip)
         if writes and step.shape == step.band.shape:
             buffers[step] = free.pop() if free else next(new)
     return buffers

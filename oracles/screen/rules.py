@@ -18,7 +18,7 @@ from weightcheck.oracles.evaluation import steps
 from weightcheck.oracles.primitives.elementary import CONTEXT, Node, relative_drift, same
 from weightcheck.oracles.primitives.functions import FUNCTION_UNITS, FromALibrary
 from weightcheck.oracles.primitives.moments import FEW
-from weightcheck.oracles.screen.estimates import Estimate, Frame, Unscreenable
+from weightcheck.oracles.screen.estimates import Estimate, Frame, Unscreenable, summed
 from weightcheck.oracles.screen.lazy import Lazy, apply, reaches_peak
 
 Number = Estimate | Bounded  # one for each element, or for each slice
@@ -37,6 +37,8 @@ def estimated(frame: Frame, inputs: Mapping[Node, Number], results: Sequence[Nod
 def _step(frame: Frame, node: Node, operands: Sequence[Any]) -> Any:
     assert node.primitive
     name, bound, settings = node.primitive.name, node.primitive.bound, node.settings
+    if name in ON_A_MATRIX:
+        return ON_A_MATRIX[name](frame, *operands, **settings)
     if not any(isinstance(x, Estimate) for x in operands):
         return FOR_SLICES.get(name, bound)(*operands, **settings)
     if bound is same or name in ALIKE:
@@ -64,7 +66,7 @@ def _function(library: FromALibrary, x: Estimate) -> Estimate:
 
 def _relu(x: Estimate) -> Estimate:
     terms = x.absolute * apply(np.greater, x.value, 0.0)
-    return x.frame.estimate(apply(np.maximum, x.value, 0.0), x.relative, terms)
+    return x.frame.estimate(apply(np.clip, x.value, 0.0, inf), x.relative, terms)
 
 
 def _compare(a: Estimate, b: Estimate, relation: Callable[..., Any]) -> Estimate:
@@ -92,7 +94,7 @@ def _at_peaks(c: Estimate, x: Estimate) -> Estimate:
 def _blurred(x: Number, *sources: Number, by: Any) -> Number:
     if callable(by):
         by = 0 if any(type(y) is Estimate for y in sources) else by(x.arithmetic, *sources)
-    return x.blurred(x.frame.along(by) if isinstance(x, Estimate) else by)
+    return x.blurred(x.frame.per_slice(by) if isinstance(x, Estimate) else by)
 
 
 def _like(x: Number, other: Number) -> Number:
@@ -110,11 +112,10 @@ def _mean_square(x: Estimate) -> Bounded:
 
 
 def _variance(deviations: Estimate, x: Estimate, mean: Number) -> Bounded:
-    """Each deviation d may drift, which costs 2·drift·mean|d|. And mean|d| ≥ var ÷ max|d|."""
-    var = _mean_square(x.frame.estimate(deviations.value).blurred(1))
-    mass, peak = x.frame.reduced((np.add, x.size), (np.maximum, deviations.size))
+    (mass,) = x.frame.reduced((np.add, x.size))
     drift = relative_drift(replace(x.arithmetic, model="blocked"), x.length) * mass / x.length
-    return replace(var, error=var.error + np.where(peak > 0, 2 * drift * var.value / peak, 0))
+    drifted = x.frame.estimate(deviations.value, 0.0, x.floor, x.frame.per_slice(drift))
+    return _mean_square(drifted.blurred(1))
 
 
 def _largest(x: Estimate, _: Estimate) -> Bounded:
@@ -123,8 +124,22 @@ def _largest(x: Estimate, _: Estimate) -> Bounded:
 
 
 def _winners(x: Estimate) -> Estimate:
-    ties = apply(np.equal, x.value, x.frame.along(*x.frame.reduced((np.maximum, x.value))))
-    return x.frame.estimate(ties * (1 / x.frame.along(*x.frame.reduced((np.add, ties)))))
+    ties = apply(np.equal, x.value, x.frame.per_slice(*x.frame.reduced((np.maximum, x.value))))
+    return x.frame.estimate(ties * (1 / x.frame.per_slice(*x.frame.reduced((np.add, ties)))))
+
+
+def _vector(frame: Frame, v: Bounded, axis: int) -> Estimate:
+    value, error = (frame.band.read(x.T if axis == 0 else x) for x in (v.value, v.error))
+    return frame.estimate(value, 0.0, error)
+
+
+def _times(frame: Frame, w: Estimate, v: Bounded, transposed: bool = False) -> Bounded:
+    x = w * _vector(frame, v, axis := 0 if transposed else 1)
+    return summed(frame.arithmetic, *(total.reshape(1, -1) for total in x.along((axis,))))
+
+
+def _outer(frame: Frame, u: Bounded, v: Bounded) -> Estimate:
+    return _vector(frame, u, 0) * _vector(frame, v, 1)
 
 
 def _without_doubt(condition: Bounded, a: Bounded, b: Bounded, **_: float) -> Bounded:
@@ -133,6 +148,12 @@ def _without_doubt(condition: Bounded, a: Bounded, b: Bounded, **_: float) -> Bo
 
 
 FOR_SLICES: dict[str, Callable[..., Bounded]] = {"where": _without_doubt, "choice": _without_doubt}
+
+# The band is one slice, whose two axes are those of the matrix.
+ON_A_MATRIX: dict[str, Callable[..., Number]] = {
+    "matrix times vector": _times,
+    "outer product": _outer,
+}
 
 # Their own bounds take estimates too.
 ALIKE = {"−", "doubling", "length", "norm", "running average"}

@@ -22,7 +22,7 @@ def tests(y: Lazy, x: Estimate) -> Iterator[Lazy]:
     def test(function: Any, *operands: Any) -> Lazy:
         return Lazy(y.band, function, operands, (), True)
 
-    if np.all(x.relative < 4 * step):  # so few steps often give the nearest number
+    if np.all(x.relative < 6 * step):  # so few steps often give the nearest number
         yield test(_are_rounded, given, x.value)
     if core and not isinstance(x.absolute, Lazy) and y.band.inner:
         # Only equal numbers have a ratio that rounds to 1, so that costs no slack.

@@ -9,7 +9,6 @@ import numpy as np
 from mpmath import mpf
 
 from weightcheck.impls.interface import Mode
-from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.ops import renorm

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from weightcheck.impls.interface import Mode
-from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.deferred import STORED
 from weightcheck.oracles.expected import Expected
 from weightcheck.oracles.formats import Array
