@@ -51,6 +51,7 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/audit_cost.py
 	$(BIN)/python benchmarks/relative_cost.py
 	$(BIN)/python benchmarks/interpreted_cost.py
+	$(BIN)/python benchmarks/second_run.py
 	$(BIN)/python benchmarks/speed.py
 
 setup: $(READY)

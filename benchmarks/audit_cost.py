@@ -49,6 +49,7 @@ def main():
         "by default, starting Python and importing the framework",
     )
     options = parser.parse_args()
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # each is a first run
     print("| target | seconds | ratio | MB | ratio |\n|---|---|---|---|---|")
     for target in options.targets:
         audit = ("-m", "weightcheck", "audit", target, "--dtype", "float32")

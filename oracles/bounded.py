@@ -5,10 +5,10 @@ from it. docs/verdicts.md derives each rule.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from math import expm1
+from math import expm1, inf
 from typing import Any, Literal
 
 import numpy as np
@@ -28,6 +28,7 @@ Model = Literal["stepwise", "capped", "sparse", "blocked", "fused", "literal"]
 
 LONGEST_SUM = 2**17
 SHORT = 64  # terms, up to which counting them all loses little
+FEW = 2**10  # elements, up to which a call costs more than its loop
 TINY = np.finfo(np.float64).smallest_normal
 HALF = Fraction(1, 2)
 
@@ -119,7 +120,8 @@ class Arithmetic:
         """Numbers of the storage format. A subnormal may be read as zero."""
         value = np.ascontiguousarray(values, self.carrier)
         size = np.abs(value)
-        return Bounded(value, np.where(size < self.storage.smallest_normal, size, 0), self)
+        subnormal = (size < self.storage.smallest_normal) & (size > 0)
+        return Bounded(value, np.where(subnormal, size, 0), self)
 
     def given(self, values: Array, format: Format | None = None) -> "Bounded":
         """An input. It may be off a little, which covers rearrangements without naming them."""
@@ -148,7 +150,7 @@ class Arithmetic:
         """A product or quotient. Unlike a sum, it loses bits when it lands among the subnormals."""
         size = np.abs(value)
         reach = size + error
-        error += np.minimum(reach, steps * self.underflow)
+        error += _at_most(reach, steps * self.underflow)
         error += steps * self.step * reach
         return self._or_flushed(value, size, error)
 
@@ -161,7 +163,7 @@ class Arithmetic:
             return np.asarray(reach != 0)
         among_themselves = 1 + 2 * length * self.addition
         reach *= among_themselves / np.maximum(self.addition * in_all, TINY)
-        return np.minimum(reach, 1, out=reach)
+        return _at_most(reach, 1.0)
 
     def summed(
         self, value: Array, error: Array, mass: Array, terms: Any, chain: Any = 0
@@ -175,11 +177,13 @@ class Arithmetic:
 
     def _or_flushed(self, value: Array, size: Array, error: Array) -> "Bounded":
         error = np.asarray(error)
-        np.maximum(error, size, out=error, where=size - error < self.flushed_below)
+        # NumPy is slow on a ragged mask, such as zeros would give. They change nothing.
+        least = size - error
+        np.copyto(error, size, where=(least < self.flushed_below) & (least > 0))
         return Bounded(value, error, self)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes three times as long to make
 class Bounded:
     """Rows of values, each with a bound on its absolute error."""
 
@@ -188,14 +192,17 @@ class Bounded:
     arithmetic: Arithmetic
     given_in: Arithmetic | None = None  # that of an input's own format
     is_nought: bool = False  # a term that no code computes, so that adding it rounds nothing
+    _size: Array | None = field(default=None, init=False, repr=False)
 
     @property
     def length(self) -> int:
         return length_of(self.value)
 
-    @cached_property
+    @property
     def size(self) -> Array:
-        return np.asarray(np.abs(self.value))
+        if self._size is None:  # Python 3.11's cached_property would let only one thread in
+            self._size = np.asarray(np.abs(self.value))
+        return self._size
 
     def untouched(self) -> "Bounded":
         """An input that is only copied or compared is not off at all."""
@@ -213,7 +220,7 @@ class Bounded:
 
     def __truediv__(self, other: "Bounded") -> "Bounded":
         value = self.value / other.value
-        error = (self.error + np.abs(value) * other.error) / np.maximum(other.size - other.error, 0)
+        error = (self.error + np.abs(value) * other.error) / _not_negative(other.size - other.error)
         return self.arithmetic.scaled(value, error, self.arithmetic.division)
 
     def signed(self, signs: Array) -> "Bounded":
@@ -235,7 +242,7 @@ class Bounded:
 
         exponent = arithmetic.number(p)
         value = _power(size, exponent)
-        steepest = size + self.error if p > 1 else np.maximum(size - self.error, 0)
+        steepest = size + self.error if p > 1 else _not_negative(size - self.error)
         if p > 0:
             error = exponent * _power(steepest, exponent - 1) * self.error
         else:  # the slope alone may be too small for the oracle's own format
@@ -246,7 +253,7 @@ class Bounded:
 
         roundings, relative = loss_of_power(size, p, arithmetic)
         if abs(p) >= 1:  # a root stays far from the ends of the format
-            error += np.minimum(value + error, roundings * arithmetic.underflow)
+            error += _at_most(value + error, roundings * arithmetic.underflow)
         return arithmetic.rounded(np.copysign(value, self.value) if odd else value, error, relative)
 
     def below(self, ceiling: float) -> "Bounded":
@@ -294,6 +301,15 @@ class Bounded:
 
     def surely_above(self, other: "Bounded") -> Array:
         return np.asarray(self.value - self.error > other.value + other.error)
+
+
+def _at_most(x: Array, limit: Any) -> Array:
+    """Against one number, `clip` is several times as fast as np.minimum and np.maximum."""
+    return np.asarray(x.clip(-inf, limit) if x.size > FEW else np.minimum(x, limit))
+
+
+def _not_negative(x: Array) -> Array:
+    return np.asarray(x.clip(0.0, inf) if x.size > FEW else np.maximum(x, 0))
 
 
 def distance(size: Array) -> Array:

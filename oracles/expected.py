@@ -39,7 +39,7 @@ class Expected:
         with np.errstate(all="ignore"):
             used = np.asarray(observed - self.value)  # worked out in place
             np.abs(used, out=used)
-            np.divide(used, self.budget, out=used, where=used != 0)
+            used /= np.fmax(self.budget, used == 0)  # no error uses none of a budget of zero
             np.copyto(used, -1, where=np.isinf(self.budget))
         return used
 
@@ -69,6 +69,8 @@ class Expected:
         return replace(self, value=self.value.reshape(shape), budget=self.budget.reshape(shape))
 
     def only(self, judged: Array) -> "Expected":
+        if np.shape(judged) == self.value.shape == self.budget.shape and judged.all():
+            return self
         value, budget = np.where(judged, self.value, 0), np.where(judged, self.budget, np.inf)
         return replace(self, value=value, budget=budget)
 

@@ -5,6 +5,8 @@ from hypothesis import settings
 
 # Tests run side by side, so that a framework's own threads would only get in the way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# No test may depend on an earlier run, or leave compilations in the home folder.
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -1,4 +1,4 @@
-"""`assert_accurate` on large arrays: the oracle's own verdict, in little memory, from any device."""
+"""`assert_accurate` on large arrays: the oracle's verdict, in little memory, from any device."""
 
 import threading
 import tracemalloc

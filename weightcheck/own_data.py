@@ -143,7 +143,7 @@ def checked_results(
             form, result = form[:-1], [part for part in result if part is not None]
         parts = flattened(result, form, intermediates)
 
-    def checked(name: str, part: Any) -> Array | None:
+    def checked(name: str, part: Any) -> Any:
         spec = operation.results[name]
         if part is None and (spec.optional or spec.role == "intermediate"):
             return None

@@ -21,6 +21,9 @@ class Adapter(Protocol):
     def prepare(self, device: str) -> str:
         """Start up, and return the device's full name. Raises LookupError if it is absent."""
 
+    def keep_compilations(self, folder: str) -> None:
+        """There, unless the user has named a folder. Only in frameworks that have such a cache."""
+
     def gpu_facts(self, device: str) -> tuple[str, int, dict[str, bool]]:
         """The GPU's name, the bytes of it that may be used, and the framework's TF32 settings.
 

@@ -1,7 +1,8 @@
 """The JAX adapter. Every mode but `eager` runs under jit; initializers do not."""
 
+import os
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
@@ -41,6 +42,20 @@ def prepare(device: str) -> str:
         raise LookupError(f"JAX {jax.__version__} does not see it") from error
     value(jax.numpy.negative, [x], None, [])  # the compiler's start is not the target's time
     return describe(x)[1]
+
+
+def keep_compilations(folder: str) -> None:
+    """For later runs. JAX files each under its whole program, so a changed target compiles anew."""
+    from jax.experimental.compilation_cache import compilation_cache
+
+    config: Any = jax.config
+    if config.jax_enable_compilation_cache and not config.jax_compilation_cache_dir:
+        with suppress(OSError):  # an audit does without
+            os.makedirs(folder, 0o700, exist_ok=True)
+            config.update("jax_compilation_cache_dir", folder)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        config.update("jax_persistent_cache_min_compile_time_secs", 0)  # ours are many and short
+    compilation_cache.reset_cache()  # type: ignore[no-untyped-call]
 
 
 def gpu_facts(device: str) -> tuple[str, int, dict[str, bool]]:

@@ -26,7 +26,7 @@ FEW = 1 / 64  # of a band's slices, which the oracle judges sooner than a finer 
 EVERY, CORNER = 32, 2**12  # so many elements, of one tile in so many, show how much is vague
 SUBNORMAL = 1 / 8  # of a tile; so much may get a second look, for the slack of subnormal results
 LOOSE = 16  # a sum's budget may be so many times its floor
-BUFFER = 2**9  # elements; NumPy copies the operands of shorter rows, which rarely pays
+BUFFER = 2**9  # elements; NumPy copies rows that are shorter than its buffer, which pays up to here
 
 
 class Screen:
@@ -49,7 +49,8 @@ class Screen:
         """The blocks of slices that it does not clear. Raises Unscreenable."""
         oracle, found = self.oracle, list[Box]()
         with np.errstate(all="ignore"):  # which also restores the buffer's size
-            np.setbufsize(BUFFER)
+            if oracle.grid[self._order()[-1]] >= BUFFER:
+                np.setbufsize(BUFFER)
             for rows in cut(oracle.grid[: oracle.kept], SLICES if oracle.width > 1 else ELEMENTS):
                 if (doubts := self.doubts(rows)).any():
                     found += [inside(rows, x) for x in oracle.blocks(rows) if doubts[x].any()]
@@ -74,7 +75,8 @@ class Screen:
         name, view = next(iter(self.oracle.views.items()))
         if isinstance(first := self.oracle.gridded[name], np.ndarray):
             return sorted(range(first.ndim), key=lambda axis: -abs(first.strides[axis]))
-        return np.argsort([axis for axis in view.order if view.split[axis] > 1]).tolist()
+        axes = [axis for axis in view.order if view.split[axis] > 1]
+        return sorted(range(len(axes)), key=axes.__getitem__)
 
     def estimates(self, frame: Frame, box: Box) -> dict[Place, Number]:
         oracle = self.oracle
@@ -104,7 +106,8 @@ class Screen:
             else:
                 assert isinstance(x, Bounded)
                 rows = place.view.block(self.observed[place], box[: band.kept])
-                cleared = self._clears(place, rows, x.value, x.error, LOOSE)
+                self._note_vague(place, x.value, x.error, LOOSE)
+                cleared = self._clears(place, rows, x.value, x.error)
                 doubts |= ~cleared.all(1).reshape(doubts.shape)
         return doubts
 
@@ -120,7 +123,7 @@ class Screen:
             for number, tile in enumerate(tiles):
                 if not number % EVERY:
                     corner = whole(sides_of(extent(tile), CORNER, band.order))
-                    self._clears(place, *close(inside(tile, corner)), loose=loose)
+                    self._note_vague(place, *close(inside(tile, corner))[1:], loose)
                 if any(attempt.clears(tile) for attempt in attempts):
                     continue
                 outside = self._outside(place, *close(tile))
@@ -133,19 +136,19 @@ class Screen:
         return reduce(np.logical_or, band.each_tile(run))
 
     def _outside(self, place: Place, y: Array, value: Array, floor: Array) -> Array:
-        outside = ~(np.abs(y - value) <= floor)
+        outside: Array = ~(np.abs(y - value) <= floor)
         if np.count_nonzero(outside) < outside.size * SUBNORMAL:
             few = np.nonzero(outside)
             outside[few] = ~self._clears(place, y[few], value[few], floor[few])
         return outside
 
-    def _clears(self, place: Place, y: Array, value: Array, floor: Any, loose: int = 0) -> Array:
-        """With `loose`, it notes how much would be vague if budgets were so many floors."""
-        oracle = self.oracle
-        if loose:
-            wide = oracle.stored(place, Bounded(value, loose * floor, oracle.arithmetic))
-            self.vague[place].append(wide.vague.mean())
-        right = oracle.stored(place, Bounded(value, floor, oracle.arithmetic))
+    def _note_vague(self, place: Place, value: Array, floor: Array, loose: int) -> None:
+        """How much would be vague if each budget were so many floors."""
+        right = self.oracle.stored(place, Bounded(value, loose * floor, self.oracle.arithmetic))
+        self.vague[place].append(right.vague.mean())
+
+    def _clears(self, place: Place, y: Array, value: Array, floor: Array) -> Array:
+        right = self.oracle.stored(place, Bounded(value, floor, self.oracle.arithmetic))
         error = np.abs(y.astype(float) - value)
         return np.asarray((error <= MARGIN * right.budget) & np.isfinite(right.budget))
 
@@ -163,7 +166,8 @@ class Screen:
     def _clears_sum(self, place: Place) -> Array:
         total = summed(self.oracle.arithmetic, *self.sums[place])
         y = self.observed[place][whole(place.view.on_grid)]
-        return self._clears(place, y, total.value, total.error, LOOSE)
+        self._note_vague(place, total.value, total.error, LOOSE)
+        return self._clears(place, y, total.value, total.error)
 
 
 def _part(array: Stored, box: Box) -> Stored:

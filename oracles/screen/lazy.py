@@ -246,7 +246,8 @@ def _widened(x: Array, out: Array | None = None) -> Array:
 
 def _share(ufunc: np.ufunc, x: Lazy, axes: tuple[int, ...]) -> Lazy:
     """That of one tile in a reduction."""
-    band, operands = x.band, (x,)
+    band = x.band
+    operands: tuple[Any, ...] = (x,)
     function = partial(ufunc.reduce, axis=axes, keepdims=True)
     if ufunc is np.add:
         factors = (x.operands * 2)[:2] if x.function in (np.square, np.multiply) else ()

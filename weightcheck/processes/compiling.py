@@ -1,5 +1,6 @@
-"""Tells a worker's parent when the target is compiling, so that it is not taken for a hang."""
+"""A worker's compilations: where they are kept, and that they are not taken for a hang."""
 
+import os
 import sys
 import time
 from contextlib import suppress
@@ -30,6 +31,11 @@ class Compiling:
     """Sent ahead of an answer, as a compilation begins and as it ends."""
 
     now: bool
+
+
+def cache_folder(framework: str) -> str:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(caches, "weightcheck", framework)
 
 
 def is_compiling() -> bool:

@@ -23,7 +23,7 @@ from weightcheck.impls.interface import Call, Target, Trouble
 from weightcheck.impls.kernels.languages import Language, choose_interpreter, language_of, run_tuned
 from weightcheck.processes import inspection
 from weightcheck.processes.adapting import Adaptation, Adapted, adapt, advice
-from weightcheck.processes.compiling import Line
+from weightcheck.processes.compiling import Line, cache_folder
 from weightcheck.processes.frames import last_frames
 from weightcheck.processes.loading import load, load_module
 
@@ -141,6 +141,8 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
         for line in last_frames(error) if isinstance(error, Exception) else ():
             refusal.add_note(line)
         raise refusal from None
+    if hasattr(adapter, "keep_compilations"):  # after the import, which may have named a folder
+        adapter.keep_compilations(cache_folder(target.framework))
     executor = Executor(target.framework, device, adapted, target.in_place, twin)
     compiled = getattr(function, "__module__", None) == inspection.COMPILED
     notes = () if compiled else inspection.notes_on_compiling(target.name, source)

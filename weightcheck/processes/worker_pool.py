@@ -34,6 +34,7 @@ PATIENCE = {"hung": 2, "crashed": 8}  # for each target and dtype
 ACCIDENTS = 50  # likewise; each costs a fresh process
 # Signals that a process does not bring on itself, as it does a segmentation fault.
 FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT}
+SENT_AT_ONCE = 2**22  # bytes; with the usual buffer, a large case takes turns by the hundred
 POLL = 0.1  # seconds
 GPU_BYTES = 2 * 2**30  # for each worker: a CUDA context, a framework's kernels and a case
 
@@ -65,6 +66,9 @@ class Worker:
     ) -> None:
         self.kind = kind
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            with suppress(OSError):  # some systems refuse so much
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SENT_AT_ONCE)
         with theirs:
             arguments = [str(theirs.fileno()), *map(os.path.abspath, sys.path)]
             self.process = subprocess.Popen(
