@@ -5,16 +5,17 @@ from it. docs/verdicts.md derives each rule.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from math import expm1
+from math import expm1, inf
 from typing import Any, Literal
 
 import numpy as np
 
 from weightcheck.oracles import gpu
 from weightcheck.oracles.formats import FLOAT32, Array, Format
+from weightcheck.oracles.reductions import greatest, length_of, total
 
 # stepwise: every step rounds to the storage format, and sums run in any order.
 # capped:   stepwise, but no sum loses more than one of LONGEST_SUM terms may.
@@ -27,6 +28,7 @@ Model = Literal["stepwise", "capped", "sparse", "blocked", "fused", "literal"]
 
 LONGEST_SUM = 2**17
 SHORT = 64  # terms, up to which counting them all loses little
+FEW = 2**10  # elements, up to which a call costs more than its loop
 TINY = np.finfo(np.float64).smallest_normal
 HALF = Fraction(1, 2)
 
@@ -118,7 +120,8 @@ class Arithmetic:
         """Numbers of the storage format. A subnormal may be read as zero."""
         value = np.ascontiguousarray(values, self.carrier)
         size = np.abs(value)
-        return Bounded(value, np.where(size < self.storage.smallest_normal, size, 0), self)
+        subnormal = (size < self.storage.smallest_normal) & (size > 0)
+        return Bounded(value, np.where(subnormal, size, 0), self)
 
     def given(self, values: Array, format: Format | None = None) -> "Bounded":
         """An input. It may be off a little, which covers rearrangements without naming them."""
@@ -147,17 +150,40 @@ class Arithmetic:
         """A product or quotient. Unlike a sum, it loses bits when it lands among the subnormals."""
         size = np.abs(value)
         reach = size + error
-        error += np.minimum(reach, steps * self.underflow)
+        error += _at_most(reach, steps * self.underflow)
         error += steps * self.step * reach
         return self._or_flushed(value, size, error)
 
+    def terms(self, reach: Array, in_all: Array, length: int) -> Array:
+        """What each term counts for in a sum of this length. `reach` is overwritten.
+
+        No addition loses more than its smaller operand, so a tiny term counts as a fraction of one.
+        """
+        if not self.any_route or length <= SHORT:
+            return np.asarray(reach != 0)
+        among_themselves = 1 + 2 * length * self.addition
+        reach *= among_themselves / np.maximum(self.addition * in_all, TINY)
+        return _at_most(reach, 1.0)
+
+    def summed(
+        self, value: Array, error: Array, mass: Array, terms: Any, chain: Any = 0
+    ) -> "Bounded":
+        """From the totals of a sum's terms: k of them lose at most (k−1)·u·Σ|term|."""
+        additions = self.additions(terms, chain)
+        error = error + additions * self.addition * (mass + error)
+        # Terms that cancel may leave a partial sum that is flushed.
+        error += np.minimum(mass - np.abs(value), additions * self.flushed_below)
+        return self.rounded(value, error, self.step)
+
     def _or_flushed(self, value: Array, size: Array, error: Array) -> "Bounded":
         error = np.asarray(error)
-        np.maximum(error, size, out=error, where=size - error < self.flushed_below)
+        # NumPy is slow on a ragged mask, such as zeros would give. They change nothing.
+        least = size - error
+        np.copyto(error, size, where=(least < self.flushed_below) & (least > 0))
         return Bounded(value, error, self)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes three times as long to make
 class Bounded:
     """Rows of values, each with a bound on its absolute error."""
 
@@ -166,14 +192,17 @@ class Bounded:
     arithmetic: Arithmetic
     given_in: Arithmetic | None = None  # that of an input's own format
     is_nought: bool = False  # a term that no code computes, so that adding it rounds nothing
+    _size: Array | None = field(default=None, init=False, repr=False)
 
     @property
     def length(self) -> int:
-        return int(self.value.shape[-1]) if self.value.ndim else 1
+        return length_of(self.value)
 
-    @cached_property
+    @property
     def size(self) -> Array:
-        return np.asarray(np.abs(self.value))
+        if self._size is None:  # Python 3.11's cached_property would let only one thread in
+            self._size = np.asarray(np.abs(self.value))
+        return self._size
 
     def untouched(self) -> "Bounded":
         """An input that is only copied or compared is not off at all."""
@@ -191,7 +220,7 @@ class Bounded:
 
     def __truediv__(self, other: "Bounded") -> "Bounded":
         value = self.value / other.value
-        error = (self.error + np.abs(value) * other.error) / np.maximum(other.size - other.error, 0)
+        error = (self.error + np.abs(value) * other.error) / _not_negative(other.size - other.error)
         return self.arithmetic.scaled(value, error, self.arithmetic.division)
 
     def signed(self, signs: Array) -> "Bounded":
@@ -213,7 +242,7 @@ class Bounded:
 
         exponent = arithmetic.number(p)
         value = _power(size, exponent)
-        steepest = size + self.error if p > 1 else np.maximum(size - self.error, 0)
+        steepest = size + self.error if p > 1 else _not_negative(size - self.error)
         if p > 0:
             error = exponent * _power(steepest, exponent - 1) * self.error
         else:  # the slope alone may be too small for the oracle's own format
@@ -222,12 +251,9 @@ class Bounded:
             error = np.where(self.error == 0, 0, error)
             value = np.where(size == 0, 0, value)
 
-        roundings, relative = _by_a_library(size, p, arithmetic)
-        if p.denominator <= 2 and arithmetic.any_route:
-            roundings, multiplying = _by_multiplying(p, arithmetic)
-            relative = np.maximum(relative, multiplying)
+        roundings, relative = loss_of_power(size, p, arithmetic)
         if abs(p) >= 1:  # a root stays far from the ends of the format
-            error += np.minimum(value + error, roundings * arithmetic.underflow)
+            error += _at_most(value + error, roundings * arithmetic.underflow)
         return arithmetic.rounded(np.copysign(value, self.value) if odd else value, error, relative)
 
     def below(self, ceiling: float) -> "Bounded":
@@ -249,30 +275,15 @@ class Bounded:
         return Bounded(self.value, error, self.arithmetic)
 
     def sum(self, chain: Array | int = 0) -> "Bounded":
-        """Each row's sum, in any order: k terms lose at most (k−1)·u·Σ|term|.
-
-        No addition loses more than its smaller operand, so a tiny term counts as a fraction of one.
-        """
-        arithmetic = self.arithmetic
-        value, error, mass = (x.sum(-1, keepdims=True) for x in (self.value, self.error, self.size))
-        reach = self.size + self.error
-        if arithmetic.any_route and self.length > SHORT:
-            among_themselves = 1 + 2 * self.length * arithmetic.addition
-            reach *= among_themselves / np.maximum(arithmetic.addition * (mass + error), TINY)
-            terms = np.minimum(reach, 1, out=reach).sum(-1, keepdims=True)
-        else:
-            terms = np.count_nonzero(reach, axis=-1, keepdims=True)
-        additions = arithmetic.additions(terms, chain)
-        error += additions * arithmetic.addition * (mass + error)
-        # Terms that cancel may leave a partial sum that is flushed.
-        error += np.minimum(mass - np.abs(value), additions * arithmetic.flushed_below)
-        return arithmetic.rounded(value, error, arithmetic.step)
+        """Each row's sum, in any order."""
+        value, error, mass = map(total, (self.value, self.error, self.size))
+        terms = total(self.arithmetic.terms(self.size + self.error, mass + error, self.length))
+        return self.arithmetic.summed(value, error, mass, terms, chain)
 
     def peak(self) -> "Bounded":
         """Each row's largest magnitude."""
-        value = self.size.max(-1, keepdims=True)
-        lowest = (self.size - self.error).max(-1, keepdims=True)
-        highest = (self.size + self.error).max(-1, keepdims=True)
+        value = greatest(self.size)
+        lowest, highest = greatest(self.size - self.error), greatest(self.size + self.error)
         return Bounded(value, np.maximum(highest - value, value - lowest), self.arithmetic)
 
     def broadcast(self, shape: tuple[int, ...]) -> "Bounded":
@@ -292,9 +303,27 @@ class Bounded:
         return np.asarray(self.value - self.error > other.value + other.error)
 
 
+def _at_most(x: Array, limit: Any) -> Array:
+    """Against one number, `clip` is several times as fast as np.minimum and np.maximum."""
+    return np.asarray(x.clip(-inf, limit) if x.size > FEW else np.minimum(x, limit))
+
+
+def _not_negative(x: Array) -> Array:
+    return np.asarray(x.clip(0.0, inf) if x.size > FEW else np.maximum(x, 0))
+
+
 def distance(size: Array) -> Array:
     """|ln size|, and 0 for zero."""
     return np.asarray(np.abs(np.log(np.where(size > 0, size, 1))))
+
+
+def loss_of_power(size: Array, p: Fraction, arithmetic: Arithmetic) -> tuple[int, Any]:
+    """Its roundings and its relative error, which is least at a size of 1."""
+    roundings, relative = _by_a_library(size, p, arithmetic)
+    if p.denominator <= 2 and arithmetic.any_route:
+        roundings, multiplying = _by_multiplying(p, arithmetic)
+        relative = np.maximum(relative, multiplying)
+    return roundings, relative
 
 
 def _by_a_library(size: Array, p: Fraction, arithmetic: Arithmetic) -> tuple[int, Any]:

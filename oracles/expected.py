@@ -34,6 +34,15 @@ class Expected:
             error = np.abs(observed.astype(self.value.dtype) - self.value)
         return np.asarray((error <= self.budget) | np.isinf(self.budget))
 
+    def used(self, observed: Array) -> Array:
+        """Error ÷ budget, and −1 for what is not judged."""
+        with np.errstate(all="ignore"):
+            used = np.asarray(observed - self.value)  # worked out in place
+            np.abs(used, out=used)
+            used /= np.fmax(self.budget, used == 0)  # no error uses none of a budget of zero
+            np.copyto(used, -1, where=np.isinf(self.budget))
+        return used
+
     @property
     def vague(self) -> Array:
         """Which elements are not judged, or so loosely that zero would do."""
@@ -60,6 +69,8 @@ class Expected:
         return replace(self, value=self.value.reshape(shape), budget=self.budget.reshape(shape))
 
     def only(self, judged: Array) -> "Expected":
+        if np.shape(judged) == self.value.shape == self.budget.shape and judged.all():
+            return self
         value, budget = np.where(judged, self.value, 0), np.where(judged, self.budget, np.inf)
         return replace(self, value=value, budget=budget)
 
