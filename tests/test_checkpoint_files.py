@@ -118,6 +118,45 @@ def test_a_torchscript_archive_and_a_whole_module(torch, tmp_path):
     for name in ("whole.pt", "script.pt", "fused.pt"):
         report = compare_checkpoints(tmp_path / name, original)
         assert report.ok, report
+    model[1].eps = 1e-3
+    torch.save(model, other := tmp_path / "other.pt")
+    assert "another eps" in str(compare_checkpoints(other, tmp_path / "whole.pt"))
+
+
+@pytest.mark.parametrize("how", ["trace", "script"])
+def test_a_frozen_script(torch, tmp_path, how):
+    nn = torch.nn
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        *(nn.Conv1d(3, 4, 3, bias=False), nn.BatchNorm1d(4), nn.ReLU(), nn.BatchNorm1d(4)),
+        *(nn.ConvTranspose1d(4, 2, 3), nn.Linear(5, 5), nn.LayerNorm(5), nn.Linear(5, 5)),
+    ).eval()
+    for tensor in model.state_dict().values():
+        tensor.uniform_(0.1, 1) if tensor.ndim else None
+    script = (
+        torch.jit.trace(model, torch.ones(1, 3, 5)) if how == "trace" else torch.jit.script(model)
+    )
+    torch.jit.freeze(script).save(port := tmp_path / "frozen.pt")
+    torch.save(model.state_dict(), original := tmp_path / "state.pt")
+    report = compare_checkpoints(port, original)
+    assert report.ok, report
+    model[5], model[7] = model[7], model[5]
+    torch.save(model.state_dict(), original)
+    assert compare_checkpoints(port, original).verdict == "inconclusive"
+
+
+def test_float8_is_read(torch, tmp_path):
+    from safetensors.torch import save_file as save_torch
+
+    values = torch.linspace(-3, 3, 12).reshape(3, 4)
+    tensors = {"a": values.to(torch.float8_e4m3fn), "b": values.to(torch.float8_e5m2)}
+    save_torch(tensors, tmp_path / "m.safetensors")
+    tensors["b"] = tensors["b"].T.contiguous().T
+    torch.save(tensors, tmp_path / "m.pt")
+    torch.save(tensors, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    for path in tmp_path.iterdir():
+        found = {name: x.astype(float).tolist() for name, x in contents(path).items()}
+        assert found == {name: x.double().tolist() for name, x in tensors.items()}
 
 
 def test_a_class_in_a_pickle_is_neither_imported_nor_called(tmp_path):
@@ -211,6 +250,8 @@ def test_a_port_that_flax_saved(torch, network, state, original, tmp_path):
         x = each(x.mT if name == "norm" else x)
     np.testing.assert_allclose(Port().apply(variables, np.arange(9)[None]), x.detach(), atol=1e-4)
 
+    (pickled := tmp_path / "m.pkl").write_bytes(pickle.dumps(variables))
+    assert compare_checkpoints(pickled, original).ok
     (port := tmp_path / "m.msgpack").write_bytes(serialization.to_bytes(variables))
     assert passes_and_can_fail(port, original, torch)
     assert is_said_to_be_cut(port)
@@ -244,9 +285,9 @@ def test_a_port_that_keras_saved(torch, state, original, tmp_path, name, monkeyp
         (layers.Embedding(9, 4), ["embed.weight"]),
         (layers.Conv1D(4, 3), ["pos.weight", "pos.bias"]),
         (layers.Conv1D(6, 3, use_bias=False), ["conv.weight"]),
-        (layers.BatchNormalization(), norm),
+        (layers.BatchNormalization(epsilon=1e-5), norm),
         (layers.Conv1DTranspose(5, 2), ["up.weight", "up.bias"]),
-        (layers.LayerNormalization(), ["norm.weight", "norm.bias"]),
+        (layers.LayerNormalization(epsilon=1e-5), ["norm.weight", "norm.bias"]),
         (layers.Dense(5), ["square.weight", "square.bias"]),
         (layers.Dense(2), ["head.weight", "head.bias"]),
     ]
@@ -256,7 +297,17 @@ def test_a_port_that_keras_saved(torch, state, original, tmp_path, name, monkeyp
     model.compile("adam", "mse")
     model.optimizer.build(model.trainable_variables)
     (model.save_weights if "weights" in name else model.save)(port := tmp_path / name)
-    assert "The port's default is 0.001" in str(compare_checkpoints(port, original))
+    assert ("see that the port sets it" in str(compare_checkpoints(port, original))) == (
+        "weights" in name
+    )
+    if "weights" not in name:  # its config has the eps
+        assert "another eps" in str(compare_checkpoints(port, original, eps=1e-3))
+        layers_with_eps = (layer for layer in model.layers if hasattr(layer, "epsilon"))
+        for layer in layers_with_eps:
+            layer.epsilon = 1e-3
+        model.save(other := tmp_path / f"default{name}")
+        assert compare_checkpoints(other, original).counts["ambiguous"] == 2
+        assert compare_checkpoints(other, port).counts["differs"] == 2
     assert passes_and_can_fail(port, original, torch)
     assert is_said_to_be_cut(port)
 

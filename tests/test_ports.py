@@ -1,7 +1,9 @@
 """`weightcheck checkpoint --against`, on small models that the tests build."""
 
 import json
+import re
 import tracemalloc
+from itertools import permutations
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +15,9 @@ from support import weightcheck
 
 from weightcheck import UsageError, compare_checkpoints
 from weightcheck.checkpoints import progress
+from weightcheck.checkpoints.ports.alignment import Alignment
+from weightcheck.checkpoints.ports.drift import drifts
+from weightcheck.checkpoints.ports.layouts import rearrangements
 from weightcheck.checkpoints.ports.values import Folded, Normed, Rounding, Stored
 from weightcheck.oracles.conventions import Convention
 
@@ -110,7 +115,7 @@ def renamed(tensors):
 
 
 def anonymous(tensors):
-    values = reversed(without(unnormed(tensors), "bn1.num").values())
+    values = without(unnormed(tensors), "bn1.num").values()
     return {f"arr_{number}": x for number, x in enumerate(values)}
 
 
@@ -220,11 +225,6 @@ WRONG = [
     ("norm.weight", "the original -1", changed("norm.weight", lambda w: w - 1)),
     ("q.weight", "0.125 times", changed("q.weight", lambda w: w / 8)),
     ("q.weight", "another order", changed("q.weight", lambda w: np.roll(w, 1, 0))),
-    (
-        "q.weight",
-        "rounded to bfloat16",
-        changed("q.weight", lambda w: w.astype(BFLOAT16).astype(w.dtype)),
-    ),
     ("q.bias", "the port holds NaN", changed("q.bias", lambda b: b * np.nan)),
 ]
 
@@ -272,7 +272,8 @@ def test_tensors_without_a_partner_fail_until_they_are_paired_or_set_aside(compa
     lonely = {"extra.weight", "norm.weight", *(f"bn2.{role}" for role in STATISTICS)}
     assert (report.verdict, {*having(report, "unpaired")}) == ("fail", lonely)
     report = compare(port, ignore=["bn2", "*orm.weight", "extra.*", "absent"])
-    assert (report.verdict, {*having(report, "set aside")}) == ("pass", lonely)
+    assert report.ok
+    assert {*having(report, "set aside")} == {*lonely, "bn1.num_batches_tracked"}
     assert "--ignore absent names no tensor." in report.notes
     assert compare(port, ignore="*").verdict == "inconclusive"
 
@@ -306,13 +307,13 @@ def test_a_list_that_folding_renumbered_is_paired_by_content(compare):
     assert compare(port, original, strict=True).ok
 
 
-def test_layers_in_another_order_draw_a_warning(compare):
+def test_layers_in_another_order_are_no_pass(compare):
     original = {f"layers.{k}.weight": draw(k, 3, 4) for k in range(3)}
     port = {f"dense_{k}.weight": draw(2 - k, 3, 4) for k in range(3)}
     report = compare(port, original)
-    assert report.ok
-    assert "dense_0.weight holds layers.2.weight" in report.warnings[0]
-    assert compare(port, original, strict=True).verdict == "fail"
+    assert report.verdict == "inconclusive"
+    assert "suggest a swap" in having(report, "ambiguous")["layers.2.weight"].detail
+    assert compare(port, original, accept="dense_*").ok
     renumbered = {f"layers.{k + 1}.weight": draw(2 - k, 3, 4) for k in range(3)}
     assert compare(renumbered, original).verdict == "fail"
 
@@ -324,7 +325,31 @@ def test_content_does_not_hide_a_swap(compare):
     port["l.0.q.weight"], port["l.0.k.weight"] = port["l.0.k.weight"], port["l.0.q.weight"]
     assert compare(port, original).verdict == "fail"
     port = {k.replace("q", "query").replace("k", "key"): x for k, x in port.items()}
-    assert "suggest a swap" in compare(port, original).warnings[0]
+    assert compare(port, original).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (("dense.weight", "dense_1.weight"), ("fc1.weight", "fc2.weight")),
+        (("enc.lin.weight", "dec.lin.weight"), ("encoder.fc.weight", "decoder.fc.weight")),
+        (("ln.g", "ln.b"), ("ln.weight", "ln.bias")),
+        (("a.query.weight", "a.key.weight"), ("attn.q_proj.weight", "attn.k_proj.weight")),
+        (("attention_norm.g", "ffn_norm.g"), ("attn_ln.weight", "post_attention_ln.weight")),
+        (("rnn.forward_layer.w", "rnn.backward_layer.w"), ("lstm.w", "lstm.w_reverse")),
+    ],
+)
+def test_renamed_layers_pass_unless_their_names_suggest_a_swap(compare, ours, theirs):
+    values = [draw(0, 6), draw(1, 6)]
+    original = dict(zip(theirs, values, strict=True))
+    assert compare(dict(zip(ours, values, strict=True)), original, strict=True).ok
+    assert not compare(dict(zip(ours[::-1], values, strict=True)), original).ok
+
+
+def test_equal_layers_cannot_be_swapped(compare):
+    ones, trained = np.ones(4, np.float32), draw(0, 4)
+    original = {"a.0.weight": ones, "a.1.weight": trained, "b.weight": ones}
+    assert compare({"z.0.scale": ones, "z.1.scale": trained, "y.scale": ones}, original).ok
 
 
 def test_a_tied_weight_may_be_saved_once_but_a_cloned_layer_may_not(compare):
@@ -347,14 +372,98 @@ def test_a_batch_norm_may_become_a_scale_and_a_bias(compare):
     assert compare(without(original, "bn.running"), original).verdict == "fail"
 
 
+@pytest.mark.parametrize("channels", [6, 32])
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
-def test_a_fault_within_the_bounds_of_half_precision_is_told_by_its_bits(compare, dtype):
-    original = {"conv1.weight": draw(0, 32, 8, 3), **batch_norm("bn1", 1, 32)}
-    original["bn1.running_var"] += 0.15
+def test_a_fault_within_the_bounds_of_half_precision_is_told_by_its_bits(compare, dtype, channels):
+    original = {"conv1.weight": draw(0, channels, 12, 3), **batch_norm("bn1", 1, channels)}
+    original["bn1.running_var"] += 0.1
     for tensors in (original, cast(original, dtype)):
         assert compare(cast(folded(tensors, [("conv1", "bn1")]), dtype), original).ok
     report = compare(cast(folded(original, [("conv1", "bn1")], eps=1e-3), dtype), original)
     assert "folded with 0.001" in having(report, "differs")["conv1.weight"].cause
+
+
+def test_a_factor_within_the_bounds_of_half_precision_is_not_rounding(compare):
+    original = {"pos.weight_v": draw(0, 64, 8, 7), "pos.weight_g": draw(1, 64, 1, 1)}
+    right, in_half = unnormed(original), unnormed(cast(original, BFLOAT16))
+    for port, source, factor in (
+        (right, original, 1.045),
+        (right, original, 0.99),
+        (in_half, original, 1.03),
+        (right, right, 1.002),
+    ):
+        assert compare(cast(port, BFLOAT16), source).ok
+        scaled = {"pos.weight": port["pos.weight"].astype(float) * factor}
+        cause = having(compare(cast(scaled, BFLOAT16), source), "differs")["pos.weight"].cause
+        assert float(cause.split()[3]) == pytest.approx(factor, abs=2e-3), cause
+    nudged = {"pos.weight": right["pos.weight"] * (1 + draw(2, 64, 8, 7).clip(-1, 1) / 300)}
+    assert compare(cast(nudged, BFLOAT16), right).verdict == "inconclusive"
+    right["pos.weight"][5] *= 1.02
+    assert compare(cast(right, BFLOAT16), original).verdict == "inconclusive"
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(
+    st.sampled_from([np.float16, BFLOAT16]),
+    st.integers(0, 999),
+    st.sampled_from([1, 2, 5, 16, 200]),
+    st.sampled_from([1, 3, 9, 100]),
+    st.sampled_from([0, 1e-3, 1]),
+    st.booleans(),
+)
+def test_rounding_is_not_taken_for_a_fault(dtype, seed, channels, length, spread, was_half):
+    """Channels that are all alike share their errors, which then do not cancel."""
+    random = np.random.default_rng(seed)
+    v = random.normal(size=(channels, length)).astype(dtype if was_half else np.float32)
+    starts = random.uniform(0.01, 2, (2, 1))
+    scale, var = (starts + spread * random.uniform(size=(2, channels))).astype(v.dtype)
+    kernel = Folded.of_norm(Stored.of(v, 0), {"weight": scale, "var": var}, 0, 1e-5, False)
+    x, gain = v.astype(dtype), scale.astype(dtype)[:, None]
+    std = np.sqrt(var.astype(dtype) + dtype(1e-5))[:, None]
+    for w in (x * (gain / std), x * gain / std, kernel.effective.astype(dtype)):
+        pair = Alignment(Stored.of(w, 0), kernel, next(rearrangements(v.shape, v.shape)))
+        assert pair.agrees()
+        assert not list(drifts(pair))
+
+
+def test_a_port_that_was_rounded_and_widened_again_passes_with_a_warning(compare):
+    original = model() | {"norm.weight": 1 + draw(0, 32) / 10**4}
+    for tensors in (original, folded(unnormed(original))):
+        port = cast(cast(tensors, BFLOAT16), np.float32)
+        report = compare(port, original)
+        assert report.ok, report
+        assert "in float32, but rounded to bfloat16" in report.warnings[0]
+    assert compare(port, original, strict=True).verdict == "fail"
+    assert compare(changed("q.weight", lambda w: w * 2)(port), original).verdict == "fail"
+    assert "more precision" in having(compare(original, port), "differs")["q.weight"].cause
+    untouched = changed("norm.weight", np.ones_like)(original)
+    assert "initial value" in having(compare(untouched, original), "differs")["norm.weight"].cause
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_float8_is_a_narrower_dtype(compare, dtype):
+    original = without(model(), "mask", "pos.weight", "bn")
+    assert compare(cast(original, dtype), original).ok
+    wrong = changed("q.weight", lambda w: w * 1.1)(original)
+    assert not compare(cast(wrong, dtype), original).ok
+
+
+def test_extras_that_no_model_computes_with_fail_nothing(tmp_path):
+    def verdict(port, original):
+        for name, tensors in (("port", port), ("original", original)):
+            np.savez(tmp_path / name, **{"fc.weight": draw(0, 3, 2)} | tensors)
+        return compare_checkpoints(tmp_path / "port.npz", tmp_path / "original.npz").verdict
+
+    empty = {"z.weight_v": draw(0, 0, 3), "z.weight_g": draw(0, 0, 1)}
+    z = (draw(0, 4) + 1j * draw(1, 4)).astype(complex) / 3
+    assert verdict({"bn.num_batches_tracked": 0}, {"bn.num_batches_tracked": 9}) == "pass"
+    assert verdict({"name": "mine", "config": {"lr": 0.1}}, {"name": "theirs"}) == "pass"
+    assert verdict(empty, {"z.weight": draw(0, 0, 3)}) == "pass"
+    assert verdict({"fc.bias": np.zeros(3)}, {}) == "pass"
+    assert verdict({"z": z.astype(np.complex64)}, {"z": z}) == "pass"
+    assert verdict({"z": z.astype(np.complex64).conj()}, {"z": z}) == "fail"
+    assert verdict({"more": {"w": draw(1, 3)}}, {}) == "fail"
+    assert verdict({}, {"optim.weight": draw(1, 3)}) == "fail"
 
 
 def test_a_layout_that_the_shape_cannot_settle_is_ambiguous(compare):
@@ -368,6 +477,60 @@ def test_a_layout_that_the_shape_cannot_settle_is_ambiguous(compare):
         report = compare(tensors, original, framework=framework, against_framework="torch")
         assert report.verdict == "fail"
     assert "ambiguous" in str(compare(original, original))
+
+
+def test_a_flat_g_is_ambiguous_unless_the_default_dim_fits(compare):
+    for shape, verdict in (((6, 1, 1), "pass"), ((1, 6, 1), "inconclusive")):
+        original = changed("pos.weight_g", lambda g, shape=shape: g.reshape(shape))(model())
+        assert compare(changed("pos.weight_g", np.ravel)(original), original).verdict == verdict
+
+
+def test_a_kernel_must_have_its_frameworks_shape(compare):
+    known = {"framework": "mlx", "against_framework": "torch"}
+    original = {"dw.weight": draw(0, 8, 1, 5), "point.weight": draw(1, 4, 8, 1)}
+    port = as_mlx(original)
+    assert compare(port, original, **known).ok
+    assert compare(port | {"point.weight": draw(1, 4, 8)}, original, **known).ok
+    for name in original:
+        assert compare(port | {name: original[name]}, original, **known).verdict == "fail"
+        assert not compare(port | {name: original[name]}, original).ok
+    patches = {"conv.weight": draw(0, 5, 4, 3)}
+    assert compare({"conv.weight": draw(0, 5, 12)}, patches, **known).verdict == "inconclusive"
+
+
+def test_a_depthwise_kernel_of_keras_has_a_multiplier(compare):
+    original = {"dw.weight": draw(0, 8, 1, 3), **batch_norm("bn", 1, 8)}
+
+    def as_keras(tensors):
+        kernel = tensors["dw.weight"].T.reshape(3, 4, 2)
+        return without(tensors, "dw.weight") | {"dw.kernel": kernel}
+
+    plain = folded(original, [("dw", "bn")])
+    for a, b in ((plain, plain), (plain, original), (original, plain)):
+        assert compare(as_keras(a), b, framework="keras", eps=1e-5).ok
+        assert compare(b, as_keras(a), against_framework="keras", eps=1e-5).ok
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "is_sure"),
+    [("conv", 3, True), ("0", 3, True), ("up", 3, False), ("0", 4, False), ("up.conv", 2, False)],
+)
+def test_a_square_kernel_that_may_be_transposed_is_ambiguous(compare, name, size, is_sure):
+    original = {f"{name}.weight": draw(0, 4, 4, size), **batch_norm("bn", 1, 4)}
+    report = compare(folded(original, [(name, "bn")]), original)
+    assert report.verdict == ("pass" if is_sure else "inconclusive")
+    assert "transposed" in str(report)
+
+
+@pytest.mark.parametrize("name", ["up", "deconv"])
+def test_a_batch_norm_folded_into_a_grouped_transposed_convolution(compare, name):
+    kernel, norm = draw(0, 4, 3, 5), batch_norm("bn", 1, 6)
+    affine = folded(norm | {"x.weight": np.ones(6, np.float32)}, [("x", "bn")])
+    original = {f"{name}.weight": kernel, **norm}
+    for gains, verdict in ((affine["x.weight"], "pass"), (np.roll(affine["x.weight"], 3), "fail")):
+        scaled = (kernel.reshape(2, 2, 3, 5) * gains.reshape(2, 1, 3, 1)).reshape(4, 3, 5)
+        port = {f"{name}.weight": scaled, f"{name}.bias": affine["x.bias"]}
+        assert compare(port, original).verdict == compare(original, port).verdict == verdict
 
 
 def test_a_batch_norm_folded_into_the_wrong_place_is_no_pass(compare):
@@ -406,6 +569,10 @@ def test_casts_may_truncate_and_flush_but_not_overflow(compare):
     assert compare(original | {"x": truncated}, original).ok
     assert compare(cast(original, np.float16), cast(original, BFLOAT16)).ok
     assert not compare(original | {"n": np.array([2**53])}, original).ok
+    small = {"x": draw(0, 9) / 10**5}
+    assert compare({"x": np.zeros(9, np.float16)}, small).verdict == "inconclusive"
+    largest = {"x": np.float32([1, np.finfo(np.float32).max])}
+    assert compare(cast(largest, BFLOAT16), largest).verdict == "fail"
     large = {"x": np.float32([1, 1e5])}
     assert compare(cast(large, np.float16), large).verdict == "fail"
     assert "does not fit" in str(compare({"x": np.float32([1, 2, 3])}, large))
@@ -436,6 +603,84 @@ def test_the_bounds_cover_each_step_in_the_narrow_dtype(dtype, seed, length, sma
     assert kernel.agrees(x * gain[:, None], rounding)
     shift = Folded.of_norm(Stored.of(v[:, 0], 0), vectors, 0, 1e-5, True)
     assert shift.agrees(x[:, 0] * gain + (bias - mean * gain), rounding)
+
+
+def attention(name="in_proj_", sizes=(8, 8, 8), blocks=2):
+    """Fused in torch's layout, and apart in flax's, with the heads split."""
+    fused, apart = {}, {}
+    for k in range(blocks):
+        kernel, bias = draw(k, sum(sizes), 8), draw(k + 9, sum(sizes))
+        fused |= {f"l.{k}.attn.{name}weight": kernel, f"l.{k}.attn.{name}bias": bias}
+        cuts = (np.split(x, np.cumsum(sizes)[:-1]) for x in (kernel, bias))
+        for member, w, b in zip(("query", "key", "value"), *cuts, strict=True):
+            apart[f"Attention_{k}/{member}/kernel"] = w.T.reshape(8, -1, 4)
+            apart[f"Attention_{k}/{member}/bias"] = b.reshape(-1, 4)
+    return fused, apart
+
+
+def exchanged(tensors, a, b):
+    return {re.sub(f"{a}|{b}", lambda m: b if m[0] == a else a, k): x for k, x in tensors.items()}
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("in_proj_", (8, 8, 8)), ("qkv_proj.", (16, 4, 4))])
+def test_a_fused_projection_may_be_split_but_not_mixed_up(compare, name, sizes):
+    fused, apart = attention(name, sizes)
+    for report in (compare(cast(apart, BFLOAT16), fused), compare(fused, apart)):
+        assert report.ok, report
+        assert "12 weights cut from a fused tensor" in str(report)
+    wrong = exchanged(apart, "key", "value")
+    assert compare(wrong, fused).verdict == compare(fused, wrong).verdict == "fail"
+    assert not compare(exchanged(apart, "_0", "_1"), fused).ok
+    assert compare(without(apart, "Attention_1/key"), fused).verdict == "fail"
+    for key in apart:
+        report = compare(changed(key, lambda x: x * 1.001)(apart), fused)
+        assert [m.port.name for m in having(report, "differs").values()] == [key]
+
+
+def test_a_fused_projection_is_ambiguous_if_its_name_does_not_give_its_order(compare):
+    for name in ("fc.", "query_key_value."):
+        fused, apart = attention(name)
+        assert compare(apart, fused).verdict == "inconclusive"
+        assert compare(apart, fused, accept="*.attn").ok
+    by_head = {
+        name: x.reshape(3, 2, 4, -1).swapaxes(0, 1).reshape(x.shape) for name, x in fused.items()
+    }
+    report = compare(apart, by_head)
+    assert (report.verdict, "each of 2 heads" in str(report)) == ("inconclusive", True)
+
+
+def cells(gates):
+    """One cell as each framework has it. The biases cancel, so that their sum loses digits."""
+    n = len(gates)
+    ih, hh, first = draw(0, 5 * n, 3), draw(1, 5 * n, 5), draw(2, 5 * n)
+    second = draw(3, 5 * n) / 10 - first
+    torch = {"weight_ih_l0": ih, "weight_hh_l0": hh, "bias_ih_l0": first, "bias_hh_l0": second}
+    keras = {"cell.kernel": ih.T, "cell.recurrent_kernel": hh.T, "cell.bias": first + second}
+    mlx, flax = {"Wx": ih, "Wh": hh, "bias": first + second}, {}
+    for k, gate in enumerate(gates):
+        at = slice(5 * k, 5 * k + 5)
+        flax |= {f"i{gate}.kernel": ih[at].T, f"h{gate}.kernel": hh[at].T}
+        flax[f"{'i' if n == 3 else 'h'}{gate}.bias"] = (first + second)[at]
+    if n == 3:
+        keras["cell.bias"] = np.stack([first, second])
+        keras = {name: x[..., np.r_[5:10, :5, 10:15]] for name, x in keras.items()}
+        mlx |= {"b": np.r_[mlx.pop("bias")[:10], first[10:]], "bhn": second[10:]}
+        flax |= {"in.bias": first[10:], "hn.bias": second[10:]}
+    return [{f"rnn.{name}": x for name, x in each.items()} for each in (torch, keras, mlx, flax)]
+
+
+@pytest.mark.parametrize("gates", ["ifgo", "rzn"])
+def test_a_recurrent_cell_is_compared_gate_by_gate(compare, gates):
+    for port, original in permutations(cells(gates), 2):
+        report = compare(cast(port, np.float16), original)
+        assert report.ok, report
+    torch, *ports = cells(gates)
+    for port in ports:
+        for name in port:
+            assert compare(changed(name, lambda x: x * 1.001)(port), torch).verdict == "fail"
+    in_another_order = {name: np.roll(x, 5, 0) for name, x in torch.items()}
+    assert "holds the values of" in str(compare(ports[0], in_another_order))
+    assert compare(ports[0], changed("rnn.bias_hh_l0", np.zeros_like)(torch)).verdict == "fail"
 
 
 def test_one_tensor_is_read_at_a_time_and_progress_is_shown(tmp_path, monkeypatch, capsys):

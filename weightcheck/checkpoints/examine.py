@@ -2,24 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from math import prod
 from pathlib import Path
 
 import numpy as np
-from rich.progress import track
 
 from weightcheck.checkpoints.accuracy import accuracies
 from weightcheck.checkpoints.files import Reader
 from weightcheck.checkpoints.hazards import hazards
 from weightcheck.checkpoints.pairs import Pair, find_pairs
+from weightcheck.checkpoints.progress import watched
 from weightcheck.checkpoints.records import Layer
 from weightcheck.checkpoints.slices import split
-from weightcheck.checkpoints.tensors import Unreadable, holds_nan
+from weightcheck.checkpoints.tensors import Tensor, Unreadable, holds_nan
 from weightcheck.checkpoints.wording import CheckpointReport
 from weightcheck.errors import UsageError
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Target
 from weightcheck.oracles.conventions import Convention, named
-from weightcheck.oracles.formats import FORMATS
+from weightcheck.oracles.formats import FORMATS, Array
 from weightcheck.oracles.slicing import Slicing
 from weightcheck.planning import tasks
 from weightcheck.planning.options import Options
@@ -27,7 +28,6 @@ from weightcheck.processes.worker_pool import Pool
 from weightcheck.properties.case import Case
 from weightcheck.properties.operation import Bench
 from weightcheck.properties.ops.weight_norm import WeightNorm
-from weightcheck.report.terminal import make_console
 from weightcheck.running.runner import environment
 
 OP = WeightNorm.name
@@ -43,11 +43,20 @@ def examine(
     layers: list[Layer] = []
     with_nan: list[str] = []
     interrupted = False
+
+    def read(tensor: Tensor) -> Array:
+        if holds_nan(array := tensor.read()):
+            with_nan.append(tensor.name)
+        return array
+
     with closing(Pool(len(targets), options.timeout)) as pool, ExitStack() as stack:
         reader = stack.enter_context(Reader())
         tensors = reader.tensors(path)
         reader.protect(outputs)
         pairs, skipped = find_pairs(tensors)
+        empty = [pair for pair in pairs if not prod(pair.v.shape)]
+        skipped += (f"{pair.name}: v has shape {pair.v.shape}, and so no slices" for pair in empty)
+        pairs = [pair for pair in pairs if pair not in empty]
         benches: Benches = {dtype: {} for dtype in options.dtypes}
         for target in targets if pairs else ():
             try:
@@ -58,17 +67,17 @@ def examine(
             for dtype, bench in benches.items():
                 setting = tasks.setting_for(target, dtype, options)
                 bench[target.name] = Bench(WeightNorm(), setting, session.run)
+        halves = {half.name: half for pair in pairs for half in (pair.v, pair.g)}
         try:
-            halves = [half for pair in pairs for half in (pair.v, pair.g)]
-            for tensor in tensors.values() if options.strict else halves:
-                try:
-                    with_nan += [tensor.name] * holds_nan(tensor.read())
-                except Unreadable as reason:
-                    skipped.append(str(reason))
-            console = make_console(stderr=True)
-            quiet = not console.is_terminal
-            for pair in track(pairs, "layers", console=console, transient=True, disable=quiet):
-                layers += _measure(pair, benches)
+            with watched(tensors if options.strict else halves) as [due]:
+                for pair in pairs:
+                    v, g = read(due[pair.v.name]), read(due[pair.g.name])
+                    layers += _measure(pair, v, g, benches)
+                for tensor in (due[name] for name in due if name not in halves):
+                    try:
+                        read(tensor)
+                    except Unreadable as reason:
+                        skipped.append(str(reason))
         except KeyboardInterrupt:
             interrupted = True
     return CheckpointReport(
@@ -83,9 +92,8 @@ def examine(
     )
 
 
-def _measure(pair: Pair, benches: Benches) -> Iterator[Layer]:
+def _measure(pair: Pair, v: Array, g: Array, benches: Benches) -> Iterator[Layer]:
     """Once for each dim that the shapes allow."""
-    v, g = pair.v.read(), pair.g.read()
     for dim in pair.dims:
         slicing = Slicing.of(v.shape, dim, Convention())
         parts = split(Case({"v": v, "g": g.reshape(slicing.keepdims)}, {"dim": dim}), slicing)

@@ -123,7 +123,8 @@ class Reader(ExitStack):
             return npz_files.tensors(archive)
         if "model.weights.h5" in names:
             weights = self.enter_context(archive.open("model.weights.h5"))
-            return list(_needing("h5py", "keras", path).tensors(weights, self))
+            config = archive.read("config.json") if "config.json" in names else b""
+            return list(_needing("h5py", "keras", path).tensors(weights, self, config))
         if any(name.endswith("/archive_format") for name in names):
             raise NotImplementedError("a program from torch.export")
         raise NotImplementedError(f"a zip archive of other files, such as {names[0]}")

@@ -80,9 +80,9 @@ def dims(v: Shape, g: Shape) -> list[int | None]:
 def _obstacle(v: Tensor, g: Tensor) -> str:
     if odd := {v.dtype, g.dtype} - FORMATS.keys():
         return f"it is stored as {min(odd)}, not as one of {', '.join(FORMATS)}"
-    if not v.shape or not prod(v.shape):
+    if not v.shape:
         return f"v has shape {v.shape}, and so no slices"
-    if not dims(v.shape, g.shape):
+    if prod(v.shape) and not dims(v.shape, g.shape):
         return f"g has shape {g.shape}, which fits no dim of v's shape {v.shape}"
     return ""
 

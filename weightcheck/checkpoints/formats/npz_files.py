@@ -6,7 +6,8 @@ from zipfile import ZipFile
 
 from numpy.lib import format as npy
 
-from weightcheck.checkpoints.tensors import Tensor, from_numpy
+from weightcheck.checkpoints.formats import pickles
+from weightcheck.checkpoints.tensors import TEXT, Tensor, from_numpy
 from weightcheck.oracles.formats import Array
 
 
@@ -20,4 +21,8 @@ def tensors(archive: ZipFile) -> Iterator[Tensor]:
             is_first = npy.read_magic(file) == (1, 0)
             header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
             shape, _, dtype = header(file)
-        yield from_numpy(member.removesuffix(".npy"), dtype, shape, partial(read, member))
+            name = member.removesuffix(".npy")
+            if dtype.kind == "O":  # such as a dict, which NumPy pickles
+                yield from pickles.tensors({name: pickles.load(file)}, None)
+            elif dtype.kind not in TEXT:
+                yield from_numpy(name, dtype, shape, partial(read, member))

@@ -18,6 +18,8 @@ MAX_HEADER = 100_000_000  # bytes of a header or an index; the format itself all
 DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 DTYPES |= {f"{k[0].upper()}{n}": f"{k}{n}" for k in ("int", "uint") for n in (8, 16, 32, 64)}
 DTYPES |= {"BOOL": "bool", "C64": "complex64"}
+DTYPES |= {"F8_E4M3": "float8_e4m3fn", "F8_E4M3FNUZ": "float8_e4m3fnuz"}
+DTYPES |= {"F8_E5M2": "float8_e5m2", "F8_E5M2FNUZ": "float8_e5m2fnuz"}
 WRITERS = {"pt": "torch", "pd": "paddle", "paddle": "paddle", "mlx": "mlx", "flax": "flax"}
 
 

@@ -9,9 +9,9 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from weightcheck.checkpoints.formats import pickles
+from weightcheck.checkpoints.formats import frozen_scripts, pickles
 from weightcheck.checkpoints.formats.pickles import Inert
-from weightcheck.checkpoints.tensors import Tensor, unreadable
+from weightcheck.checkpoints.tensors import FLOAT8, Tensor, unreadable
 from weightcheck.oracles.formats import Array
 
 MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle of the format from before torch 1.6
@@ -29,6 +29,8 @@ STORAGES = {
     "ComplexFloatStorage": "complex64",
     "ComplexDoubleStorage": "complex128",
 }
+UNTYPED = {*FLOAT8, "uint16", "uint32", "uint64"}  # dtypes that have no class of storage
+QUANTIZED = {"QInt32Storage": "int32"}  # the others, and untyped ones, count bytes
 
 Fetch = Callable[[str, int, int], bytes]  # so many bytes of a storage, from an offset
 
@@ -47,18 +49,22 @@ def zipped(archive: ZipFile, folder: str) -> Iterator[Tensor]:
             file.seek(start)
             return file.read(size)
 
-    for part in ("data", "constants"):
-        if f"{folder}{part}.pkl" in names:
-            with archive.open(f"{folder}{part}.pkl") as file:
-                root = pickles.load(file)
-            root = root if part == "data" else {part: root}
-            yield from pickles.tensors(root, "torch", partial(_tensor, partial(fetch, part)))
+    def tensors(part: str) -> Iterator[Tensor]:
+        with archive.open(f"{folder}{part}.pkl") as file:
+            root = pickles.load(file)
+        return pickles.tensors(root, "torch", partial(_tensor, partial(fetch, part)))
+
+    yield from tensors("data")
+    if f"{folder}constants.pkl" in names:
+        code = (archive.read(name) for name in sorted(names) if name.endswith(".py"))
+        yield from frozen_scripts.named(tensors("constants"), b"\n".join(code).decode())
 
 
 def unzipped(file: IO[bytes]) -> Iterator[Tensor]:
     """The file has been read up to MAGIC. Each storage follows the pickles, after its length."""
     _version, _machine, root, keys = (pickles.load(file) for _ in range(4))
-    sizes = {key: np.dtype(STORAGES[kind.name]).itemsize for kind, key in _storages(root, set())}
+    dtypes = {key: (STORAGES | QUANTIZED).get(kind.name) for kind, key in _storages(root, set())}
+    sizes = {key: np.dtype(dtype or "uint8").itemsize for key, dtype in dtypes.items()}
     starts, end = {}, file.tell()
     for key in keys:
         file.seek(end)
@@ -94,12 +100,14 @@ def _tensor(fetch: Fetch, name: str, node: Inert) -> Tensor:
         case "_rebuild_tensor" | "_rebuild_tensor_v2", [storage, offset, shape, strides, *more]:
             if any(more[2:]):
                 return unreadable(name, "a negated or conjugated view", tuple(shape))
-        case "_rebuild_tensor_v3", [_, _, shape, _, _, _, dtype, *_]:
-            return unreadable(name, dtype.name, tuple(shape))
+            kind = STORAGES[storage[1].name]
+        case "_rebuild_tensor_v3", [storage, offset, shape, strides, _, _, named, *_]:
+            if (kind := named.name) not in UNTYPED:
+                return unreadable(name, kind, tuple(shape))
         case _:
             kind = node.name.removeprefix("_rebuild_").replace("qtensor", "quantized_tensor")
             return unreadable(name, f"torch's {kind.replace('_', ' ')}")
-    dtype, shape = np.dtype(STORAGES[storage[1].name]), tuple(map(index, shape))
+    dtype, shape = np.dtype(kind), tuple(map(index, shape))
 
     def read() -> Array:
         if not prod(shape):

@@ -2,19 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
 
 from weightcheck.checkpoints.ports.layouts import Move
 from weightcheck.checkpoints.ports.records import Difference
-from weightcheck.checkpoints.ports.values import Folded, Normed, Rounding, Stored
+from weightcheck.checkpoints.ports.values import (
+    PRECISIONS,
+    Folded,
+    Normed,
+    Rounding,
+    Stored,
+    Summed,
+)
 from weightcheck.checkpoints.slices import relative_errors
 from weightcheck.oracles.bounded import Model
-from weightcheck.oracles.formats import Array
+from weightcheck.oracles.formats import FORMATS, Array, Format
 
-BY_STEPS = (Stored, Normed, Folded)
+BY_STEPS = (Stored, Summed, Normed, Folded)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +31,8 @@ class Alignment:
     port: Stored
     original: Stored
     move: Move
-    model: Model = "blocked"
+    model: Model = "blocked"  # if "fused", only the other side's last cast rounds
+    through: Format | None = None  # that the port was rounded to, narrower than its dtype
 
     @property
     def is_reversed(self) -> bool:
@@ -48,7 +56,9 @@ class Alignment:
 
     @cached_property
     def rounding(self) -> Rounding:
-        rounding = Rounding.through(self.port.dtypes | self.original.dtypes, self.model)
+        dtypes = self.other.dtypes | (set() if self.model == "fused" else self.reference.dtypes)
+        dtypes |= {self.through.name} if self.through else set()
+        rounding = Rounding.through(dtypes, self.model)
         return replace(rounding, slack=self.other.loss(rounding))
 
     def agrees(self) -> bool:
@@ -111,4 +121,29 @@ class Alignment:
 def alignments(
     ports: Sequence[Stored], originals: Sequence[Stored], moves: Iterable[Move]
 ) -> Iterator[Alignment]:
-    return (Alignment(a, b, move) for move, a, b in product(moves, ports, originals))
+    """Each as it is stored, and then in a narrower format if the port's values all fit one."""
+    narrowed = cache(narrowed_to)
+    for move, a, b in product(moves, ports, originals):
+        yield Alignment(a, b, move)
+        if format := narrowed(a, b):
+            yield Alignment(a, b, move, through=format)
+
+
+def narrowed_to(ours: Stored, theirs: Stored) -> Format | None:
+    """The narrowest format that holds all of our values, and not all of theirs."""
+    if not ours.dtypes | theirs.dtypes <= FORMATS.keys():
+        return None
+    precision = min(PRECISIONS[name].precision for name in ours.dtypes)
+    for format in sorted(FORMATS.values(), key=lambda format: format.precision):
+        is_held = format.precision < precision and all(_holds(format, x) for x in ours.inputs)
+        if is_held and not _holds(format, theirs.effective):
+            return format
+    return None
+
+
+def _holds(format: Format, array: Array) -> bool:
+    """A few values mostly tell."""
+    return all(
+        np.array_equal(x.astype(format.dtype).astype(x.dtype), x, equal_nan=True)
+        for x in (array.flat[:16], array)
+    )

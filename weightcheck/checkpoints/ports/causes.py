@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, combinations
+from itertools import combinations
 from math import prod
 
 import numpy as np
 
-from weightcheck.checkpoints.ports.alignment import Alignment
+from weightcheck.checkpoints.ports.alignment import Alignment, narrowed_to
 from weightcheck.checkpoints.ports.layouts import Move, output_axes
-from weightcheck.checkpoints.ports.values import CAST, Folded, Normed, Rounding, Scaled, Stored
+from weightcheck.checkpoints.ports.values import CAST, Folded, Normed, Scaled, Stored
 from weightcheck.checkpoints.ports.weights import Weight
 from weightcheck.checkpoints.tensors import holds_nan, widened
 from weightcheck.oracles.bands import ALPHA
@@ -20,7 +20,8 @@ from weightcheck.oracles.slicing import Slicing
 from weightcheck.properties.initializers.evidence import Evidence
 
 SAMPLE = 2**18  # elements, from which a number is estimated
-ENOUGH, SLICES = 256, 16  # values and slices, which do not fit a model by chance
+ENOUGH = 256  # values, which do not fit a law by chance
+COMMON_EPS = (1e-3, 1e-4, 1e-5, 1e-6)
 
 
 def rearranged(found: Move, expected: Move) -> str:
@@ -41,7 +42,9 @@ def causes(pair: Alignment, port: Weight, kernel: Weight) -> Iterator[str]:
     for side in ("port", "original"):
         if holds_nan(getattr(pair, side).effective):
             yield f"the {side} holds NaN"
-    if not pair.rounding.formats:
+    if not pair.rounding.formats or any(
+        map(np.iscomplexobj, (pair.observed, pair.reference.array))
+    ):
         return
     yield from _constant(pair)
     if isinstance(reference := pair.reference, Normed):
@@ -53,17 +56,13 @@ def causes(pair: Alignment, port: Weight, kernel: Weight) -> Iterator[str]:
     yield from _freshly_drawn(pair, port, kernel)
 
 
-def hidden_causes(pair: Alignment) -> Iterator[str]:
-    """A fault may be within what half precision can lose, yet give the values to the last bit."""
-    exact, reference = replace(pair, model="fused"), pair.reference
-    is_half = any(format is not format.accumulator for format in pair.rounding.formats)
-    is_telling = reference.slicing.count >= SLICES and reference.array.size >= ENOUGH
-    if not (is_half and is_telling and type(pair.other) is Stored):
-        return
-    if isinstance(reference, Normed) and not exact.agrees():
-        yield from chain(_reversed(exact, reference), _eps_of_weight_norm(exact, reference))
-    if isinstance(reference, Folded) and not exact.agrees():
-        yield from _eps_of_folding(exact, reference)
+def slight_causes(pair: Alignment) -> Iterator[str]:
+    """Those that may change a weight by less than half precision can lose."""
+    if isinstance(reference := pair.reference, Normed):
+        yield from _reversed(pair, reference)
+        yield from _eps_of_weight_norm(pair, reference)
+    if isinstance(reference, Folded):
+        yield from _eps_of_folding(pair, reference)
 
 
 def _explains(pair: Alignment, model: Stored, observed: Array | None = None) -> bool:
@@ -162,7 +161,7 @@ def _of_folding(pair: Alignment, folded: Folded) -> Iterator[str]:
         yield "the batch norm is folded without the layer's own bias"
     for axis, size in enumerate(folded.shape):
         other = replace(folded, slicing=Slicing.of(folded.shape, axis, Convention()))
-        if size == len(var) and _explains(pair, other):
+        if size == len(var) and axis != folded.dim and _explains(pair, other):
             yield f"the batch norm is folded along another dim: {axis}, and not {folded.dim}"
 
 
@@ -178,29 +177,20 @@ def _eps_of_folding(pair: Alignment, folded: Folded) -> Iterator[str]:
     estimates = ((scale / gains) ** 2 - var)[np.argsort(var)]
     estimates = estimates[np.isfinite(estimates)]
     middle = np.median(estimates[: 1 + len(var) // 8]) if len(estimates) else 0
-    for eps in (0.0, *(_rounded(middle, digits) for digits in (1, 2, 3))):
+    for eps in (0.0, _rounded(middle, 1), *COMMON_EPS, *(_rounded(middle, n) for n in (2, 3))):
         if eps >= 0 and _explains(pair, replace(folded, eps=eps)):
+            advice = f". If that is the model's own, give --eps {eps:g}"
             yield (
-                f"another eps: the batch norm is folded with {eps:g}, and not {folded.eps:g}. "
-                f"If that is the model's own, give --eps {eps:g}"
+                f"another eps: the batch norm is folded with {eps:g}, and not {folded.eps:g}"
+                + advice * (not folded.is_eps_stated)
             )
 
 
 def _narrowed(pair: Alignment) -> Iterator[str]:
-    """Any small fault is within a wide rounding, so the values must fit the format too."""
-    for name in ("bfloat16", "float16", "float32"):
-        format = FORMATS[name]
-        if format.roundoff <= pair.rounding.roundoff:
-            continue
-        rounding = Rounding.through({name})
-        rounding = replace(rounding, slack=pair.other.loss(rounding))
-        for side in ("port", "original"):
-            array = getattr(pair, side).array
-            fits = np.array_equal(array.astype(format.dtype).astype(array.dtype), array)
-            theirs = getattr(pair, "original" if side == "port" else "port").array
-            is_new = not np.array_equal(theirs.astype(format.dtype).astype(theirs.dtype), theirs)
-            if fits and is_new and pair.reference.agrees(pair.observed, rounding):
-                yield f"the {side} is stored as {array.dtype.name}, but was rounded to {name}"
+    """A port may have less precision than its original, but cannot have made more."""
+    format = narrowed_to(pair.original, pair.port)
+    if format and replace(pair, through=format).agrees():
+        yield f"the original holds only {format.name} values, and the port has more precision"
 
 
 def _of_any_tensor(pair: Alignment) -> Iterator[str]:
@@ -235,6 +225,8 @@ def _freshly_drawn(pair: Alignment, port: Weight, kernel: Weight) -> Iterator[st
     """The values are unrelated to the original's, and follow an initializer's law."""
     values = pair.port.array
     if len(kernel.shape) < 2 or values.size < ENOUGH or isinstance(pair.port, Folded):
+        return
+    if values.dtype.name not in FORMATS:
         return
     sides = pair.original.effective, pair.move.back(pair.port.effective)
     x, y = (widened(side.flat[:SAMPLE]).astype(float) for side in sides)

@@ -1,9 +1,9 @@
 """Holds a port's checkpoint against the original's."""
 
-import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from math import isfinite
 from pathlib import Path
 from typing import get_args
@@ -12,19 +12,17 @@ import numpy as np
 
 from weightcheck.checkpoints.files import Reader
 from weightcheck.checkpoints.pairs import natural
-from weightcheck.checkpoints.ports.folding import default_eps
+from weightcheck.checkpoints.ports.cells import by_gate
+from weightcheck.checkpoints.ports.extras import excuse, is_of_training
+from weightcheck.checkpoints.ports.folding import default_eps, is_taken_for_plain
+from weightcheck.checkpoints.ports.fusion import unfused
 from weightcheck.checkpoints.ports.judge import Judge, side
 from weightcheck.checkpoints.ports.layouts import LAYOUTS, Layouts
-from weightcheck.checkpoints.ports.names import (
-    aliases,
-    crossings,
-    mix_ups,
-    pattern,
-    without_numbers,
-)
-from weightcheck.checkpoints.ports.pairing import Pairing
+from weightcheck.checkpoints.ports.names import pattern, pin
+from weightcheck.checkpoints.ports.pairing import TRIES, Pairing
 from weightcheck.checkpoints.ports.records import Match, Status
-from weightcheck.checkpoints.ports.signatures import Signatures
+from weightcheck.checkpoints.ports.remarks import epsilons, swaps
+from weightcheck.checkpoints.ports.signatures import NEAR, Signatures
 from weightcheck.checkpoints.ports.weights import (
     FoldedWeight,
     Layer,
@@ -35,22 +33,13 @@ from weightcheck.checkpoints.ports.weights import (
 )
 from weightcheck.checkpoints.ports.wording import ComparisonReport
 from weightcheck.checkpoints.progress import watched
-from weightcheck.checkpoints.tensors import Tensor, Unreadable, is_constant
+from weightcheck.checkpoints.tensors import Tensor
 from weightcheck.errors import UsageError, one_of
 from weightcheck.report.destinations import Destinations
 from weightcheck.report.digest import count
 from weightcheck.running.runner import environment
 
 File = str | Path
-# What training leaves in a file, and no model computes with
-BOOKKEEPING = re.compile(
-    r"(^|[./])(num_batches_tracked$|(optim(izer)?s?(_states?|_weights)?(_dict)?|opt_state)[./]"
-    r"|\w*(rng|random)_states?($|[./]))"
-    r"|^(callbacks|loops|(lr_)?schedulers?|hyper_parameters)\."
-    r"|^(\w*loss(es)?|(global_)?step|epoch|iteration|rng|lr|best_\w+)$"
-)
-# A head shares its embedding's table, and Paddle saves an RNN's weights again in its cells.
-MAY_BE_TIED = re.compile(r"emb|wte|shared|lm_head|predictions|\.cell")
 
 
 @dataclass(frozen=True)
@@ -116,7 +105,7 @@ def compare(
                     matches.append(match)
         except KeyboardInterrupt:
             interrupted = True
-    matches = sorted(_with_swaps(matches), key=_place)
+    matches = sorted(matches, key=_place)
     return ComparisonReport(
         *(str(port), str(original), (ours, theirs), settings.strict, environment(())),
         matches,
@@ -140,39 +129,54 @@ def _matches(
         for weight in weights:
             if is_ignored(weight):
                 yield _alone(weight, is_original, "set aside", "by --ignore")
-            elif BOOKKEEPING.search(weight.name) and weight.name not in other:
+            elif is_of_training(weight, other):
                 yield _alone(weight, is_original, "set aside", "only training uses it")
             else:
                 kept[is_original].append(weight)
 
-    layers = layers_of(kept[0], aliases(settings.pairs, *kept)), layers_of(kept[1], {})
-    signatures = Signatures()
-    judge = Judge(Layouts(ours, theirs), kept[1], signatures, _named_by(settings.accept))
-    pairing = Pairing(*layers, settings.eps, judge.agree, signatures)
+    pin(settings.pairs, *kept)
+    judge = Judge(Layouts(ours, theirs), Signatures(), _named_by(settings.accept))
+    pairing = _paired(by_gate(*kept), settings.eps, judge)
     partners = [both for candidate in pairing.chosen for both in candidate.partners]
     judge.layouts = Layouts(ours, theirs, partners)
-    notes += _notes(partners, layers, settings, judge.layouts)
-    for is_original, each in enumerate(layers):
-        compared = [weight for weight in kept[is_original] if weight in pairing.taken]
-        for weight in pairing.left_over(each):
-            if twin := _tied_to(weight, compared):
-                yield _alone(weight, is_original, "set aside", f"tied to {twin.name}")
-            else:
-                yield _alone(weight, is_original, "unpaired")
-    for candidate in pairing.chosen:
+    judge.originals = [weight for layer in pairing.sides[1] for weight in layer.weights.values()]
+    notes += _notes(partners, pairing.sides, settings, judge.layouts)
+    for is_original, layers in enumerate(pairing.sides):
+        placed = {weight: layer for layer in layers for weight in layer.weights.values()}
+        compared = [weight for weight in placed if weight in pairing.taken]
+        for weight in pairing.left_over(layers):
+            reason = excuse(weight, placed[weight], compared)
+            yield _alone(weight, is_original, "set aside" if reason else "unpaired", reason)
+
+    remarks = defaultdict(list)
+    chosen = pairing.chosen
+    for weight, remark in (*swaps(chosen, judge.signatures), *epsilons(chosen, settings.eps)):
+        remarks[weight].append(remark)
+    for both in partners:  # one weight's values may show what was done to all
+        judge.agree(*both)
+    for candidate in chosen:
         kernel = candidate.partners[0][0]
-        yield from (judge.match(a, b, candidate.by, kernel) for a, b in candidate.partners)
+        for a, b in candidate.partners:
+            yield judge.match(a, b, candidate.by, kernel, remarks[a][:1])
 
 
-def _tied_to(weight: Weight, others: Sequence[Weight]) -> Weight | None:
-    """Constants are equal by chance, and so are layers that were cloned from one."""
-    series = without_numbers(weight.name)
-    alike = [w for w in others if w.shape == weight.shape and without_numbers(w.name) != series]
-    alike = [w for w in alike if MAY_BE_TIED.search(f"{w.name} {weight.name}")]
-    with suppress(Unreadable):
-        if alike and not weight.g and not is_constant(values := weight.tensor.read()):
-            return next((w for w in alike if np.array_equal(w.tensor.read(), values)), None)
-    return None
+def _paired(sides: Sequence[Sequence[Weight]], eps: float | None, judge: Judge) -> Pairing:
+    """As the weights are, and again if some that are left turn out to be fused."""
+
+    def pairing(ports: Sequence[Weight], originals: Sequence[Weight]) -> Pairing:
+        return Pairing(layers_of(ports), layers_of(originals), eps, judge.agree, judge.signatures)
+
+    def is_held(others: Sequence[Weight], order: int, part: Weight) -> bool:
+        distance = partial(judge.signatures.distance, part)
+        nearest = sorted((w for w in others if w.size == part.size), key=distance)[:TRIES]
+        return any(judge.agree(*(part, w)[::order]) for w in nearest if distance(w) < NEAR)
+
+    first = pairing(*sides)
+    ours, theirs = first.unsettled
+    cuts = unfused(ours, theirs, partial(is_held, theirs, 1))
+    cuts |= unfused(theirs, ours, partial(is_held, ours, -1))
+    cut = ([part for weight in each for part in cuts.get(weight, [weight])] for each in sides)
+    return pairing(*cut) if cuts else first
 
 
 def _named_by(texts: Sequence[str]) -> Callable[[Weight], bool]:
@@ -192,29 +196,12 @@ def _place(match: Match) -> tuple[int, list[str]]:
     return get_args(Status).index(match.status), natural(named.name if named else "")
 
 
-def _by_content(matches: Sequence[Match]) -> dict[tuple[str, str], Match]:
-    return {
-        (m.port.name, m.original.name): m
-        for m in matches
-        if m.port and m.original and (m.paired_by, m.status) == ("content", "agrees")
-    }
-
-
-def _with_swaps(matches: Sequence[Match]) -> Iterator[Match]:
-    """A list may be renumbered, but it keeps its order."""
-    couples = _by_content(matches)
-    in_one_list = [(a, b) for a, b in couples if without_numbers(a) == without_numbers(b)]
-    swapped = {id(couples[names]) for crossing in crossings(in_one_list) for names in crossing}
-    cause = "its list of layers is in another order"
-    return (replace(m, status="differs", cause=cause) if id(m) in swapped else m for m in matches)
-
-
 def _warnings(matches: Sequence[Match]) -> Iterator[str]:
-    couples = _by_content(matches)
-    for (a, x), (b, y) in mix_ups(couples):
-        yield f"The names suggest a swap: the port's {a} holds {x}, and its {b} holds {y}."
-    for (a, x), (b, y) in crossings(couples):
-        yield f"Numbered in another order: the port's {a} holds {x}, and its {b} holds {y}."
+    rounded = Counter(
+        (m.port.dtype, m.steps["precision"]) for m in matches if m.port and "precision" in m.steps
+    )
+    for (dtype, step), number in rounded.items():
+        yield f"The port has lost precision: {count(number, 'weight')} in {dtype}, but {step}."
 
 
 def _notes(
@@ -225,10 +212,16 @@ def _notes(
 ) -> Iterator[str]:
     """What the comparison takes for granted."""
     folded = [w for both in partners for w in both if isinstance(w, FoldedWeight)]
-    if folded and settings.eps is None:
-        yield f"A batch norm's eps is no weight. It is taken as {folded[0].eps:g}; see --eps."
+    if settings.eps is None and (taken := [w.eps for w in folded if w.norm.eps is None]):
+        yield f"A batch norm's eps is no weight. It is taken as {taken[0]:g}; see --eps."
+    if square := sum(map(is_taken_for_plain, folded)):
+        yield (
+            f"A batch norm is folded into {count(square, 'square kernel')} as into a plain "
+            "convolution. That would be wrong for a transposed one, which has the same shape."
+        )
     ours, theirs = map(default_eps, settings.frameworks)
-    if ours != theirs and all(any(layer.is_batch_norm for layer in each) for each in layers):
+    norms = [[layer for layer in each if layer.is_batch_norm] for each in layers]
+    if ours != theirs and norms[1] and any(layer.eps is None for layer in norms[0]):
         yield (
             f"A batch norm's eps is no weight. The port's default is {ours:g} and the "
             f"original's {theirs:g}, so see that the port sets it."

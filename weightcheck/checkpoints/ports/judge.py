@@ -1,18 +1,24 @@
 """The verdict on two weights that are partners."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
+import numpy as np
+
 from weightcheck.checkpoints.ports.alignment import Alignment, alignments
-from weightcheck.checkpoints.ports.causes import causes, hidden_causes, rearranged
+from weightcheck.checkpoints.ports.causes import causes, rearranged
+from weightcheck.checkpoints.ports.drift import drifts
+from weightcheck.checkpoints.ports.folding import doubt_of_axis
 from weightcheck.checkpoints.ports.layouts import Choices, Layouts, Move, rearrangements
-from weightcheck.checkpoints.ports.records import Difference, Match, Side
+from weightcheck.checkpoints.ports.records import Difference, Match, Remark, Side, Step
 from weightcheck.checkpoints.ports.signatures import NEAR, Signatures
-from weightcheck.checkpoints.ports.values import Folded, Normed, Stored
-from weightcheck.checkpoints.ports.weights import FoldedWeight, Weight
-from weightcheck.checkpoints.tensors import Unreadable, holds_nan, is_constant
+from weightcheck.checkpoints.ports.values import PRECISIONS, Folded, Normed, Stored
+from weightcheck.checkpoints.ports.weights import FoldedWeight, Part, Weight
+from weightcheck.checkpoints.tensors import Unreadable, holds_nan, is_constant, widened
+
+TELLING = 32  # bits that are zero, as they are not by chance
 
 
 @dataclass(frozen=True)
@@ -21,9 +27,11 @@ class Fit:
 
     move: Move
     holds_nan: bool
-    doubt: str  # what the files do not settle
+    remarks: list[Remark]
     note: str
-    hidden: tuple[str, Difference] | None  # a fault within the bounds
+    difference: Difference | None  # of a fault within the bounds
+    through: str  # the narrower dtype that the port must have been rounded to
+    shows_it: bool  # by its values alone, as a constant cannot
 
 
 def side(weight: Weight) -> Side:
@@ -35,12 +43,11 @@ class Judge:
     def __init__(
         self,
         layouts: Layouts,
-        originals: Sequence[Weight],
         signatures: Signatures,
         is_accepted: Callable[[Weight], bool],
     ) -> None:
-        self.layouts, self.originals, self.signatures = layouts, originals, signatures
-        self.is_accepted = is_accepted
+        self.layouts, self.signatures, self.is_accepted = layouts, signatures, is_accepted
+        self.originals: Sequence[Weight] = ()  # whose values the port may hold by mistake
         self._fits: dict[tuple[Weight, Weight], Fit | None] = {}
         self._causes: Counter[str] = Counter()
 
@@ -51,41 +58,33 @@ class Judge:
         except Unreadable:
             return False
 
-    def match(self, port: Weight, original: Weight, by: str, kernel: Weight) -> Match:
+    def match(
+        self, port: Weight, original: Weight, by: str, kernel: Weight, remarks: Sequence[Remark]
+    ) -> Match:
         """`kernel` is the main weight of the port's layer."""
-        match = Match(side(port), side(original), "differs", by, list(_steps(port, original)))
+        match = Match(side(port), side(original), "differs", by, _steps(port, original))
         choices = self.layouts.choices(port, original)
+        is_accepted = self.is_accepted(port) or self.is_accepted(original)
         try:
             fit = self._fit(port, original, choices)
             if fit and fit.move not in choices.usual:  # symmetric values agree in several layouts
                 fit = _first_fit(port, original, choices.usual) or fit
-            if not fit:
+            if not fit or (fit.through and not self._has_gone_through(fit.through)):
                 return self._differing(match, port, original, choices, kernel)
+            if fit.move not in choices.usual and not is_accepted:
+                if wrong := _laid_out_wrongly(match, port, original, fit.move, choices):
+                    return wrong
+                doubt = choices.possible.get(fit.move, "the port has a layout of its own")
+                remarks = [*remarks, Remark(doubt=f"{doubt} ({str(fit.move) or 'not transposed'})")]
         except Unreadable as reason:
             return replace(match, status="unread", detail=str(reason))
+        doubts = [port.doubt, original.doubt]
+        doubts += doubt_of_axis(port, original), doubt_of_axis(original, port)
+        remarks = [*fit.remarks, *remarks, *(Remark(doubt=doubt) for doubt in doubts)]
+        return _agreeing(match, fit, remarks, is_accepted)
 
-        if fit.hidden:
-            return replace(match, cause=fit.hidden[0], difference=fit.hidden[1])
-        doubts = [w.doubt for w in (port, original) if isinstance(w, FoldedWeight)] + [fit.doubt]
-        is_accepted = self.is_accepted(port) or self.is_accepted(original)
-        if fit.move not in choices.usual and not is_accepted:
-            if fit.move not in choices.possible and choices.usual:
-                cause = rearranged(fit.move, choices.usual[0])
-                pair = _nearest(port, original, choices.usual)
-                return replace(match, cause=cause, difference=pair.difference())
-            if fit.move not in choices.possible and port.framework and original.framework:
-                detail = f"shape {port.shape} is not {port.framework}'s for {original.shape}"
-                cause = "the kernel is transposed wrongly. If the port means that, give --accept"
-                return replace(match, detail=detail, cause=cause)
-            doubt = choices.possible.get(fit.move, "the port has a layout of its own")
-            doubts.append(f"{doubt} ({str(fit.move) or 'not transposed'})")
-        match = replace(match, steps=[*match.steps, *filter(None, [str(fit.move)])])
-        if fit.holds_nan:
-            return replace(match, status="broken", detail="both sides hold NaN")
-        if any(doubts) and not is_accepted:
-            detail = f"the values agree only if {' and '.join(filter(None, doubts))}"
-            return replace(match, status="ambiguous", detail=detail)
-        return replace(match, status="agrees", detail=fit.note)
+    def _has_gone_through(self, dtype: str) -> bool:
+        return any(fit and fit.shows_it and fit.through == dtype for fit in self._fits.values())
 
     def _fit(self, port: Weight, original: Weight, choices: Choices) -> Fit | None:
         if (port, original) not in self._fits:
@@ -127,22 +126,66 @@ class Judge:
                 yield f"the port holds the values of the original's {other.name}"
 
 
+def _laid_out_wrongly(
+    match: Match, port: Weight, original: Weight, move: Move, choices: Choices
+) -> Match | None:
+    """The values agree in an unusual layout. None if the files leave that open."""
+    if move in choices.possible:
+        return None
+    if choices.usual:
+        difference = _nearest(port, original, choices.usual).difference()
+        return replace(match, cause=rearranged(move, choices.usual[0]), difference=difference)
+    if port.framework and original.framework:
+        detail = f"shape {port.shape} is not {port.framework}'s for {original.shape}"
+        cause = "the kernel is transposed wrongly. If the port means that, give --accept"
+        return replace(match, detail=detail, cause=cause)
+    return None
+
+
+def _agreeing(match: Match, fit: Fit, remarks: Sequence[Remark], is_accepted: bool) -> Match:
+    if cause := next((remark.cause for remark in remarks if remark.cause), ""):
+        return replace(match, cause=cause, difference=fit.difference)
+    steps = match.steps | {"layout": str(fit.move)}
+    steps["precision"] = fit.through and f"rounded to {fit.through}"
+    match = replace(match, steps={step: words for step, words in steps.items() if words})
+    if fit.holds_nan:
+        return replace(match, status="broken", detail="both sides hold NaN")
+    if not is_accepted and (doubts := [remark.doubt for remark in remarks if remark.doubt]):
+        detail = f"the values agree only if {' and '.join(doubts)}"
+        return replace(match, status="ambiguous", detail=detail)
+    return replace(match, status="agrees", detail=fit.note)
+
+
 def _first_fit(port: Weight, original: Weight, moves: Iterable[Move]) -> Fit | None:
     ours, theirs = port.readings(), original.readings()
-    for pair in alignments(ours, theirs, dict.fromkeys(moves)):
-        if pair.agrees():
-            doubt = note = ""
-            for readings, chosen in ((ours, pair.port), (theirs, pair.original)):
-                if len(readings) > 1:
-                    dims = " or ".join(map(str, sorted(_dim(x) or 0 for x in readings)))
-                    note = f"a flat g leaves dim ambiguous ({dims}), and it must be {_dim(chosen)}"
-                    # Another weight norm shows which dim is meant, and a folded weight does not.
-                    if chosen is not readings[0] and not isinstance(pair.other, Normed):
-                        doubt = f"the weight norm has dim={_dim(chosen)}"
-            cause = next(hidden_causes(pair), "")
-            hidden = (cause, replace(pair, model="fused").difference()) if cause else None
-            return Fit(pair.move, holds_nan(pair.other.effective), doubt, note, hidden)
-    return None
+    pair = next(filter(Alignment.agrees, alignments(ours, theirs, dict.fromkeys(moves))), None)
+    if not pair:
+        return None
+    remarks, note = list(islice(drifts(pair), 1)), ""
+    difference = replace(pair, model="fused").difference() if remarks else None
+    for readings, chosen in ((ours, pair.port), (theirs, pair.original)):
+        if len(readings) > 1:
+            dims = " or ".join(map(str, sorted(_dim(x) or 0 for x in readings)))
+            note = f"a flat g fits dim {dims}, and is taken for dim {_dim(chosen)}"
+            if chosen is not readings[0]:
+                doubt = (
+                    f"the flat g has dim={_dim(chosen)}, and not the default {_dim(readings[0])}"
+                )
+                remarks.append(Remark(doubt=doubt))
+    return Fit(
+        *(pair.move, holds_nan(pair.other.effective), remarks, note),
+        difference if difference and difference.wrong else None,
+        pair.through.name if pair.through else "",
+        _spare_bits(pair) >= TELLING,
+    )
+
+
+def _spare_bits(pair: Alignment) -> int:
+    if not pair.through:
+        return 0
+    values = pair.port.array.flat[: 2**10]
+    spare = PRECISIONS[values.dtype.name].precision - pair.through.precision
+    return spare * len(np.setdiff1d(widened(values), (0, 1)))
 
 
 def _dim(reading: Stored) -> int | None:
@@ -160,14 +203,20 @@ def _nearest(port: Weight, original: Weight, moves: Sequence[Move]) -> Alignment
             kept[axis] for axis in pair.move.order
         )
 
-    return min(alignments(port.readings(), original.readings(), moves[:1]), key=is_crossed)
+    pairs = alignments(port.readings(), original.readings(), moves[:1])
+    usable = (pair for pair in pairs if not pair.through or _spare_bits(pair) >= TELLING)
+    return min(usable, key=lambda pair: (is_crossed(pair), not pair.through))
 
 
-def _steps(port: Weight, original: Weight) -> Iterator[str]:
+def _steps(port: Weight, original: Weight) -> dict[Step, str]:
+    found: dict[Step, list[str]] = defaultdict(list)
     for name, weight in (("port", port), ("original", original)):
         if weight.sources[0].g:
-            yield f"weight norm in the {name}"
+            found["weight norm"].append(f"weight norm in the {name}")
         if isinstance(weight, FoldedWeight):
-            yield f"the {name}'s {weight.norm.name} folded in"
+            found["batch norm"].append(f"the {name}'s {weight.norm.name} folded in")
+        if isinstance(weight, Part) and weight.name != weight.wholes[0].name:
+            found["regrouping"].append(f"regrouped in the {name}")
     if port.tensor.dtype != original.tensor.dtype:
-        yield f"{original.tensor.dtype} stored as {port.tensor.dtype}"
+        found["dtype"].append(f"{original.tensor.dtype} stored as {port.tensor.dtype}")
+    return {step: "; ".join(words) for step, words in found.items()}

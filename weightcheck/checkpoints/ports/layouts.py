@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, combinations, permutations, product
 from math import prod
 from operator import mul
 
 import numpy as np
 
-from weightcheck.checkpoints.ports.weights import Weight
+from weightcheck.checkpoints.ports.weights import GATE, Weight
 from weightcheck.checkpoints.tensors import Shape
 from weightcheck.oracles.formats import Array
 
 # i and o are the inputs and the outputs. k stands for the spatial axes, and r for them reversed.
 LINEAR, CONV, TRANSPOSED, AS_IS = "linear layer", "convolution", "transposed convolution", "table"
+RESHAPED = "kernel whose axes are meant to be merged"
 LAYOUTS = {
     "torch": {LINEAR: ["oi"], CONV: ["oik"], TRANSPOSED: ["iok"]},
     "mlx": {LINEAR: ["oi"], CONV: ["oki"], TRANSPOSED: ["oki"]},
@@ -94,13 +95,13 @@ class Layouts:
         self.frameworks = sorted(best, key=lambda frameworks: -frameworks.count("torch"))
 
     def choices(self, port: Weight, original: Weight) -> Choices:
-        """The usual moves are those of the likeliest frameworks under which any fits."""
+        """The usual moves are those of the likeliest frameworks, since a file has one layout."""
         usual: list[Move] = []
         possible: dict[Move, str] = {}
         for ours, theirs in self.frameworks:
             moves = list(_moves(port, original, ours, theirs))
-            own = [move for move, kind in moves if kind == moves[0][1]]
-            usual = usual or own
+            own = [move for move, kind in moves if kind == moves[0][1] != RESHAPED]
+            usual = own if (ours, theirs) == self.frameworks[0] else usual
             for move, kind in moves:
                 layouts = f"the port has {ours}'s layout and the original {theirs}'s"
                 if move not in usual:
@@ -108,13 +109,13 @@ class Layouts:
         return Choices(usual, possible)
 
 
-def output_axes(kernel: Weight) -> list[int]:
+def output_axes(kernel: Weight, partner: Weight | None = None) -> list[int]:
     """Those along which a batch norm may follow, the likeliest first."""
     guess = "flax" if kernel.leaf == "kernel" else "torch"
     frameworks = [kernel.framework] if kernel.framework else [guess, *LAYOUTS]
     layouts = (
         layout
-        for framework, kind in product(frameworks, _kinds(kernel, kernel))
+        for framework, kind in product(frameworks, _kinds(kernel, partner or kernel))
         for layout in LAYOUTS[framework].get(kind, ())
     )
     return list(dict.fromkeys(_axes(layout, len(kernel.shape)).index("o") for layout in layouts))
@@ -124,7 +125,7 @@ def _kinds(port: Weight, original: Weight) -> list[str]:
     """What the layer may be, the likeliest first."""
     rank, both = min(len(port.shape), len(original.shape)), (port, original)
     names, leaves = f"{port.name} {original.name}", {port.leaf, original.leaf}
-    if rank < 2 or leaves & {"embedding", "embeddings"}:
+    if rank < 2 or leaves & {"embedding", "embeddings", GATE}:
         return [AS_IS]
     kinds = [LINEAR] if rank == 2 else [CONV, TRANSPOSED]
     if rank > 2 and NAMED_TRANSPOSED.search(names):
@@ -154,7 +155,32 @@ def _moves(port: Weight, original: Weight, ours: str, theirs: str) -> Iterator[t
             order = tuple(map(source.index, target))
             found.append((_move(port.shape, original.shape, order, flipped), kind))
     exact = [(move, kind) for move, kind in found if move.is_exact]
-    return iter(exact or [(move, kind) for move, kind in found if move.fits and not move.flipped])
+    return iter(exact) if exact else _reshaping(found, ours, theirs)
+
+
+def _reshaping(
+    moves: Iterable[tuple[Move, str]], ours: str, theirs: str
+) -> Iterator[tuple[Move, str]]:
+    """A layer takes its kernel in one shape, so only another kind of layer may reshape it."""
+    for move, kind in moves:
+        port, original = move.port, move.original
+        if kind == CONV and len(port) == len(original):  # keras's depthwise is (k…, in, multiplier)
+            if theirs == "keras":
+                move = replace(move, grouped=_ungrouped(original))
+            if move.moved == (_ungrouped(port) if ours == "keras" else port):
+                yield move, kind
+        elif not move.fits or move.flipped:
+            continue
+        elif kind == AS_IS:
+            yield move, kind
+        elif len(port) != len(original):
+            has_heads = (ours if len(port) > len(original) else theirs) in ("flax", "keras")
+            only_ones = len(port) - port.count(1) == len(original) - original.count(1)
+            yield move, kind if only_ones or (has_heads and kind == LINEAR) else RESHAPED
+
+
+def _ungrouped(depthwise: Shape) -> Shape:
+    return *depthwise[:-2], 1, prod(depthwise[-2:])
 
 
 def _layouts(weight: Weight, framework: str, kind: str) -> list[str]:

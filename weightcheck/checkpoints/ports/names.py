@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
-from itertools import combinations, pairwise, product, takewhile
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from itertools import takewhile
 
-from weightcheck.checkpoints.ports.weights import ROLE_OF, Layer, Weight, parts
+from weightcheck.checkpoints.ports.weights import Layer, Weight
 from weightcheck.errors import UsageError
 
 Couple = tuple[Layer, Layer]  # the port's, and the original's
@@ -20,11 +20,8 @@ def pattern(text: str) -> re.Pattern[str]:
     return re.compile("(.*)".join(map(re.escape, text.split("*"))) + "([./].*|)", re.DOTALL)
 
 
-def aliases(
-    pairs: Iterable[str], ports: Sequence[Weight], originals: Sequence[Weight]
-) -> dict[Weight, str]:
-    """For each weight of the port that a PORT=ORIGINAL names, its name in the original."""
-    found: dict[Weight, str] = {}
+def pin(pairs: Iterable[str], ports: Sequence[Weight], originals: Sequence[Weight]) -> None:
+    """Gives each weight of the port that a PORT=ORIGINAL names its name in the original."""
     for pair in pairs:
         ours, _, theirs = (part.strip() for part in pair.partition("="))
         if not (ours and theirs) or ours.count("*") != theirs.count("*"):
@@ -38,8 +35,8 @@ def aliases(
             raise UsageError(f"--pair {pair}: the original has no weight named {theirs}")
         for weight, match in matches.items():
             pieces = zip(theirs.split("*"), match.groups(), strict=True)
-            found.setdefault(weight, "".join(fixed + kept for fixed, kept in pieces))
-    return found
+            weight.alias = weight.alias or "".join(fixed + kept for fixed, kept in pieces)
+            weight.is_pinned = True
 
 
 def namesakes(ports: Sequence[Layer], originals: Sequence[Layer]) -> dict[Couple, bool]:
@@ -143,31 +140,3 @@ def are_swapped(a: Layer, b: Layer, ports: Container[Key], originals: Container[
 
 def without_numbers(name: str) -> str:
     return re.sub(r"\d+", "#", name)
-
-
-def mix_ups(couples: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], ...]]:
-    """Siblings whose names are each more like the other's partner, as `query` is more like `q`."""
-    families = defaultdict(list)
-    for names in couples:
-        keys = [tuple(parts(name.lower())) for name in names]
-        keys = [key[:-1] if key[-1] in ROLE_OF and len(key) > 1 else key for key in keys]
-        families[keys[0][:-1], keys[1][:-1]].append(([tuple(key[-1]) for key in keys], names))
-    for members in families.values():
-        for ((a, x), these), ((b, y), those) in combinations(members, 2):
-            ax, ay, bx, by = (len(_common_start(both)) for both in product((a, b), (x, y)))
-            if ay > ax and bx > by:
-                yield these, those
-                break
-
-
-def crossings(couples: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], ...]]:
-    """Couples of names that differ only in their numbers, and are in another order on each side."""
-    series = defaultdict(list)
-    for names in couples:
-        numbers = [tuple(map(int, re.findall(r"\d+", name))) for name in names]
-        series[tuple(map(without_numbers, names))].append((numbers, names))
-    for members in map(sorted, series.values()):
-        for (first, these), (second, those) in pairwise(members):
-            if first[1] > second[1]:
-                yield these, those
-                break

@@ -28,7 +28,11 @@ class Candidate:
     def rank(self) -> int:
         """A batch norm that changes next to nothing fits anywhere, so its name has a say."""
         folded = [weight for weight in self.partners[0] if isinstance(weight, FoldedWeight)]
-        return 1 if not folded else 2 if folded[0].doubt else 0
+        if not folded:
+            return 1
+        weight = folded[0]
+        is_odd = weight.axes and (weight.axis, weight.groups) != (weight.axes[0], 1)
+        return 2 if weight.doubt or is_odd else 0
 
 
 class Pairing:
@@ -62,6 +66,10 @@ class Pairing:
         kernels = [couple for couple in firm if any(layer in self.folded for layer in couple)]
         self._take_agreeing(self._candidates([*kernels, *self._couples()], self.folded))
         self._take_agreeing(self._loose())
+        self.unsettled = [
+            [weight for weight in self.left_over(side) if weight not in self.bound]
+            for side in self.sides
+        ]
         # What is left differs. Its likeliest partner is the one that can explain how.
         self._take(self._nearest(self._candidates(self._couples(of_norms=True))))
         self._take(self._nearest(self._candidates([*kernels, *self.named], self.folded)))
@@ -99,18 +107,19 @@ class Pairing:
             yield from (Candidate(both, by) for form in forms if (both := _by_role(*form)))
 
     def _loose(self) -> Iterator[Candidate]:
-        """A tensor whose name tells no role may be any."""
+        """A tensor whose name tells no role may be any. A bias on its own may be any layer's."""
         ports, originals = (
             [
-                (role, weight)
+                (role, weight, layer.weights.keys() == {"bias"})
                 for layer in side
                 for role, weight in layer.weights.items()
                 if weight not in self.taken and weight not in self.bound
             ]
             for side in self.sides
         )
-        for (ours, a), (theirs, b) in product(ports, originals):
-            if a.size == b.size and OTHER in (ours, theirs):
+        for (ours, a, a_is_alone), (theirs, b, b_is_alone) in product(ports, originals):
+            is_loose = OTHER in (ours, theirs) or (ours == theirs and a_is_alone != b_is_alone)
+            if a.size == b.size and is_loose:
                 yield Candidate([(a, b)], "content")
 
     def _distance(self, candidate: Candidate) -> float:

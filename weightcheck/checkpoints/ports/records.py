@@ -7,6 +7,15 @@ from typing import Any, Literal
 from weightcheck.report.records import Verdict
 
 Status = Literal["differs", "unpaired", "broken", "ambiguous", "unread", "agrees", "set aside"]
+Step = Literal["layout", "weight norm", "batch norm", "regrouping", "dtype", "precision"]
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Against two weights whose values agree."""
+
+    cause: str = ""  # of a certain difference
+    doubt: str = ""  # what must be so for them to be the same
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Match:
     original: Side | None
     status: Status
     paired_by: str = ""
-    steps: list[str] = field(default_factory=list)  # between the two
+    steps: dict[Step, str] = field(default_factory=dict)  # between the two
     detail: str = ""
     cause: str = ""
     difference: Difference | None = None

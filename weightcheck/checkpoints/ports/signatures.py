@@ -21,12 +21,12 @@ class Signatures:
         self._signatures: dict[Weight, Array] = {}
 
     def distance(self, a: Weight, b: Weight) -> float:
-        x, y = self._of(a), self._of(b)
+        x, y = self.of(a), self.of(b)
         if np.array_equal(x, y, equal_nan=True):
             return 0
         return float(np.nan_to_num(np.abs(x - y).max() / max(x[1], y[1]), nan=2))
 
-    def _of(self, weight: Weight) -> Array:
+    def of(self, weight: Weight) -> Array:
         if weight not in self._signatures:
             try:
                 total, squares = self._totals(weight) / max(weight.size, 1)
@@ -36,7 +36,8 @@ class Signatures:
         return self._signatures[weight]
 
     def _totals(self, weight: Weight) -> Array:
-        if not isinstance(weight, FoldedWeight) or not weight.plain or weight.leaf == "bias":
+        is_folded = isinstance(weight, FoldedWeight)
+        if not is_folded or not weight.plain or weight.leaf == "bias" or weight.groups > 1:
             return np.asarray(_sums(weight.readings()[0].effective, 0).sum(1))
         if (key := (weight.plain, weight.axis)) not in self._sums:
             self._sums[key] = _sums(weight.plain.readings()[0].effective, weight.axis)

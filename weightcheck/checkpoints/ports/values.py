@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from weightcheck.checkpoints.slices import norms
-from weightcheck.checkpoints.tensors import Shape, widened
+from weightcheck.checkpoints.tensors import BFLOAT16, FLOAT8, Shape, widened
 from weightcheck.oracles.bounded import LIBRARY_UNITS, Arithmetic, Model
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.expected import MUCH
@@ -22,6 +22,9 @@ from weightcheck.oracles.screen import NORM, SCALING
 from weightcheck.oracles.slicing import Slicing
 
 BLOCK = 2**16  # elements at a time, unless a slice is longer
+
+# The format of each dtype's numbers
+PRECISIONS = FORMATS | FLOAT8 | {"complex64": FORMATS["float32"], "complex128": FORMATS["float64"]}
 
 # In roundings:
 CAST = 2  # some casts truncate
@@ -41,8 +44,9 @@ class Rounding:
     @classmethod
     def through(cls, dtypes: set[str], model: Model = "blocked") -> Self:
         """A format counts unless another has both less precision and less range."""
-        formats = [FORMATS[name] for name in sorted(dtypes)] if dtypes <= FORMATS.keys() else []
-        return cls(tuple(f for f in formats if not any(_narrower(g, f) for g in formats)), model)
+        formats = {PRECISIONS[name] for name in dtypes} if dtypes <= PRECISIONS.keys() else set()
+        kept = (f for f in formats if not any(_narrower(g, f) for g in formats))
+        return cls(tuple(sorted(kept, key=lambda format: format.precision)), model)
 
     @cached_property
     def roundoff(self) -> float:
@@ -59,10 +63,13 @@ class Rounding:
 
     def loss(self, steps: int, terms: int = 1) -> float:
         """The relative error of so many steps, one of them the root of a sum of so many terms."""
-        each = (Arithmetic(format, self.model, np.float64) for format in self.formats)
-        lost = sum(
-            steps * a.step + (LIBRARY_UNITS + a.additions(terms) / 2) * a.addition for a in each
-        )
+        lost = 0.0
+        for format in self.formats:
+            if format.name in FLOAT8:  # which stores, but in which nothing is computed
+                lost += INPUTS * format.roundoff * (self.model != "fused")
+                format = FORMATS["bfloat16"]
+            a = Arithmetic(format, self.model, np.float64)
+            lost += steps * a.step + (LIBRARY_UNITS + a.additions(terms) / 2) * a.addition
         return float(np.expm1(lost))
 
     def admits(self, observed: Array, right: Array, budget: Array | float = 0) -> Array:
@@ -71,8 +78,10 @@ class Rounding:
         if not self.formats:
             return np.asarray(same)
         size = np.abs(right)
-        cast = self.roundoff * (1 if self.model == "fused" else CAST)
-        allowed = budget + (cast + self.slack) * size + self.spacing
+        if self.model == "fused":  # one rounding, to nearest
+            allowed = budget + self.slack * size + sum(f.ulp(size) for f in self.formats) / 2
+        else:
+            allowed = budget + (CAST * self.roundoff + self.slack) * size + self.spacing
         flushed = (observed == 0) & (size - allowed < self.smallest_normal)
         within = np.abs(observed - right) <= allowed
         return np.asarray(same | (within | flushed) & np.isfinite(allowed))
@@ -99,11 +108,16 @@ class Stored:
 
     @property
     def dim(self) -> int | None:
-        return self.slicing.kept[0] if self.slicing.kept else None
+        return self.slicing.kept[0] if len(self.slicing.kept) == 1 else None
 
     @property
+    def inputs(self) -> list[Array]:
+        """As they are in the file."""
+        return [self.array]
+
+    @cached_property
     def dtypes(self) -> set[str]:
-        return {self.array.dtype.name}
+        return {x.dtype.name for x in self.inputs}
 
     @cached_property
     def effective(self) -> Array:
@@ -138,6 +152,8 @@ class Stored:
             yield block, widened(sliced[block]).reshape(-1, self.slicing.length)
 
     def agrees(self, observed: Array, rounding: Rounding) -> bool:
+        if type(self) is Stored and rounding.formats and _is_cast(self.array, observed):
+            return True
         return not any(self.wrong(*part, rounding).any() for part in self.beside(observed))
 
     def right(self, block: slice) -> Array:
@@ -159,9 +175,51 @@ class Stored:
         return np.asarray(doubtful)
 
 
+def _is_cast(a: Array, b: Array) -> bool:
+    """A shortcut for float32 and its nearest bfloat16, which is the upper half of its bits."""
+    wide, narrow = (a, b) if b.dtype == BFLOAT16 else (b, a)
+    if (wide.dtype, narrow.dtype) != (np.float32, BFLOAT16) or not wide.size:
+        return False
+    sides = wide.view(np.uint32), narrow.view(np.uint16)
+    for x, y in np.nditer(sides, ["external_loop", "buffered"], buffersize=BLOCK):
+        gap = y.astype(np.uint32)
+        gap <<= 16
+        gap -= x
+        gap += 2**15
+        if gap.max() > 2**16 or (y & 0x7FFF).max() >= 0x7F80:  # an infinity or a NaN
+            return False
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class Summed(Stored):
+    """Biases that are all added in one place."""
+
+    terms: list[Array]
+
+    @classmethod
+    def of_terms(cls, terms: list[Array]) -> Self:
+        total = np.sum([x.astype(float) for x in terms], 0)
+        return cls(total, Slicing.of(total.shape, 0, Convention()), terms)
+
+    @property
+    def inputs(self) -> list[Array]:
+        return self.terms
+
+    def wrong(self, block: slice, observed: Array, rounding: Rounding) -> Array:
+        """The terms may cancel. Each is cast, and then they are added."""
+        sizes = sum(np.abs(x[block, None].astype(float)) for x in self.terms)
+        budget = (CAST + 1) * rounding.roundoff * sizes + len(self.terms) * rounding.spacing
+        return ~rounding.admits(observed.astype(float), self.right(block), budget)
+
+
 @dataclass(frozen=True, eq=False)
 class Scaled(Stored):
-    """A tensor whose slices are each multiplied by a factor."""
+    """A tensor whose slices are each multiplied by a factor, which is a quotient."""
+
+    @cached_property
+    def divisors(self) -> Array:
+        raise NotImplementedError
 
     @cached_property
     def factors(self) -> Array:
@@ -209,8 +267,8 @@ class Normed(Scaled):
         return cls(v, slicing, g.reshape(-1), for_dim(convention, dim))
 
     @property
-    def dtypes(self) -> set[str]:
-        return {self.array.dtype.name, self.g.dtype.name}
+    def inputs(self) -> list[Array]:
+        return [self.array, self.g]
 
     @cached_property
     def norms(self) -> Array:
@@ -252,6 +310,7 @@ class Folded(Scaled):
     eps: float
     is_bias: bool
     eps_position: str = "inside"
+    is_eps_stated: bool = False  # by the file
 
     @classmethod
     def of_norm(
@@ -261,21 +320,31 @@ class Folded(Scaled):
         return cls(plain.effective, slicing, plain, vectors, eps, is_bias)
 
     @property
-    def dtypes(self) -> set[str]:
-        return self.plain.dtypes | {x.dtype.name for x in self.vectors.values()}
+    def inputs(self) -> list[Array]:
+        return [*self.plain.inputs, *self.vectors.values()]
+
+    def in_groups(self, groups: int) -> Self:
+        """The channels lie along the next axis, and the groups divide this one among them."""
+        (axis,) = self.slicing.kept
+        slicing = Slicing(self.shape, tuple(k for k in self.slicing.reduced if k != axis + 1))
+        vectors = {
+            role: x.reshape(groups, -1).repeat(self.shape[axis] // groups, 0).reshape(-1)
+            for role, x in self.vectors.items()
+        }
+        return replace(self, slicing=slicing, vectors=vectors)
 
     def vector(self, role: str) -> Array:
         absent = np.full(self.slicing.count, role == "weight")
         return self.vectors.get(role, absent).astype(float)
 
     @cached_property
-    def std(self) -> Array:
+    def divisors(self) -> Array:
         var, is_inside = self.vector("var"), self.eps_position == "inside"
         return np.asarray(np.sqrt(var + self.eps) if is_inside else np.sqrt(var) + self.eps)
 
     @cached_property
     def factors(self) -> Array:
-        return np.asarray(self.vector("weight") / self.std)
+        return np.asarray(self.vector("weight") / self.divisors)
 
     @cached_property
     def effective(self) -> Array:
@@ -291,7 +360,7 @@ class Folded(Scaled):
         return rounding.loss(INPUTS + GAIN + SHIFT * self.is_bias) + self.plain.loss(rounding)
 
     def budget(self, block: slice, rounding: Rounding) -> Array:
-        gain, std = np.abs(self.factors[block, None]), self.std[block, None]
+        gain, std = np.abs(self.factors[block, None]), self.divisors[block, None]
         scaled, added = np.abs(self.rows(block)).astype(float), np.zeros(1)
         if self.is_bias:  # its terms may cancel
             mean, added = (np.abs(self.vector(role)[block, None]) for role in ("mean", "bias"))

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
 import numpy as np
 
 from weightcheck.checkpoints.pairs import find_pairs, natural
-from weightcheck.checkpoints.ports.values import Folded, Normed, Stored
+from weightcheck.checkpoints.ports.values import Folded, Normed, Stored, Summed
 from weightcheck.checkpoints.tensors import Shape, Tensor
 from weightcheck.oracles.conventions import Convention, named
 
@@ -21,7 +21,13 @@ ROLES = {
 }
 ROLE_OF = {leaf: role for role, leaves in ROLES.items() for leaf in leaves}
 OTHER = "other"
+GATE = "gate"  # the leaf of a part of a recurrent cell, which is (out, in) in every framework
 WRAPPERS = {"params", "batch_stats", "layer_instance", "_orig_mod"}  # parts that name no layer
+# The projections that a port may fuse or split
+MEMBER = re.compile(
+    r"(?:.*:|to_|linear_|w_?)?(q|k|v|gate|up)(?:uery|ey|alue)?(?:_?(?:proj|dense|lin|linear|layer))?"
+)
+FLAT = re.compile(r"\b(in_proj|[qkv](?:_proj)?)_(weight|bias)$")  # torch's attention
 
 
 @dataclass(eq=False)
@@ -35,6 +41,13 @@ class Weight:
     framework: str | None = None
     leaf: str = ""
     bias: Shape | None = None  # the shape of the bias in its layer
+    alias: str = ""  # the name by which it is paired, if not its own
+    is_pinned: bool = False  # the user has paired it
+    doubt: str = ""  # what making it takes for granted
+
+    @property
+    def place(self) -> list[str]:
+        return parts(self.alias or self.name)
 
     @property
     def shape(self) -> Shape:
@@ -56,7 +69,7 @@ class Weight:
     def readings(self) -> list[Stored]:
         """Several if a flat g fits several dims, with the framework's default first."""
         array = self.tensor.read()
-        if not self.g:
+        if not self.g or not array.size:
             is_last = self.leaf == "kernel" or (self.framework, array.ndim) == ("paddle", 2)
             return [Stored.of(array, -1 if is_last else 0)]
         # keras has no weight norm, and its convention is that of a constraint.
@@ -67,6 +80,23 @@ class Weight:
 
 
 @dataclass(eq=False, kw_only=True)
+class Part(Weight):
+    """A block of a tensor, or the sum of such blocks."""
+
+    wholes: list[Weight]
+    blocks: list[Tensor]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [whole.tensor for whole in dict.fromkeys(self.wholes)]
+
+    def readings(self) -> list[Stored]:
+        if len(self.blocks) == 1:
+            return super().readings()
+        return [Summed.of_terms([block.read() for block in self.blocks])]
+
+
+@dataclass(eq=False, kw_only=True)
 class FoldedWeight(Weight):
     """A kernel or a bias, with the batch norm that follows it folded in."""
 
@@ -74,7 +104,9 @@ class FoldedWeight(Weight):
     norm: "Layer"
     axis: int
     eps: float
-    doubt: str = ""  # what the folding takes for granted
+    groups: int = 1
+    axes: Sequence[int] = (0,)  # all along which it fits without groups, the likeliest first
+    may_be_transposed: bool = False  # to judge by the rest of the model
 
     @property
     def sources(self) -> list[Weight]:
@@ -84,19 +116,29 @@ class FoldedWeight(Weight):
         vectors = {role: weight.tensor.read() for role, weight in self.norm.weights.items()}
         neutral = np.full_like(vectors["var"], self.leaf != "bias")
         plain = self.plain.readings() if self.plain else [Stored.of(neutral, 0)]
-        return [Folded.of_norm(x, vectors, self.axis, self.eps, self.leaf == "bias") for x in plain]
+        each = (Folded.of_norm(x, vectors, self.axis, self.eps, self.leaf == "bias") for x in plain)
+        each = (replace(x, is_eps_stated=self.norm.eps is not None) for x in each)
+        return [x.in_groups(self.groups) if self.groups > 1 else x for x in each]
 
 
 @dataclass(eq=False)
 class Layer:
     path: tuple[str, ...]
     weights: dict[str, Weight]  # by role
-    is_pinned: bool = False  # the user has paired it
 
     @cached_property
     def key(self) -> tuple[str, ...]:
-        """flax writes `layers_0` where torch writes `layers.0`."""
-        return tuple(re.split(r"\.|_(?=\d+(?:\.|$))", self.name.lower()))
+        """flax writes `layers_0` where torch writes `layers.0`, and `query` for `q_proj`."""
+        *key, last = re.split(r"\.|_(?=\d+(?:\.|$))", self.name.lower())
+        return *key, member(last)
+
+    @property
+    def is_pinned(self) -> bool:
+        return any(weight.is_pinned for weight in self.weights.values())
+
+    @property
+    def eps(self) -> float | None:
+        return self.main.tensor.eps
 
     @property
     def name(self) -> str:
@@ -104,7 +146,8 @@ class Layer:
 
     @property
     def main(self) -> Weight:
-        return next(self.weights[role] for role in (*ROLES, OTHER) if role in self.weights)
+        roles = (role for role in ROLES if role in self.weights)
+        return self.weights[next(roles, None) or max(self.weights)]  # of a cell, an input kernel
 
     @property
     def is_batch_norm(self) -> bool:
@@ -121,35 +164,40 @@ def framework_of(tensors: Mapping[str, Tensor]) -> str | None:
     return said or ("paddle" if "_variance" in leaves else None)
 
 
+def member(part: str) -> str:
+    return match[1] if (match := MEMBER.fullmatch(part.lower())) else part
+
+
 def parts(name: str) -> list[str]:
     """An NNX variable keeps its array under `value`."""
-    found = [part for part in re.split("[./]", name) if part not in WRAPPERS] or [name]
+    split = re.split("[./]", FLAT.sub(r"\1.\2", name))
+    found = [part for part in split if part not in WRAPPERS] or [name]
     is_boxed = len(found) > 1 and found[-1] in ("value", "raw_value") and found[-2] in ROLE_OF
     return found[:-1] if is_boxed else found
 
 
 def weights_of(tensors: Mapping[str, Tensor], framework: str | None) -> Iterator[Weight]:
     pairs, _ = find_pairs(tensors)
-    yield from (Weight(pair.name, pair.v, pair.g, pair.dims, framework) for pair in pairs)
+    for pair in pairs:
+        yield Weight(pair.name, pair.v, pair.g, pair.dims, framework, parts(pair.name)[-1])
     halves = {half.name for pair in pairs for half in (pair.v, pair.g)}
     for name, tensor in tensors.items():
         if name not in halves:
-            yield Weight(name, tensor, framework=framework)
+            yield Weight(name, tensor, framework=framework, leaf=parts(name)[-1])
 
 
-def layers_of(weights: Sequence[Weight], aliases: Mapping[Weight, str]) -> list[Layer]:
+def layers_of(weights: Sequence[Weight]) -> list[Layer]:
     """A weight with no known role is a layer of its own."""
     grouped: dict[tuple[str, ...], Layer] = {}
     loose = []
     for weight in weights:
-        weight.leaf = parts(weight.name)[-1]
-        *path, leaf = parts(aliases.get(weight, weight.name))
-        role, layer = ROLE_OF.get(leaf), grouped.get(tuple(path), Layer(tuple(path), {}))
+        *path, leaf = weight.place
+        role = leaf if weight.leaf == GATE else ROLE_OF.get(leaf)
+        layer = grouped.get(tuple(path), Layer(tuple(path), {}))
         if role is None or role in layer.weights:
-            loose.append(Layer((*path, leaf), {OTHER: weight}, weight in aliases))
+            loose.append(Layer((*path, leaf), {OTHER: weight}))
         else:
             grouped[layer.path], layer.weights[role] = layer, weight
-            layer.is_pinned |= weight in aliases
     for layer in grouped.values():
         if "bias" in layer.weights:
             layer.main.bias = layer.weights["bias"].shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from weightcheck.checkpoints.ports.records import Comparison, Difference, Match, Side
+from weightcheck.checkpoints.ports.records import Comparison, Difference, Match, Side, Step
 from weightcheck.render.sheets import Section, Sheet, as_text
 from weightcheck.report.digest import count
 
@@ -11,6 +11,14 @@ ALONE = ("in the", "tensor", "shape", "dtype")
 TOGETHER = ("port", "original", "paired by", "how")
 TO_PAIR = "Pair them with --pair 'PORT=ORIGINAL', or set them aside with --ignore PATTERN."
 TO_SETTLE = "If that is so, give --accept PATTERN. --framework says whose layout a file has."
+STEPS: dict[Step, str] = {
+    "layout": "in another layout",
+    "weight norm": "with a weight norm",
+    "batch norm": "with a batch norm folded on one side",
+    "regrouping": "cut from a fused tensor, or summed",
+    "dtype": "in another dtype",
+    "precision": "rounded to a narrower dtype than the port stores",
+}
 OUTCOMES = {
     "agrees": "weights that agree within rounding",
     "differs": "different",
@@ -91,14 +99,8 @@ def _alone(matches: Sequence[Match]) -> list[list[str]]:
 
 
 def _summary(matches: Sequence[Match]) -> Iterator[str]:
-    kinds = {
-        "in another layout": ("transposed", "flipped", "reshaped"),
-        "with a weight norm": ("weight norm",),
-        "with a batch norm folded on one side": ("folded in",),
-        "in another dtype": ("stored as",),
-    }
-    for words, signs in kinds.items():
-        if n := sum(any(sign in step for step in m.steps for sign in signs) for m in matches):
+    for step, words in STEPS.items():
+        if n := sum(step in match.steps for match in matches):
             yield f"{count(n, 'weight')} {words}"
     if n := sum(match.paired_by == "content" for match in matches):
         yield f"{count(n, 'weight')} under another name, paired by content; --html lists the pairs"
@@ -114,7 +116,7 @@ def _set_aside(matches: Sequence[Match]) -> Iterator[str]:
 
 
 def _how(match: Match) -> str:
-    return "; ".join(filter(None, [*match.steps, match.detail]))
+    return "; ".join(filter(None, [*match.steps.values(), match.detail]))
 
 
 def _name(side: Side | None) -> str:

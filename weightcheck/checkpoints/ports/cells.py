@@ -1,0 +1,124 @@
+"""Recurrent cells gate by gate, whatever order and biases each framework gives them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from weightcheck.checkpoints.ports.weights import GATE, Part, Weight, parts
+from weightcheck.checkpoints.tensors import Tensor
+from weightcheck.oracles.formats import Array
+
+# A tensor acts on the input, or on the hidden state `h`. It has all gates, or one `gate`.
+STYLES = {
+    "torch": r"(weight|(?P<bias>bias))_(i|(?P<h>h))h(_l0(?=$))?(?P<cell>(_l\d+)?(_reverse)?)",
+    "mlx": r"Wxh?|(?=(?P<h>Wh|bhn)?)(Whh?|(?P<bias>bias|b|bh(?P<gate>n)))",
+    "keras": r"(\w*cell\.)?((?P<h>recurrent_)?kernel|(?P<bias>bias))",
+    "flax": r"(dense_)?(i|(?P<h>h))(?P<gate>[ifgorzn])?_?\.(kernel|(?P<bias>bias))",
+}
+ORDERS = {1: [""], 3: [*"rzn"], 4: [*"ifgo"]}  # by the number of gates
+KERAS_GRU = [*"zrn"]
+GATES = {"i": "input", "f": "forget", "g": "cell", "o": "output"}
+GATES |= {"r": "reset", "z": "update", "n": "new"}
+
+
+@dataclass(frozen=True)
+class Term:
+    weight: Weight
+    is_bias: bool
+    is_hidden: bool
+    gate: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    style: str
+    path: str
+    terms: list[Term]
+
+    def parts(self) -> list[Part]:
+        """None unless the shapes are a cell's."""
+        kernels = [term for term in self.terms if not term.is_bias]
+        hidden = [term.weight for term in kernels if term.is_hidden]
+        if 2 * len(hidden) != len(kernels) or {len(t.weight.shape) for t in kernels} != {2}:
+            return []
+        units = hidden[0].shape[not self.is_turned]
+        gates = ORDERS.get(sum(weight.size for weight in hidden) // max(units, 1) ** 2, [])
+        gates = KERAS_GRU if (self.style, len(gates)) == ("keras", 3) else gates
+        found = defaultdict(list)
+        for term in self.terms:
+            if not (blocks := list(self._blocks(term, [term.gate] if term.gate else gates, units))):
+                return []
+            for role, block in blocks:
+                found[role].append((term.weight, block))
+        return [self._part(role, *map(list, zip(*found[role], strict=True))) for role in found]
+
+    @property
+    def is_turned(self) -> bool:
+        """Its kernels are (in, out)."""
+        return self.style in ("keras", "flax")
+
+    def _blocks(self, term: Term, gates: Sequence[str], units: int) -> Iterator[tuple[str, Tensor]]:
+        """Each with its role, which is flax's name for a kernel, such as `hr`."""
+        tensor, is_turned = term.weight.tensor, self.is_turned and not term.is_bias
+        shape = tensor.shape[::-1] if is_turned else tensor.shape
+        has_both = term.is_bias and shape == (2, len(gates) * units)  # in keras's GRU
+        if not has_both and (len(shape), *shape[:1]) != (2 - term.is_bias, len(gates) * units):
+            return
+
+        def read(row: int, number: int) -> Array:
+            array = tensor.read()[row] if has_both else tensor.read()
+            return np.split(array.T if is_turned else array, len(gates))[number]
+
+        for row, (number, gate) in product(range(1 + has_both), enumerate(gates)):
+            role = "ih"[term.is_hidden or row] + gate
+            if term.is_bias:  # they add, but for the one that a GRU's reset gate multiplies
+                role = "bhn" if role == "hn" else f"b{gate}"
+            name = tensor.name + (f"[{GATES[gate]} gate]" if len(gates) > 1 else "")
+            size = (units,) if term.is_bias else (units, shape[1])
+            yield role, replace(tensor, name=name, shape=size, read=partial(read, row, number))
+
+    def _part(self, role: str, wholes: list[Weight], blocks: list[Tensor]) -> Part:
+        return Part(
+            " + ".join(dict.fromkeys(block.name for block in blocks)),
+            blocks[0],
+            framework=wholes[0].framework,
+            leaf=GATE,
+            alias=f"{self.path}.{role}".lstrip("."),
+            is_pinned=wholes[0].is_pinned,
+            wholes=wholes,
+            blocks=blocks,
+        )
+
+
+def by_gate(*sides: Sequence[Weight]) -> list[list[Weight]]:
+    """Only cells of a size that both sides have. The rest are compared as they are."""
+    cells = [[found for cell in _cells(side) if (found := cell.parts())] for side in sides]
+    shared = set.intersection(*({*map(_size, each)} for each in cells))
+    regrouped = []
+    for side, each in zip(sides, cells, strict=True):
+        gates = [part for cell in each if _size(cell) in shared for part in cell]
+        wholes = {whole for part in gates for whole in part.wholes}
+        regrouped.append([*(weight for weight in side if weight not in wholes), *gates])
+    return regrouped
+
+
+def _size(cell: Sequence[Part]) -> int:
+    return sum(part.size for part in cell if len(part.shape) == 2)
+
+
+def _cells(weights: Sequence[Weight]) -> Iterator[Cell]:
+    for style, ending in STYLES.items():
+        found = defaultdict(list)
+        for weight in weights:
+            match = re.search(rf"(^|\.)({ending})$", ".".join(parts(weight.name)))
+            if match and not weight.g:
+                said, depth = match.groupdict(""), len(match[0].strip(".").split("."))
+                path = [*weight.place[:-depth], said.get("cell", "").strip("_")]
+                term = Term(weight, bool(said["bias"]), bool(said["h"]), said.get("gate", ""))
+                found[".".join(filter(None, path))].append(term)
+        yield from (Cell(style, path, terms) for path, terms in found.items())
