@@ -360,7 +360,8 @@ def test_a_tied_weight_may_be_saved_once_but_a_cloned_layer_may_not(compare):
         compare({"emb": draw(0, 0, 3)}, dict.fromkeys(["emb", "b"], draw(0, 0, 3))).verdict
         == "fail"
     )
-    assert compare(port, port | {"copy.weight": draw(1, 3, 3)}).verdict == "fail"
+    assert compare(port, port | {"copy.weight": draw(1, 3, 3)}).verdict == "inconclusive"
+    assert compare(port, port | {"copy.weight": draw(1, 3, 3)}, accept="copy").ok
     assert compare(port, port | {"l.1.weight": draw(1, 3, 3)}).verdict == "fail"
 
 
@@ -396,6 +397,9 @@ def test_a_factor_within_the_bounds_of_half_precision_is_not_rounding(compare):
         scaled = {"pos.weight": port["pos.weight"].astype(float) * factor}
         cause = having(compare(cast(scaled, BFLOAT16), source), "differs")["pos.weight"].cause
         assert float(cause.split()[3]) == pytest.approx(factor, abs=2e-3), cause
+    single = {name: x[:1] for name, x in cast(original, BFLOAT16).items()}
+    scaled = {"pos.weight": unnormed(single)["pos.weight"].astype(float) * 1.045}
+    assert not compare(cast(scaled, BFLOAT16), single).ok
     nudged = {"pos.weight": right["pos.weight"] * (1 + draw(2, 64, 8, 7).clip(-1, 1) / 300)}
     assert compare(cast(nudged, BFLOAT16), right).verdict == "inconclusive"
     right["pos.weight"][5] *= 1.02
@@ -498,6 +502,15 @@ def test_a_kernel_must_have_its_frameworks_shape(compare):
     assert compare({"conv.weight": draw(0, 5, 12)}, patches, **known).verdict == "inconclusive"
 
 
+def test_a_batch_norm_follows_the_second_kernel_of_a_separable_convolution(compare):
+    original = {"dw.weight": draw(0, 4, 1, 3), "pw.weight": draw(1, 4, 4, 1)}
+    original |= {"pw.bias": draw(2, 4), **batch_norm("bn", 3, 4)}
+    port = without(original, "dw", "pw") | {"sep.bias": original["pw.bias"]}
+    port["sep.depthwise_kernel"] = original["dw.weight"].transpose(2, 0, 1)
+    port["sep.pointwise_kernel"] = original["pw.weight"].T
+    assert compare(port, folded(original, [("pw", "bn")]), framework="keras", eps=1e-5).ok
+
+
 def test_a_depthwise_kernel_of_keras_has_a_multiplier(compare):
     original = {"dw.weight": draw(0, 8, 1, 3), **batch_norm("bn", 1, 8)}
 
@@ -592,7 +605,7 @@ def test_the_bounds_cover_each_step_in_the_narrow_dtype(dtype, seed, length, sma
     v, g = random.normal(size=(16, length)) * 2.0**small, random.normal(size=16) * 2.0**smaller
     x, scale = v.astype(dtype), g.astype(dtype)[:, None]
     n = np.sqrt(np.square(x, dtype=wide).sum(1, keepdims=True)).astype(dtype)
-    for w in (scale * (x / n), scale / n * x, scale * (x * (1 / n).astype(dtype))):
+    for w in (scale * (x / n), scale / n * x, scale * x / n, scale * (x * (1 / n).astype(dtype))):
         assert Normed.of_pair(v, g, 0, Convention()).agrees(w, rounding)
 
     vectors = {"weight": g, "var": random.uniform(size=16) ** 8}
@@ -601,6 +614,7 @@ def test_the_bounds_cover_each_step_in_the_narrow_dtype(dtype, seed, length, sma
     gain = scale * (1 / np.sqrt(var + dtype(1e-5))).astype(dtype)
     kernel = Folded.of_norm(Stored.of(v, 0), vectors, 0, 1e-5, False)
     assert kernel.agrees(x * gain[:, None], rounding)
+    assert kernel.agrees(x * scale[:, None] / np.sqrt(var + dtype(1e-5))[:, None], rounding)
     shift = Folded.of_norm(Stored.of(v[:, 0], 0), vectors, 0, 1e-5, True)
     assert shift.agrees(x[:, 0] * gain + (bias - mean * gain), rounding)
 
@@ -666,7 +680,9 @@ def cells(gates):
         keras = {name: x[..., np.r_[5:10, :5, 10:15]] for name, x in keras.items()}
         mlx |= {"b": np.r_[mlx.pop("bias")[:10], first[10:]], "bhn": second[10:]}
         flax |= {"in.bias": first[10:], "hn.bias": second[10:]}
-    return [{f"rnn.{name}": x for name, x in each.items()} for each in (torch, keras, mlx, flax)]
+    names = {"Wx": "weight_ih", "Wh": "weight_hh", "bias": "bias", "b": "bias", "bhn": "bias_n"}
+    each = torch, keras, mlx, flax, {names[name]: x for name, x in mlx.items()}
+    return [{f"rnn.{name}": x for name, x in tensors.items()} for tensors in each]
 
 
 @pytest.mark.parametrize("gates", ["ifgo", "rzn"])
@@ -681,6 +697,14 @@ def test_a_recurrent_cell_is_compared_gate_by_gate(compare, gates):
     in_another_order = {name: np.roll(x, 5, 0) for name, x in torch.items()}
     assert "holds the values of" in str(compare(ports[0], in_another_order))
     assert compare(ports[0], changed("rnn.bias_hh_l0", np.zeros_like)(torch)).verdict == "fail"
+
+
+@pytest.mark.parametrize(("gates", "verdict"), [("ifgo", "pass"), ("rzn", "fail")])
+def test_only_an_lstm_may_sum_all_its_biases(compare, gates, verdict):
+    original = cells(gates)[0]
+    ih, hh, first, second = original.values()
+    assert compare({"W": ih, "U": hh, "b": first + second}, original).verdict == verdict
+    assert compare({"W": ih, "U": hh, "b": first}, original).verdict == "fail"
 
 
 def test_one_tensor_is_read_at_a_time_and_progress_is_shown(tmp_path, monkeypatch, capsys):

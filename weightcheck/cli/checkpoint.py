@@ -46,7 +46,7 @@ def checkpoint(
     ] = None,
     accept: Annotated[
         list[str] | None,
-        option("--accept", "PATTERN", "Accept the layout in which these tensors agree."),
+        option("--accept", "PATTERN", "Accept what is ambiguous about these tensors."),
     ] = None,
     framework: Annotated[
         str | None, option("--framework", "NAME", "The port's: torch, paddle, flax, keras or mlx.")
@@ -55,7 +55,7 @@ def checkpoint(
         str | None, option("--against-framework", "NAME", "The original's.")
     ] = None,
     eps: Annotated[
-        float | None, option("--eps", "X", "Of folded batch norms. Default: their framework's.")
+        float | None, option("--eps", "X", "Of batch norms, if their file does not state it.")
     ] = None,
 ) -> None:
     """Compare a port's weights with the original's, or measure weight norm on a checkpoint."""

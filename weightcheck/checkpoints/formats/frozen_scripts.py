@@ -18,6 +18,7 @@ SIGNATURES = {
 }
 CALL = re.compile(rf"torch\.({'|'.join(SIGNATURES)})\(")
 AGAIN = re.compile(r"constants\.\w+@[\d,]+'")  # a layer that an earlier call has used
+UNNAMED = re.compile(r"constants\.\d+")
 
 
 def named(constants: Iterable[Tensor], code: str) -> Iterator[Tensor]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -16,6 +16,7 @@ from weightcheck.oracles.formats import Array
 # A tensor acts on the input, or on the hidden state `h`. It has all gates, or one `gate`.
 STYLES = {
     "torch": r"(weight|(?P<bias>bias))_(i|(?P<h>h))h(_l0(?=$))?(?P<cell>(_l\d+)?(_reverse)?)",
+    "equinox": r"(?=(?P<h>weight_hh|bias_n)?)(weight_[ih]h|(?P<bias>bias(_(?P<gate>n))?))",
     "mlx": r"Wxh?|(?=(?P<h>Wh|bhn)?)(Whh?|(?P<bias>bias|b|bh(?P<gate>n)))",
     "keras": r"(\w*cell\.)?((?P<h>recurrent_)?kernel|(?P<bias>bias))",
     "flax": r"(dense_)?(i|(?P<h>h))(?P<gate>[ifgorzn])?_?\.(kernel|(?P<bias>bias))",
@@ -40,18 +41,28 @@ class Cell:
     path: str
     terms: list[Term]
 
-    def parts(self) -> list[Part]:
-        """None unless the shapes are a cell's."""
-        kernels = [term for term in self.terms if not term.is_bias]
-        hidden = [term.weight for term in kernels if term.is_hidden]
-        if 2 * len(hidden) != len(kernels) or {len(t.weight.shape) for t in kernels} != {2}:
+    @property
+    def recurrent(self) -> list[Weight]:
+        return [term.weight for term in self.terms if term.is_hidden and not term.is_bias]
+
+    @property
+    def units(self) -> int:
+        return self.recurrent[0].shape[not self.is_turned]
+
+    @property
+    def gates(self) -> list[str]:
+        """None unless its kernels are a cell's."""
+        ranks = [len(term.weight.shape) for term in self.terms if not term.is_bias]
+        if {*ranks} != {2} or len(ranks) != 2 * len(self.recurrent) or not self.units:
             return []
-        units = hidden[0].shape[not self.is_turned]
-        gates = ORDERS.get(sum(weight.size for weight in hidden) // max(units, 1) ** 2, [])
-        gates = KERAS_GRU if (self.style, len(gates)) == ("keras", 3) else gates
+        count = sum(weight.size for weight in self.recurrent) // self.units**2
+        return KERAS_GRU if (self.style, count) == ("keras", 3) else ORDERS.get(count, [])
+
+    def parts(self) -> list[Part]:
+        """None unless all shapes fit."""
         found = defaultdict(list)
         for term in self.terms:
-            if not (blocks := list(self._blocks(term, [term.gate] if term.gate else gates, units))):
+            if not (self.gates and (blocks := list(self._blocks(term)))):
                 return []
             for role, block in blocks:
                 found[role].append((term.weight, block))
@@ -62,8 +73,9 @@ class Cell:
         """Its kernels are (in, out)."""
         return self.style in ("keras", "flax")
 
-    def _blocks(self, term: Term, gates: Sequence[str], units: int) -> Iterator[tuple[str, Tensor]]:
+    def _blocks(self, term: Term) -> Iterator[tuple[str, Tensor]]:
         """Each with its role, which is flax's name for a kernel, such as `hr`."""
+        gates, units = [term.gate] if term.gate else self.gates, self.units
         tensor, is_turned = term.weight.tensor, self.is_turned and not term.is_bias
         shape = tensor.shape[::-1] if is_turned else tensor.shape
         has_both = term.is_bias and shape == (2, len(gates) * units)  # in keras's GRU
@@ -101,10 +113,28 @@ def by_gate(*sides: Sequence[Weight]) -> list[list[Weight]]:
     shared = set.intersection(*({*map(_size, each)} for each in cells))
     regrouped = []
     for side, each in zip(sides, cells, strict=True):
-        gates = [part for cell in each if _size(cell) in shared for part in cell]
-        wholes = {whole for part in gates for whole in part.wholes}
+        gates: list[Part] = []
+        wholes: set[Weight] = set()
+        for cell in sorted(each, key=len, reverse=True):  # styles share some names
+            if _size(cell) in shared and wholes.isdisjoint(cell[0].wholes):
+                gates += cell
+                wholes.update(whole for part in cell for whole in part.wholes)
         regrouped.append([*(weight for weight in side if weight not in wholes), *gates])
     return regrouped
+
+
+def summed(
+    free: Sequence[Weight], side: Sequence[Weight], is_held: Callable[[Part], bool]
+) -> dict[Weight, list[Weight]]:
+    """Both biases of a cell as one, if a cell with names of its own has that. A GRU's may not."""
+    found: dict[Weight, list[Weight]] = {}
+    for cell in _cells(side):
+        biases = [term.weight for term in cell.terms if term.is_bias and term.weight in free]
+        if len(biases) == 2 and len(cell.gates) in (1, 4) and biases[0].shape == biases[1].shape:
+            name, blocks = " + ".join(x.name for x in biases), [x.tensor for x in biases]
+            part = Part(name, blocks[0], alias=biases[0].name, wholes=biases, blocks=blocks)
+            found |= {biases[0]: [part], biases[1]: []} if is_held(part) else {}
+    return found
 
 
 def _size(cell: Sequence[Part]) -> int:

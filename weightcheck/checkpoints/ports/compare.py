@@ -12,7 +12,7 @@ import numpy as np
 
 from weightcheck.checkpoints.files import Reader
 from weightcheck.checkpoints.pairs import natural
-from weightcheck.checkpoints.ports.cells import by_gate
+from weightcheck.checkpoints.ports.cells import by_gate, summed
 from weightcheck.checkpoints.ports.extras import excuse, is_of_training
 from weightcheck.checkpoints.ports.folding import default_eps, is_taken_for_plain
 from weightcheck.checkpoints.ports.fusion import unfused
@@ -145,8 +145,10 @@ def _matches(
         placed = {weight: layer for layer in layers for weight in layer.weights.values()}
         compared = [weight for weight in placed if weight in pairing.taken]
         for weight in pairing.left_over(layers):
-            reason = excuse(weight, placed[weight], compared)
-            yield _alone(weight, is_original, "set aside" if reason else "unpaired", reason)
+            status, reason = excuse(weight, placed[weight], compared, judge.signatures)
+            if status == "ambiguous" and judge.is_accepted(weight):
+                status, reason = "set aside", "by --accept"
+            yield _alone(weight, is_original, status, reason)
 
     remarks = defaultdict(list)
     chosen = pairing.chosen
@@ -161,7 +163,7 @@ def _matches(
 
 
 def _paired(sides: Sequence[Sequence[Weight]], eps: float | None, judge: Judge) -> Pairing:
-    """As the weights are, and again if some that are left turn out to be fused."""
+    """As the weights are, and again if some that are left turn out to be fused or summed."""
 
     def pairing(ports: Sequence[Weight], originals: Sequence[Weight]) -> Pairing:
         return Pairing(layers_of(ports), layers_of(originals), eps, judge.agree, judge.signatures)
@@ -173,10 +175,12 @@ def _paired(sides: Sequence[Sequence[Weight]], eps: float | None, judge: Judge) 
 
     first = pairing(*sides)
     ours, theirs = first.unsettled
-    cuts = unfused(ours, theirs, partial(is_held, theirs, 1))
-    cuts |= unfused(theirs, ours, partial(is_held, ours, -1))
-    cut = ([part for weight in each for part in cuts.get(weight, [weight])] for each in sides)
-    return pairing(*cut) if cuts else first
+    made: dict[Weight, Sequence[Weight]] = {}
+    for each, free, others, order in ((sides[0], ours, theirs, 1), (sides[1], theirs, ours, -1)):
+        made |= unfused(free, others, partial(is_held, others, order))
+        made |= summed(free, each, partial(is_held, others, order))
+    regrouped = ([part for weight in each for part in made.get(weight, [weight])] for each in sides)
+    return pairing(*regrouped) if made else first
 
 
 def _named_by(texts: Sequence[str]) -> Callable[[Weight], bool]:

@@ -14,11 +14,11 @@ from weightcheck.checkpoints.ports.causes import slight_causes
 from weightcheck.checkpoints.ports.records import Remark
 from weightcheck.checkpoints.ports.values import CAST, Rounding, Scaled, Stored
 from weightcheck.checkpoints.tensors import widened
+from weightcheck.oracles.bands import FALSE_ALARM_RATE
 from weightcheck.oracles.formats import FLOAT32, Array, Format
 
 SAMPLE, COLUMNS = 2**12, 256  # elements of a plain tensor, and of each slice of a computed one
-BIASED = 1e-9  # the chance that unbiased roundings have a mean beyond their limit
-# That rounded factors hit a fault's: beyond doubt, and too seldom for a pass
+# Chances that rounding mimics a fault: beyond doubt, and too seldom for a pass
 CERTAIN, UNLIKELY = 1e-4, 1e-2
 TWICE = 1 / 2 + 1 / 8  # spacings that rounding to nearest loses by way of a finer format
 TELLING, LONG = 30, 8  # elements that each tell two routes apart, in slices of at least this length
@@ -87,8 +87,12 @@ def _of_mean(
     gains, divisors = (reference.factors * reference.divisors)[is_normal], reference.divisors
     steps, format = (loss + rounding.slack) / u, rounding.formats[0]
     terms = steps * _overlap(divisors[is_normal], format) + _overlap(gains, format)
-    if abs(error) > u * (CAST + _limit(terms)) + subnormal[is_normal].mean():
-        yield _scaled_by((1 + error) ** (-1 if pair.is_reversed else 1))
+    beyond = (abs(error) - subnormal[is_normal].mean()) / u - CAST
+    factor = (1 + error) ** (-1 if pair.is_reversed else 1)
+    if beyond > _limit(terms):
+        yield _scaled_by(factor)
+    elif beyond > _limit(terms, UNLIKELY):
+        yield Remark(doubt=f"roundings alone have made the port {factor:.5g} times the original")
 
 
 def _of_bits(
@@ -134,9 +138,9 @@ def _overlap(values: Array, format: Format) -> float:
     return float(np.square(counts / len(values)).sum())
 
 
-def _limit(terms: float) -> float:
+def _limit(terms: float, chance: float = FALSE_ALARM_RATE) -> float:
     """Hoeffding's, for a mean of errors that are uniform in ±1, whose weights' squares sum so."""
-    return float(np.sqrt(2 * np.log(2 / BIASED) * terms / 3))
+    return float(np.sqrt(2 * np.log(2 / chance) * terms / 3))
 
 
 def _scaled_by(factor: float) -> Remark:

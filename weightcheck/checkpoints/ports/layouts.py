@@ -155,13 +155,14 @@ def _moves(port: Weight, original: Weight, ours: str, theirs: str) -> Iterator[t
             order = tuple(map(source.index, target))
             found.append((_move(port.shape, original.shape, order, flipped), kind))
     exact = [(move, kind) for move, kind in found if move.is_exact]
-    return iter(exact) if exact else _reshaping(found, ours, theirs)
+    return iter(exact) if exact else _reshaping(found, (port, ours), (original, theirs))
 
 
 def _reshaping(
-    moves: Iterable[tuple[Move, str]], ours: str, theirs: str
+    moves: Iterable[tuple[Move, str]], *sides: tuple[Weight, str]
 ) -> Iterator[tuple[Move, str]]:
     """A layer takes its kernel in one shape, so only another kind of layer may reshape it."""
+    ours, theirs = (framework * weight.leaf.endswith("kernel") for weight, framework in sides)
     for move, kind in moves:
         port, original = move.port, move.original
         if kind == CONV and len(port) == len(original):  # keras's depthwise is (k…, in, multiplier)

@@ -96,4 +96,4 @@ def epsilons(
             yield port, Remark(cause=cause)
         elif is_batch_norm or ours == default_eps(port.framework):  # other norms have no usual eps
             doubt = f"the original's eps is {ours:g}, as the port's is, and not the usual {usual:g}"
-            yield port, Remark(doubt=doubt)
+            yield port, Remark(doubt=doubt + "; --eps says what it is" * is_batch_norm)

@@ -296,8 +296,8 @@ class Normed(Scaled):
 
     def budget(self, block: slice, rounding: Rounding) -> Array:
         v, g, n = np.abs(self.rows(block)), np.abs(self.g[block, None]), self.divisors[block, None]
-        # Any of v, g, v/‖v‖ and g/‖v‖ may be subnormal.
-        subnormal = rounding.spacing * ((g.astype(float) + v) / n + g + v)
+        # Any of v, g, g·v, v/‖v‖ and g/‖v‖ may be subnormal.
+        subnormal = rounding.spacing * ((g.astype(float) + v + 1) / n + g + v)
         return np.asarray(self.loss(rounding) * np.abs(self.right(block)) + subnormal)
 
 
@@ -365,8 +365,8 @@ class Folded(Scaled):
         if self.is_bias:  # its terms may cancel
             mean, added = (np.abs(self.vector(role)[block, None]) for role in ("mean", "bias"))
             scaled += mean
-        # Any of the array, the scale, the gain, var and eps may be subnormal. If that costs more
-        # than a part of var + eps, the dtype is too narrow to fold in.
-        subnormal = rounding.spacing * (2 * gain + scaled * (1 / std + 1))
+        # Any of the array, the scale, their product, the gain, var and eps may be subnormal. If
+        # that costs more than a part of var + eps, the dtype is too narrow to fold in.
+        subnormal = rounding.spacing * (2 * gain + (scaled + 1) / std + scaled)
         subnormal += scaled * gain * np.minimum(rounding.spacing / std**2, MUCH)
         return np.asarray(self.loss(rounding) * (scaled * gain + added) + subnormal)

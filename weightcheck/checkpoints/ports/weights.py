@@ -13,8 +13,9 @@ from weightcheck.checkpoints.ports.values import Folded, Normed, Stored, Summed
 from weightcheck.checkpoints.tensors import Shape, Tensor
 from weightcheck.oracles.conventions import Convention, named
 
+SEPARABLE = ("depthwise_kernel", "pointwise_kernel")
 ROLES = {
-    "weight": ("weight", "kernel", "scale", "gamma", "embedding", "embeddings"),
+    "weight": ("weight", "kernel", "scale", "gamma", "embedding", "embeddings", *SEPARABLE),
     "bias": ("bias", "beta"),
     "mean": ("running_mean", "_mean", "mean", "moving_mean"),
     "var": ("running_var", "_variance", "var", "moving_variance"),
@@ -70,7 +71,7 @@ class Weight:
         """Several if a flat g fits several dims, with the framework's default first."""
         array = self.tensor.read()
         if not self.g or not array.size:
-            is_last = self.leaf == "kernel" or (self.framework, array.ndim) == ("paddle", 2)
+            is_last = self.leaf.endswith("kernel") or (self.framework, array.ndim) == ("paddle", 2)
             return [Stored.of(array, -1 if is_last else 0)]
         # keras has no weight norm, and its convention is that of a constraint.
         has_eps = self.framework in ("paddle", "flax")
@@ -190,7 +191,8 @@ def layers_of(weights: Sequence[Weight]) -> list[Layer]:
     """A weight with no known role is a layer of its own."""
     grouped: dict[tuple[str, ...], Layer] = {}
     loose = []
-    for weight in weights:
+    # A separable convolution's bias belongs with its pointwise kernel.
+    for weight in sorted(weights, key=lambda weight: weight.leaf == SEPARABLE[0]):
         *path, leaf = weight.place
         role = leaf if weight.leaf == GATE else ROLE_OF.get(leaf)
         layer = grouped.get(tuple(path), Layer(tuple(path), {}))

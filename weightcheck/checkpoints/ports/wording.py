@@ -74,7 +74,7 @@ def _entry(match: Match) -> tuple[str, list[str]]:
     lines += _where(match.difference) if match.difference else ()
     if match.paired_by == "content" and match.status == "differs" and match.difference:
         lines.append("paired as the nearest of its size; --pair names another")
-    title = port if port == original else f"{port} against {original}"
+    title = " against ".join(dict.fromkeys(filter(None, (port, original))))
     return title, list(filter(None, lines))
 
 
