@@ -722,6 +722,7 @@ def test_one_tensor_is_read_at_a_time_and_progress_is_shown(tmp_path, monkeypatc
     assert "32 of 32 tensors read" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_and_its_reports(tmp_path):
     name = "<b>\x1b[31m|x"
     save(tmp_path / "a", changed("pos.weight_g", np.flip)(model()) | {name: draw(0, 3)})

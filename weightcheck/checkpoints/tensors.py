@@ -10,7 +10,7 @@ import numpy as np
 from weightcheck.oracles.formats import Array, Format
 
 Shape = tuple[int, ...]
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 EVERY_FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 # Each with the exponent that gives its smallest normal number
 FLOAT8 = {

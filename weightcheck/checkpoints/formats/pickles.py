@@ -153,11 +153,12 @@ def _dtype(kind: Inert, framework: str | None) -> np.dtype[Any] | None:
     code = kind.arguments[0]
     if (code, framework) == ("u2", "paddle"):
         return BFLOAT16
-    if getattr(code, "name", "") in (BFLOAT16.name, *FLOAT8):
-        named: np.dtype[Any] = np.dtype(code.name)
-        return named
-    is_number = isinstance(code, str) and code[0] in "biufc"
-    return np.dtype(code).newbyteorder(kind.state[1]) if is_number else None
+    if (name := getattr(code, "name", "")) in (BFLOAT16.name, *FLOAT8):
+        code = name
+    elif not (isinstance(code, str) and code[0] in "biufc"):
+        return None
+    dtype: np.dtype[Any] = np.dtype(code)
+    return dtype if name else dtype.newbyteorder(kind.state[1])
 
 
 def _bytes(data: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from weightcheck.checkpoints.ports.layouts import Move
 from weightcheck.checkpoints.ports.records import Difference
 from weightcheck.checkpoints.ports.values import (
+    BLOCK,
     PRECISIONS,
     Folded,
     Normed,
@@ -18,6 +19,7 @@ from weightcheck.checkpoints.ports.values import (
     Summed,
 )
 from weightcheck.checkpoints.slices import relative_errors
+from weightcheck.checkpoints.tensors import BFLOAT16
 from weightcheck.oracles.bounded import Model
 from weightcheck.oracles.formats import FORMATS, Array, Format
 
@@ -61,7 +63,14 @@ class Alignment:
         rounding = Rounding.through(dtypes, self.model)
         return replace(rounding, slack=self.other.loss(rounding))
 
+    @cached_property
+    def is_cast(self) -> bool:
+        """A shortcut, after which nothing is left to check."""
+        return type(self.reference) is Stored and _is_cast(self.reference.array, self.observed)
+
     def agrees(self) -> bool:
+        if self.is_cast:
+            return True
         return self.reference.agrees(self.observed, self.rounding) and not self._stray_gains().any()
 
     def agrees_if_summed_in_turn(self) -> bool:
@@ -116,6 +125,22 @@ class Alignment:
             float(np.concatenate(errors)[worst]),
             *(values[::-1] if self.is_reversed else values),
         )
+
+
+def _is_cast(a: Array, b: Array) -> bool:
+    """Of float32 to a nearest bfloat16, which has the upper half of its bits, and is finite."""
+    wide, narrow = (a, b) if b.dtype == BFLOAT16 else (b, a)
+    if wide.dtype != np.float32 or narrow.dtype != BFLOAT16 or not wide.size:
+        return False
+    sides = wide.view(np.uint32), narrow.view(np.uint16)
+    for x, y in np.nditer(sides, ["external_loop", "buffered"], buffersize=BLOCK):
+        gap = y.astype(np.uint32)
+        gap <<= 16
+        gap -= x
+        gap += 2**15
+        if gap.max() > 2**16 or (y & 0x7FFF).max() >= 0x7F80:  # an infinity or a NaN
+            return False
+    return True
 
 
 def alignments(

@@ -128,7 +128,7 @@ def summed(
 ) -> dict[Weight, list[Weight]]:
     """Both biases of a cell as one, if a cell with names of its own has that. A GRU's may not."""
     found: dict[Weight, list[Weight]] = {}
-    for cell in _cells(side):
+    for cell in _cells(side) if free else ():
         biases = [term.weight for term in cell.terms if term.is_bias and term.weight in free]
         if len(biases) == 2 and len(cell.gates) in (1, 4) and biases[0].shape == biases[1].shape:
             name, blocks = " + ".join(x.name for x in biases), [x.tensor for x in biases]
@@ -142,11 +142,11 @@ def _size(cell: Sequence[Part]) -> int:
 
 
 def _cells(weights: Sequence[Weight]) -> Iterator[Cell]:
+    names = {weight: ".".join(parts(weight.name)[-2:]) for weight in weights if not weight.g}
     for style, ending in STYLES.items():
         found = defaultdict(list)
-        for weight in weights:
-            match = re.search(rf"(^|\.)({ending})$", ".".join(parts(weight.name)))
-            if match and not weight.g:
+        for weight, name in names.items():
+            if match := re.search(rf"(^|\.)({ending})$", name):
                 said, depth = match.groupdict(""), len(match[0].strip(".").split("."))
                 path = [*weight.place[:-depth], said.get("cell", "").strip("_")]
                 term = Term(weight, bool(said["bias"]), bool(said["h"]), said.get("gate", ""))

@@ -138,7 +138,7 @@ def _matches(
     judge = Judge(Layouts(ours, theirs), Signatures(), _named_by(settings.accept))
     pairing = _paired(by_gate(*kept), settings.eps, judge)
     partners = [both for candidate in pairing.chosen for both in candidate.partners]
-    judge.layouts = Layouts(ours, theirs, partners)
+    judge.layouts, judge.partners = Layouts(ours, theirs, partners), partners
     judge.originals = [weight for layer in pairing.sides[1] for weight in layer.weights.values()]
     notes += _notes(partners, pairing.sides, settings, judge.layouts)
     for is_original, layers in enumerate(pairing.sides):
@@ -154,12 +154,10 @@ def _matches(
     chosen = pairing.chosen
     for weight, remark in (*swaps(chosen, judge.signatures), *epsilons(chosen, settings.eps)):
         remarks[weight].append(remark)
-    for both in partners:  # one weight's values may show what was done to all
-        judge.agree(*both)
     for candidate in chosen:
         kernel = candidate.partners[0][0]
         for a, b in candidate.partners:
-            yield judge.match(a, b, candidate.by, kernel, remarks[a][:1])
+            yield judge.match(a, b, candidate.by, kernel, remarks[a])
 
 
 def _paired(sides: Sequence[Sequence[Weight]], eps: float | None, judge: Judge) -> Pairing:
@@ -174,11 +172,11 @@ def _paired(sides: Sequence[Sequence[Weight]], eps: float | None, judge: Judge) 
         return any(judge.agree(*(part, w)[::order]) for w in nearest if distance(w) < NEAR)
 
     first = pairing(*sides)
-    ours, theirs = first.unsettled
+    unsettled = first.unsettled
     made: dict[Weight, Sequence[Weight]] = {}
-    for each, free, others, order in ((sides[0], ours, theirs, 1), (sides[1], theirs, ours, -1)):
-        made |= unfused(free, others, partial(is_held, others, order))
-        made |= summed(free, each, partial(is_held, others, order))
+    for each, free, others, order in zip(sides, unsettled, unsettled[::-1], (1, -1), strict=True):
+        has_part = partial(is_held, others, order)
+        made |= {**unfused(free, others, has_part), **summed(free, each, has_part)}
     regrouped = ([part for weight in each for part in made.get(weight, [weight])] for each in sides)
     return pairing(*regrouped) if made else first
 

@@ -26,21 +26,22 @@ TELLING, LONG = 30, 8  # elements that each tell two routes apart, in slices of 
 
 def drifts(pair: Alignment) -> Iterator[Remark]:
     """Of two weights that agree within their bounds."""
-    reference, formats = pair.reference, pair.rounding.formats
+    reference, rounding, formats = pair.reference, pair.rounding, pair.rounding.formats
     if not formats or formats[0] is formats[0].accumulator or np.iscomplexobj(reference.array):
         return
-    if type(reference) is Stored:
+    is_nearest = pair.is_cast and pair.port.array.itemsize < pair.original.array.itemsize
+    if type(reference) is Stored and not is_nearest:
         yield from _of_copy(pair, formats[0])
-    elif isinstance(reference, Scaled) and reference.array.ndim > 1:
+    elif isinstance(reference, Scaled) and reference.array.size:
         each = (
-            (reference.rows(block), y, reference.budget(block, pair.rounding))
+            (reference.rows(block), reference.right(block), y, reference.budget(block, rounding))
             for block, y in reference.beside(pair.observed)
         )
         sampled = zip(*([x[:, :COLUMNS].astype(float) for x in rows] for rows in each), strict=True)
-        kernel, observed, budget = map(np.concatenate, sampled)
+        kernel, right, observed, budget = map(np.concatenate, sampled)
         found = [
             *_of_bits(replace(pair, model="fused"), reference, kernel, observed, formats[0]),
-            *_of_mean(pair, reference, kernel * reference.factors[:, None], observed, budget),
+            *_of_mean(pair, reference, right, observed, budget),
         ]
         yield from sorted(found, key=lambda remark: not remark.cause)
 
@@ -79,15 +80,15 @@ def _of_mean(
     """Each slice's factor has its own roundings, so their errors cancel in the mean."""
     rounding, squares = pair.rounding, np.vecdot(right, right)
     u, loss = rounding.roundoff, reference.loss(rounding)
-    subnormal = np.vecdot(budget, np.abs(right)) / squares - loss
-    is_normal = (subnormal <= u) & (np.abs(right).max(1) > rounding.smallest_normal)
+    excess = np.vecdot(budget, np.abs(right)) / squares - loss  # by subnormals, or by cancelling
+    is_normal = (excess <= u) & (np.abs(right).max(1) > rounding.smallest_normal)
     if not is_normal.any():
         return
     error = float(np.mean((np.vecdot(observed, right) / squares)[is_normal]) - 1)
     gains, divisors = (reference.factors * reference.divisors)[is_normal], reference.divisors
     steps, format = (loss + rounding.slack) / u, rounding.formats[0]
     terms = steps * _overlap(divisors[is_normal], format) + _overlap(gains, format)
-    beyond = (abs(error) - subnormal[is_normal].mean()) / u - CAST
+    beyond = (abs(error) - excess[is_normal].mean()) / u - CAST
     factor = (1 + error) ** (-1 if pair.is_reversed else 1)
     if beyond > _limit(terms):
         yield _scaled_by(factor)
@@ -99,7 +100,7 @@ def _of_bits(
     exact: Alignment, reference: Scaled, kernel: Array, observed: Array, format: Format
 ) -> Iterator[Remark]:
     """A weight that was rounded only once pins each slice's factor far more closely than to u."""
-    if type(exact.other) is not Stored:
+    if type(exact.other) is not Stored or kernel.shape[1] < 2:
         return
     last, u = exact.rounding.formats[0], format.roundoff
     x, y = np.abs(kernel * reference.factors[:, None]), np.abs(observed)

@@ -48,6 +48,7 @@ class Judge:
     ) -> None:
         self.layouts, self.signatures, self.is_accepted = layouts, signatures, is_accepted
         self.originals: Sequence[Weight] = ()  # whose values the port may hold by mistake
+        self.partners: Sequence[tuple[Weight, Weight]] = ()
         self._fits: dict[tuple[Weight, Weight], Fit | None] = {}
         self._causes: Counter[str] = Counter()
 
@@ -84,7 +85,9 @@ class Judge:
         return _agreeing(match, fit, remarks, is_accepted)
 
     def _has_gone_through(self, dtype: str) -> bool:
-        return any(fit and fit.shows_it and fit.through == dtype for fit in self._fits.values())
+        """One weight's values may show what was done to all."""
+        fits = (self._fits[both] for both in self.partners if self.agree(*both))
+        return any(fit and fit.shows_it and fit.through == dtype for fit in fits)
 
     def _fit(self, port: Weight, original: Weight, choices: Choices) -> Fit | None:
         if (port, original) not in self._fits:
@@ -145,12 +148,13 @@ def _laid_out_wrongly(
 def _agreeing(match: Match, fit: Fit, remarks: Sequence[Remark], is_accepted: bool) -> Match:
     if cause := next((remark.cause for remark in remarks if remark.cause), ""):
         return replace(match, cause=cause, difference=fit.difference)
-    steps = match.steps | {"layout": str(fit.move)}
+    steps = dict(match.steps)
+    steps["layout"] = str(fit.move)
     steps["precision"] = fit.through and f"rounded to {fit.through}"
     match = replace(match, steps={step: words for step, words in steps.items() if words})
     if fit.holds_nan:
         return replace(match, status="broken", detail="both sides hold NaN")
-    if not is_accepted and (doubts := [remark.doubt for remark in remarks if remark.doubt]):
+    if not is_accepted and (doubts := dict.fromkeys(x.doubt for x in remarks if x.doubt)):
         detail = f"the values agree only if {' and '.join(doubts)}"
         return replace(match, status="ambiguous", detail=detail)
     return replace(match, status="agrees", detail=fit.note)
@@ -173,7 +177,7 @@ def _first_fit(port: Weight, original: Weight, moves: Iterable[Move]) -> Fit | N
                 )
                 remarks.append(Remark(doubt=doubt))
     return Fit(
-        *(pair.move, holds_nan(pair.other.effective), remarks, note),
+        *(pair.move, not pair.is_cast and holds_nan(pair.other.effective), remarks, note),
         difference if difference and difference.wrong else None,
         pair.through.name if pair.through else "",
         _spare_bits(pair) >= TELLING,

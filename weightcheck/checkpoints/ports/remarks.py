@@ -51,7 +51,7 @@ def _crossed(partners: Sequence[Partners]) -> Iterator[tuple[Partners, Partners]
                 yield these, those
     by_shape = defaultdict(list)
     for (shape, *_), (first, *_) in series.items():
-        by_shape[shape].append((first, *map(_words, first)))
+        by_shape[shape].append((first, _words(first[0]), _words(first[1])))
     for kinds in by_shape.values():
         for (these, a, x), (those, b, y) in combinations(kinds, 2):
             a, b, x, y = a - b, b - a, x - y, y - x

@@ -36,8 +36,12 @@ class Signatures:
         return self._signatures[weight]
 
     def _totals(self, weight: Weight) -> Array:
-        is_folded = isinstance(weight, FoldedWeight)
-        if not is_folded or not weight.plain or weight.leaf == "bias" or weight.groups > 1:
+        if not (
+            isinstance(weight, FoldedWeight)
+            and weight.plain
+            and weight.leaf != "bias"
+            and weight.groups == 1
+        ):
             return np.asarray(_sums(weight.readings()[0].effective, 0).sum(1))
         if (key := (weight.plain, weight.axis)) not in self._sums:
             self._sums[key] = _sums(weight.plain.readings()[0].effective, weight.axis)

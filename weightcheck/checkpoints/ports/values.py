@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from weightcheck.checkpoints.slices import norms
-from weightcheck.checkpoints.tensors import BFLOAT16, FLOAT8, Shape, widened
+from weightcheck.checkpoints.tensors import FLOAT8, Shape, widened
 from weightcheck.oracles.bounded import LIBRARY_UNITS, Arithmetic, Model
 from weightcheck.oracles.conventions import Convention
 from weightcheck.oracles.expected import MUCH
@@ -152,8 +152,6 @@ class Stored:
             yield block, widened(sliced[block]).reshape(-1, self.slicing.length)
 
     def agrees(self, observed: Array, rounding: Rounding) -> bool:
-        if type(self) is Stored and rounding.formats and _is_cast(self.array, observed):
-            return True
         return not any(self.wrong(*part, rounding).any() for part in self.beside(observed))
 
     def right(self, block: slice) -> Array:
@@ -173,22 +171,6 @@ class Stored:
             # Either may be the copy.
             doubtful[doubtful.copy()] = ~(rounding.admits(y, x) | rounding.admits(x, y))
         return np.asarray(doubtful)
-
-
-def _is_cast(a: Array, b: Array) -> bool:
-    """A shortcut for float32 and its nearest bfloat16, which is the upper half of its bits."""
-    wide, narrow = (a, b) if b.dtype == BFLOAT16 else (b, a)
-    if (wide.dtype, narrow.dtype) != (np.float32, BFLOAT16) or not wide.size:
-        return False
-    sides = wide.view(np.uint32), narrow.view(np.uint16)
-    for x, y in np.nditer(sides, ["external_loop", "buffered"], buffersize=BLOCK):
-        gap = y.astype(np.uint32)
-        gap <<= 16
-        gap -= x
-        gap += 2**15
-        if gap.max() > 2**16 or (y & 0x7FFF).max() >= 0x7F80:  # an infinity or a NaN
-            return False
-    return True
 
 
 @dataclass(frozen=True, eq=False)
