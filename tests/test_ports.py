@@ -572,6 +572,12 @@ def test_nan_on_both_sides_is_no_pass(compare, name, dtype):
     assert compare(broken, broken, strict=True).verdict == "fail"
 
 
+def test_a_zero_slice_of_v_is_no_pass_after_a_cast(compare):
+    original = model()
+    original["pos.weight_v"][2] = 0
+    assert [*having(compare(cast(original, BFLOAT16), original), "broken")] == ["pos.weight"]
+
+
 def test_casts_may_truncate_and_flush_but_not_overflow(compare):
     original = {
         "x": np.float32([1.0078, 3e-7, 1e-9, 7]),

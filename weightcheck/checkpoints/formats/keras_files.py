@@ -66,6 +66,11 @@ def _config_of(layer: Path, configs: dict[Path, Config]) -> Config:
     return found[0] if len(found) == 1 else {}
 
 
+def _holds(group: Any, key: str) -> bool:
+    """And not a link, which may lead to another file."""
+    return isinstance(group.get(key, getlink=True), h5py.HardLink)
+
+
 def _is_numbered(data: Any) -> bool:
     *path, leaf = data.name.split("/")
     return path[-1] == "vars" and bool(leaf.isdigit())
@@ -78,9 +83,9 @@ def _layer(data: Any) -> Path:
         return tuple(path)
     names = []
     for depth, part in enumerate(path[:-1]):
-        variables = data.file["/".join(path[: depth + 1])].get("vars", getlink=True)
-        if depth and path[depth - 1] == "layers" and isinstance(variables, h5py.HardLink):
-            part = str(data.file["/".join([*path[: depth + 1], "vars"])].attrs.get("name", part))
+        group = data.file["/".join(path[: depth + 1])]
+        if depth and path[depth - 1] == "layers" and _holds(group, "vars"):
+            part = str(group["vars"].attrs.get("name", part))
         names += [part] * (part != "layers")
     return tuple(names)
 
@@ -89,7 +94,8 @@ def _role(data: Any, config: Config) -> str:
     leaf: str = data.name.rpartition("/")[2].removesuffix(":0")
     if not _is_numbered(data):
         return leaf
-    ranks = [getattr(variable, "ndim", 0) for variable in data.parent.values()]
+    group = data.parent
+    ranks = [getattr(group[key], "ndim", 0) for key in group if _holds(group, key)]
     roles = _roles(ranks, data.name.split("/")[-3], config)
     return dict(enumerate(roles)).get(int(leaf), leaf)
 

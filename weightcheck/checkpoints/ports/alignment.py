@@ -66,7 +66,21 @@ class Alignment:
     @cached_property
     def is_cast(self) -> bool:
         """A shortcut, after which nothing is left to check."""
-        return type(self.reference) is Stored and _is_cast(self.reference.array, self.observed)
+        a, b = self.reference, self.other
+        if not (isinstance(a, Normed) and isinstance(b, Normed)):
+            return type(a) is Stored and _is_cast(a.array, self.observed)
+        if self.is_crossed or self.move.flipped or a.convention != b.convention:
+            return False
+        are_cast = _is_cast(a.g, b.g) and _is_cast(a.array, self.bring(b.array))
+        return are_cast and bool(min(a, b, key=lambda x: x.array.itemsize).norms.all())
+
+    @property
+    def is_crossed(self) -> bool:
+        """Both sides have a weight norm, and their slices do not correspond."""
+        if not (isinstance(self.port, Normed) and isinstance(self.original, Normed)):
+            return False
+        ours, theirs = self.port.slicing.keepdims, self.original.slicing.keepdims
+        return not self.move.is_exact or ours != tuple(theirs[axis] for axis in self.move.order)
 
     def agrees(self) -> bool:
         if self.is_cast:

@@ -29,8 +29,9 @@ def drifts(pair: Alignment) -> Iterator[Remark]:
     reference, rounding, formats = pair.reference, pair.rounding, pair.rounding.formats
     if not formats or formats[0] is formats[0].accumulator or np.iscomplexobj(reference.array):
         return
-    is_nearest = pair.is_cast and pair.port.array.itemsize < pair.original.array.itemsize
-    if type(reference) is Stored and not is_nearest:
+    if pair.is_cast and pair.port.array.itemsize < pair.original.array.itemsize:
+        return
+    if type(reference) is Stored:
         yield from _of_copy(pair, formats[0])
     elif isinstance(reference, Scaled) and reference.array.size:
         each = (

@@ -14,7 +14,7 @@ from weightcheck.checkpoints.ports.folding import doubt_of_axis
 from weightcheck.checkpoints.ports.layouts import Choices, Layouts, Move, rearrangements
 from weightcheck.checkpoints.ports.records import Difference, Match, Remark, Side, Step
 from weightcheck.checkpoints.ports.signatures import NEAR, Signatures
-from weightcheck.checkpoints.ports.values import PRECISIONS, Folded, Normed, Stored
+from weightcheck.checkpoints.ports.values import PRECISIONS, Folded, Stored
 from weightcheck.checkpoints.ports.weights import FoldedWeight, Part, Weight
 from weightcheck.checkpoints.tensors import Unreadable, holds_nan, is_constant, widened
 
@@ -198,18 +198,9 @@ def _dim(reading: Stored) -> int | None:
 
 def _nearest(port: Weight, original: Weight, moves: Sequence[Move]) -> Alignment:
     """Of the readings in the first layout, those whose slices correspond."""
-
-    def is_crossed(pair: Alignment) -> bool:
-        if not (isinstance(pair.port, Normed) and isinstance(pair.original, Normed)):
-            return False
-        kept = pair.original.slicing.keepdims
-        return not pair.move.is_exact or pair.port.slicing.keepdims != tuple(
-            kept[axis] for axis in pair.move.order
-        )
-
     pairs = alignments(port.readings(), original.readings(), moves[:1])
     usable = (pair for pair in pairs if not pair.through or _spare_bits(pair) >= TELLING)
-    return min(usable, key=lambda pair: (is_crossed(pair), not pair.through))
+    return min(usable, key=lambda pair: (pair.is_crossed, not pair.through))
 
 
 def _steps(port: Weight, original: Weight) -> dict[Step, str]:
