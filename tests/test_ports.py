@@ -273,7 +273,7 @@ def test_tensors_without_a_partner_fail_until_they_are_paired_or_set_aside(compa
     assert (report.verdict, {*having(report, "unpaired")}) == ("fail", lonely)
     report = compare(port, ignore=["bn2", "*orm.weight", "extra.*", "absent"])
     assert report.ok
-    assert {*having(report, "set aside")} == {*lonely, "bn1.num_batches_tracked"}
+    assert {*having(report, "set aside")} == lonely
     assert "--ignore absent names no tensor." in report.notes
     assert compare(port, ignore="*").verdict == "inconclusive"
 
@@ -460,7 +460,8 @@ def test_extras_that_no_model_computes_with_fail_nothing(tmp_path):
 
     empty = {"z.weight_v": draw(0, 0, 3), "z.weight_g": draw(0, 0, 1)}
     z = (draw(0, 4) + 1j * draw(1, 4)).astype(complex) / 3
-    assert verdict({"bn.num_batches_tracked": 0}, {"bn.num_batches_tracked": 9}) == "pass"
+    assert verdict({"bn.num_batches_tracked": 0}, {"bn.num_batches_tracked": 9}) == "fail"
+    assert verdict({}, {"bn.num_batches_tracked": 9}) == "pass"
     assert verdict({"name": "mine", "config": {"lr": 0.1}}, {"name": "theirs"}) == "pass"
     assert verdict(empty, {"z.weight": draw(0, 0, 3)}) == "pass"
     assert verdict({"fc.bias": np.zeros(3)}, {}) == "pass"

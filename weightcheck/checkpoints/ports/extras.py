@@ -16,7 +16,7 @@ from weightcheck.oracles.formats import Array
 
 # What training leaves in a file, and no model computes with
 OF_TRAINING = re.compile(
-    r"(^|[./])(num_batches_tracked$|\w*(rng|random)_states?($|[./])"
+    r"(^|[./])(\w*(rng|random)_states?($|[./])"
     r"|(optim(izer)?s?(_states?|_weights)?(_dict)?|opt_state)[./](?!(weight|bias|kernel)$))"
     r"|^(callbacks|loops|(lr_)?schedulers?|hyper_parameters)\."
 )
@@ -29,6 +29,8 @@ MAY_BE_TIED = re.compile(r"emb|wte|shared|(lm_|\b)head|predictions|\.cell")
 
 def is_of_training(weight: Weight, other_file: Container[str]) -> bool:
     dtype = weight.tensor.dtype
+    if weight.leaf == "num_batches_tracked":  # without a momentum, torch computes with it
+        return weight.name not in other_file
     if MAY_BE_OF_TRAINING.fullmatch(weight.name):
         return weight.name not in other_file or "int" in dtype
     return bool(OF_TRAINING.search(weight.name)) or (dtype, weight.shape) == NUMPY_RANDOM_STATE
