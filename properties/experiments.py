@@ -34,7 +34,7 @@ class Failure:
     damage: float | None = None  # its relative error, if it has a wrong value
 
 
-def relative_error(mismatch: Mismatch, case: Case, bench: Bench) -> float:
+def relative_error(mismatch: Mismatch, case: Case, bench: Bench, has_slices: bool = True) -> float:
     """At its index, over the largest right value.
 
     Where the right values have cancelled, the budget tells how large their terms were. Otherwise
@@ -45,9 +45,8 @@ def relative_error(mismatch: Mismatch, case: Case, bench: Bench) -> float:
     peak, budget = (
         np.abs(x).max(where=judged, initial=0) for x in (expected.value, expected.budget)
     )
-    summed = max(
-        bench.operation.slice_length(case, bench.setting), case.first.size // expected.value.size
-    )
+    length = bench.operation.slice_length(case, bench.setting) if has_slices else case.first.size
+    summed = max(length, case.first.size // expected.value.size)
     terms = budget / (bench.setting.format.roundoff * (ROUNDINGS + summed))
     size = max(peak, terms) if peak <= max(CLEARLY * budget, CANCELLED * terms) else peak
     unit = bench.operation.unit_of(mismatch.name, case, bench.setting) or size
@@ -77,7 +76,7 @@ class Lab:
         if not violation.mismatch:
             return Failure(case, violation)
         largest = at_its_largest(violation.mismatch)
-        damage = relative_error(largest, case, self.bench)
+        damage = relative_error(largest, case, self.bench, has_slices=self.prop.shrinks)
         return Failure(case, replace(violation, mismatch=largest), damage)
 
     def run(self, case: Case) -> Failure | Judged | None:

@@ -27,7 +27,7 @@ def inquire(lab: Lab, smallest: Failure, first: Failure, effort: float) -> Inqui
     lab.limit = start + effort
     is_fatal = smallest.violation.kind in ("crashed", "hung", "exited")
     if isinstance(operation, TensorOperation):
-        if lab.prop.shrinks and not (is_fatal or smallest.case.sample):
+        if effort > 0 and lab.prop.shrinks and not (is_fatal or smallest.case.sample):
             # Near the edge of its budget, a case would pass or fail any experiment by chance.
             vary, lab.limit = Variations(operation, setting), start + FOR_TRIGGERS * effort
             worse.append(lab.climb(smallest, vary.harsher_values))
@@ -36,7 +36,7 @@ def inquire(lab: Lab, smallest: Failure, first: Failure, effort: float) -> Inqui
             if clearer := _clearer(lab, smallest, triggers):
                 worse = [clearer]
             worse.append(lab.climb(worse[-1], vary.harsher))
-    elif lab.prop.shrinks and not lab.prop.cases:
+    elif effort > 0 and lab.prop.shrinks and not lab.prop.cases:
         worse.append(lab.climb(smallest, partial(operation.harsher, setting=setting)))
     worse += [first] * is_worse(first, worse[-1])
     return Inquiry(tuple(worse), in_words(triggers), clearer, any(x.is_a_value for x in triggers))

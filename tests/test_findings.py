@@ -94,13 +94,12 @@ def test_the_worst_case_is_far_worse_than_the_smallest(name, dtype, least):
     assert min(worst, found.worst["relative_error"]) > max(least, 4 * smallest)
 
 
+@pytest.mark.slow
 def test_an_error_beside_a_cancelled_result_is_not_taken_for_a_large_one():
-    def faintly_off(x, weight, bias, eps):
-        return faulty_stories.layer_norm(x, weight, bias, eps) + 1e-11
-
-    examination = examine(bench_for(faintly_off, "layer_norm", dtype="float64", profile="quick"))
-    worst = examination.tallies["accuracy"].inquiry.worse[-1]
-    assert worst.violation.mismatch and (worst.damage < 1e-3 or not worst.case.first.any())
+    """Its gradient is 1e-13 where it should be 0, beside terms near 1."""
+    examination = examine(bench_of("paddle/weight_norm", "float64"))
+    worst = examination.tallies["gradient"].inquiry.worse[-1]
+    assert worst.violation.mismatch and worst.damage < 1e-6
 
 
 def test_experiments_cost_a_failing_audit_little_and_a_passing_one_nothing(monkeypatch):

@@ -24,8 +24,21 @@ from weightcheck.reproduce.histories import History
 from weightcheck.reproduce.quoting import quote
 
 HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.loading")
-NAMES = """x y f i got right derivatives first draws tensor memory rng main device error module
-layer original wrapper value gradients"""
+# The variables of any short script, and those of one without a traced reference's arrays.
+OWN = {
+    "y",
+    "f",
+    "c",
+    "got",
+    "right",
+    "derivatives",
+    "first",
+    "inputs",
+    "device",
+    "module",
+    *IMPORTS,
+}
+OTHERS = "x i draws tensor memory rng main error layer original wrapper weight value gradients"
 # The page ends a text for a bug report before this line.
 WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
 NO_INTERPRETER = 'import os\nos.environ.pop("TRITON_INTERPRET", None)  # kernels are compiled'
@@ -49,7 +62,7 @@ def standalone_script(
     is_ours = (target.source or "").startswith("weightcheck.")  # only its definition is quoted
     if target.source is None or loaded.script_path is None or (is_ours and loaded.adaptation):
         return None
-    if target.framework in DIALECTS and not is_tuned and _needs_no_watcher(loaded):
+    if target.framework in DIALECTS and not is_tuned and _has_a_short_form(loaded):
         for each in (*worse[::-1], violation):
             if is_explained or not verbatim.may_be_unwritten(task, each):
                 with suppress(Unusual):
@@ -61,7 +74,7 @@ def standalone_script(
     return f"{_title(task, prop, violation)}\n{program}\n"
 
 
-def _needs_no_watcher(loaded: Loaded) -> bool:
+def _has_a_short_form(loaded: Loaded) -> bool:
     """Only a torch script is told of a device. Pallas needs ours to be interpreted."""
     if loaded.device != "cpu" or loaded.language:
         return verbatim.has_triton(loaded)
@@ -72,7 +85,9 @@ def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
     call, has_triton = violation.call, verbatim.has_triton(loaded)
     device = "device" if loaded.device == "cpu" else repr(loaded.device)
     writer = Writer(DIALECTS[task.target.framework], f", device={device}" * has_triton)
-    callee = Callee.of(task.target, loaded, [*NAMES.split(), *(x.name for x in call.operands)])
+    if OWN & (arrays := {x.name for x in call.operands}):
+        raise Unusual
+    callee = Callee.of(task.target, loaded, {*OWN, *OTHERS.split(), *arrays})
     lines = callee.lines
     if task.setting.format.name == "float64":
         if writer.dialect.float64 is None:
