@@ -31,7 +31,7 @@ from weightcheck.oracles.primitives.moving import JOIN, TABLE
 from weightcheck.oracles.views import Shape
 
 WORKING = {"value": 256, "reverse": 1024}  # bytes that the bounds may take for each element
-SAMPLES, SAMPLED = 64, 256  # so many boxes of so many elements
+SAMPLES, SAMPLED = 64, 128  # so many boxes of so many elements
 
 Observed = Mapping[Place, Stored]  # on the grid
 

@@ -72,7 +72,7 @@ def calls(n=48, dtype=torch.float32):
         "NHWC": ("batch_norm", batch_norm, (last, *vectors), options | {"layout": "NHWC"}),
         "list": ("clip_global_norm", clip_global_norm, ([x[:5], x[5:].T, w], 1.0), {}),
         "clamp": ("clip_values", torch.clamp, (image, -0.3, 0.7), {}),
-        "mask": ("mask_values", torch.mul, (x, x > -1), {}),
+        "mask": ("mask_values", torch.mul, (x, x < 1), {}),
         "spectral": ("spectral_norm", spectral_norm, (x, vector, w / 10, 1, 1e-12), {}),
         "traced": (eager, eager, (x, w), {}),
         "traced sums": (sums, sums, (x, w), {}),
@@ -128,7 +128,7 @@ def both(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(judging, "AT_ONCE", 0)
             patch.setattr(blocks, "BLOCK", 2**7 + 2**5)
-            patch.setattr(lazy, "TILE", 2**9)
+            patch.setattr(clearing, "LARGEST_TILE", 2**9)
             patch.setattr(clearing, "SLICES", 20)
             patch.setattr(deferred, "SMALL", 2**7)
             return at_once, outcome(*arguments, **keywords)

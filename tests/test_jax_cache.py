@@ -35,7 +35,8 @@ def kept(folder):
 @pytest.mark.slow
 def test_the_same_target_is_compiled_once_and_a_changed_one_anew(run, tmp_path):
     assert run(3) == [3, 6]
-    assert len(first := kept(tmp_path / "caches" / "weightcheck")) == 1
+    first = kept(tmp_path / "caches" / "weightcheck")
+    assert len(first) == 1
     assert (run(3), kept(tmp_path)) == ([3, 6], first)
     assert (run(5), len(kept(tmp_path))) == ([5, 10], 2)
     next(iter(first)).write_bytes(b"half an entry")  # as a killed worker may leave it

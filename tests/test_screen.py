@@ -52,20 +52,21 @@ REFERENCES = {
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(lazy, "TILE", 2**9)
+    monkeypatch.setattr(clearing, "LARGEST_TILE", 2**9)
     monkeypatch.setattr(lazy, "LONGEST_DOT", 100)
     monkeypatch.setattr(estimates, "LONG", 2**7)
+    monkeypatch.setattr(estimates, "LOPSIDED", 20)
     monkeypatch.setattr(clearing, "SLICES", 2**7)
 
 
 def floors(oracle, observed, is_fine):
     """The screen's value and floor for each place, as rows."""
-    band = lazy.Band(oracle.grid, oracle.kept, range(len(oracle.grid)), 1)
+    band = lazy.Band(oracle.grid, oracle.kept, range(len(oracle.grid)), 1, 2**9)
     frame = Frame(band, oracle.arithmetic, is_fine)
     for place, x in Screen(oracle, observed).estimates(frame, whole(oracle.grid)).items():
         if isinstance(x, Estimate) or place.view.grid == oracle.grid:
             x = frame.spread(x)
-            plan = lazy.Plan([band.filled(x.value), band.filled(x.floor)])
+            plan = lazy.Plan([band.filled(x.value), band.filled(x.floor)], [])
             value, floor = np.empty((2, *oracle.grid))
             for tile in band.tiles:
                 value[tile], floor[tile] = plan(tile)

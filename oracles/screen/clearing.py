@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from math import prod
 
 import numpy as np
 
@@ -15,18 +15,20 @@ from weightcheck.oracles.formats import FLOAT64, Array, format_of
 from weightcheck.oracles.oracle import Place
 from weightcheck.oracles.primitives.matrices import OUTER
 from weightcheck.oracles.screen.estimates import Estimate, Frame, Unscreenable, summed
-from weightcheck.oracles.screen.lazy import Band, Lazy, Plan
+from weightcheck.oracles.screen.lazy import Band, Lazy, Plan, terms_of
 from weightcheck.oracles.screen.rules import Number, estimated
 from weightcheck.oracles.screen.tiles import Attempt, tests
 
 # The oracle sums in another order. In float64 that moves a value by under 2⁻¹⁴ of its budget.
 MARGIN = 1 - 2.0**-12
 SLICES, ELEMENTS = 2**12, 2**20  # in a band: so many slices, or elements if they stand alone
+# Larger tiles spend less time in Python. With so many for each thread, buffers stay small.
+SMALLEST_TILE, LARGEST_TILE, TILES = 2**14, 2**17, 32
 FEW = 1 / 64  # of a band's slices, which the oracle judges sooner than a finer screen would
-EVERY, CORNER = 32, 2**12  # so many elements, of one tile in so many, show how much is vague
+EVERY, CORNER = 16, 2**12  # so many elements, of one tile in so many, show how much is vague
 SUBNORMAL = 1 / 8  # of a tile; so much may get a second look, for the slack of subnormal results
 LOOSE = 16  # a sum's budget may be so many times its floor
-BUFFER = 2**9  # elements; NumPy copies rows that are shorter than its buffer, which pays up to here
+BUFFER = 2**8  # elements; NumPy copies rows that are shorter than its buffer, which pays up to here
 
 
 class Screen:
@@ -49,8 +51,7 @@ class Screen:
         """The blocks of slices that it does not clear. Raises Unscreenable."""
         oracle, found = self.oracle, list[Box]()
         with np.errstate(all="ignore"):  # which also restores the buffer's size
-            if oracle.grid[self._order()[-1]] >= BUFFER:
-                np.setbufsize(BUFFER)
+            np.setbufsize(BUFFER)
             for rows in cut(oracle.grid[: oracle.kept], SLICES if oracle.width > 1 else ELEMENTS):
                 if (doubts := self.doubts(rows)).any():
                     found += [inside(rows, x) for x in oracle.blocks(rows) if doubts[x].any()]
@@ -61,7 +62,8 @@ class Screen:
     def doubts(self, rows: Box) -> Array:
         """For each of these slices."""
         oracle, box = self.oracle, self.oracle.widest.completed(rows)
-        band = Band(extent(box), oracle.kept, self._order(), threads())
+        tile = min(max(prod(oracle.grid) // (TILES * threads()), SMALLEST_TILE), LARGEST_TILE)
+        band = Band(extent(box), oracle.kept, self._order(), threads(), tile)
         try:
             doubts = self._doubts(Frame(band, oracle.arithmetic, self.is_fine), box)
             if not self.is_fine and np.count_nonzero(doubts) > FEW * doubts.size:
@@ -113,12 +115,14 @@ class Screen:
 
     def _missed(self, place: Place, y: Lazy, x: Estimate) -> Array:
         """The slices that have an element which is not cleared."""
-        band, x = y.band, replace(x, relative=MARGIN * x.relative, absolute=MARGIN * x.absolute)
+        band, absolute = y.band, sum(MARGIN * term for term in terms_of(x.absolute))
+        x = replace(x, relative=MARGIN * x.relative, absolute=absolute)
         loose = 1 if self.oracle.is_pointwise else LOOSE  # for lack of the oracle's sample
         quick, numbers = list(tests(y, x)), (y, band.filled(x.value), band.filled(x.floor))
 
         def run(tiles: Sequence[Box]) -> Array:
-            attempts, close = [Attempt(Plan([test])) for test in quick], Plan(numbers)
+            close = Plan(numbers, memory := list[Array]())
+            attempts = [Attempt(Plan([test], memory)) for test in quick]
             missed, misses = np.zeros(band.without(band.inner), bool), 0
             for number, tile in enumerate(tiles):
                 if not number % EVERY:
@@ -158,10 +162,7 @@ class Screen:
         axes = tuple(axis for axis, n in enumerate(shape) if n < place.view.grid[axis])
         if len(shape) < len(box):  # one number for all of a slice
             raise Unscreenable
-        *totals, peak = shares.along(axes)
-        sums = self.sums[place][:, *meeting(box, shape)]
-        sums[:3] += totals
-        sums[3] = np.maximum(sums[3], peak)
+        self.sums[place][:, *meeting(box, shape)] += shares.summands_along(axes)
 
     def _clears_sum(self, place: Place) -> Array:
         total = summed(self.oracle.arithmetic, *self.sums[place])

@@ -3,6 +3,7 @@
 Each rule is the one there, less the terms of the second order and those for underflow.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -12,9 +13,19 @@ import numpy as np
 
 from weightcheck.oracles.bounded import Arithmetic, Bounded, loss_of_power
 from weightcheck.oracles.formats import Array
-from weightcheck.oracles.screen.lazy import Band, Lazy, Values, apply, chosen, inverse, raised
+from weightcheck.oracles.screen.lazy import (
+    Band,
+    Lazy,
+    Values,
+    apply,
+    chosen,
+    inverse,
+    is_dense,
+    raised,
+)
 
-LONG = 2**13  # terms, beyond which a fine floor spends a pass on counting them
+LONG = 2**13  # terms
+LOPSIDED = 64  # roundings
 REACH = 1.5  # of a sum's terms with their errors, beside their mass
 
 
@@ -31,8 +42,8 @@ class Frame:
     is_fine: bool  # floors also have the terms that differ from element to element
 
     def estimate(self, value: Values, relative: Any = 0.0, *terms: Values) -> "Estimate":
-        kept = (x for x in terms if self.is_fine or not _is_dense(x))
-        return Estimate(self, value, relative, sum(kept, 0.0))
+        kept = (x for x in terms if self.is_fine or not is_dense(x))
+        return Estimate(self, value, relative, _total(kept))
 
     def spread(self, x: "Estimate | Bounded") -> "Estimate":
         """A number for each slice. An unbounded error becomes NaN, within which nothing lies."""
@@ -84,8 +95,12 @@ class Estimate:
     def __add__(self, other: "Estimate") -> "Estimate":
         if self.is_nought or other.is_nought:
             return other if self.is_nought else self
+        if not self.frame.is_fine and any(map(_is_lopsided, (self, other))):
+            terms = self.absolute, other.absolute, *(x.relative * x.size for x in (self, other))
+            return Estimate(self.frame, self.value + other.value, 0.0, _total(terms))
         # |a| + |b| ≥ |a + b|, which is cheaper, but loses what cancels.
-        common = 0.0 if self.frame.is_fine else np.minimum(self.relative, other.relative)
+        is_cheaper = not self.frame.is_fine and is_dense(self.value) and is_dense(other.value)
+        common = np.minimum(self.relative, other.relative) if is_cheaper else 0.0
         own = ((x.relative - common) * x.size for x in (self, other))
         value, relative = self.value + other.value, common + self.arithmetic.step
         return self.frame.estimate(value, relative, self.absolute, other.absolute, *own)
@@ -140,18 +155,21 @@ class Estimate:
         value, absolute, mass, *others = self.frame.reduced(*asked, *more)
         return [value, np.reshape(self.relative, (-1, 1)) * mass + absolute, mass, *others]
 
-    def along(self, axes: tuple[int, ...]) -> list[Array]:
-        """The same three sums along other axes, and the largest size."""
-        asked = ((np.add, x) for x in (self.value, self.floor, self.size))
-        return self.frame.band.reduced(*asked, (np.maximum, self.size), axes=axes)
+    def summands(self) -> list[Array]:
+        """What `summed` takes. For a short sum, the peak bounds the squares well enough."""
+        if self.length > LONG:
+            return self.totals((np.add, self.value * self.value))
+        value, floor, mass, peak = self.totals((np.maximum, self.size))
+        return [value, floor, mass, peak * mass]
+
+    def summands_along(self, axes: tuple[int, ...]) -> list[Array]:
+        terms = self.value, self.absolute, self.relative * self.size, self.size
+        asked = ((np.add, x) for x in (*terms, self.value * self.value))
+        value, absolute, relative, *others = self.frame.band.reduced(*asked, axes=axes)
+        return [value, absolute + relative, *others]
 
     def sum(self) -> Bounded:
-        value, floor, mass, peak = self.totals((np.maximum, self.size))
-        if not self.frame.is_fine or self.length <= LONG:
-            return summed(self.arithmetic, value, floor, mass, peak)
-        unit = self.frame.per_slice(REACH * self.arithmetic.addition * mass)
-        (terms,) = self.frame.reduced((np.add, apply(np.clip, self.size * (1 / unit), 0.0, 1.0)))
-        return summed(self.arithmetic, value, floor, mass, peak, terms)
+        return summed(self.arithmetic, *self.summands())
 
     def peak(self) -> Bounded:
         (peak,) = self.frame.reduced((np.maximum, self.size))
@@ -159,15 +177,25 @@ class Estimate:
 
 
 def summed(
-    arithmetic: Arithmetic, value: Array, floor: Array, mass: Array, peak: Array, terms: Any = 1
+    arithmetic: Arithmetic, value: Array, floor: Array, mass: Array, squares: Array
 ) -> Bounded:
-    """A term counts fully if it is uₐ times the reach of all, and so at least as its share of the
-    largest. Where errors make that reach more than REACH·mass, they alone outweigh this floor.
+    """From the sums of the terms t, their floors, |t| and t².
+
+    A term counts as min(1, |t|/T) of one, where T is uₐ times the reach of all. For any a ≥ 2T
+    that is at least 2|t|/a − t²/a². Errors that make the reach more than REACH·mass outweigh
+    a modest floor by themselves.
     """
-    shares = mass / np.maximum(peak, REACH * arithmetic.addition * mass)
+    a = np.maximum(squares / mass, 2 * arithmetic.addition * REACH * mass)
     is_modest = floor < (REACH - 1) / 2 * mass
-    return arithmetic.summed(value, floor, mass, np.where(is_modest, np.maximum(shares, terms), 1))
+    terms = np.where(is_modest, (2 * mass - squares / a) / a, 1)
+    return arithmetic.summed(value, floor, mass, terms)
 
 
-def _is_dense(x: Values) -> bool:
-    return isinstance(x, Lazy) and x.is_dense
+def _total(terms: Iterable[Values]) -> Values:
+    """The dense ones come last, so that the others are added up at little cost."""
+    return sum(sorted(terms, key=lambda x: (is_dense(x), isinstance(x, Lazy))), 0.0)
+
+
+def _is_lopsided(x: Estimate) -> bool:
+    """Whether its error dwarfs that of adding to it, as after a long sum."""
+    return is_dense(x.value) and bool(np.any(x.relative > LOPSIDED * x.arithmetic.step))

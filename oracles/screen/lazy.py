@@ -19,8 +19,8 @@ from weightcheck.oracles.deferred import Stored
 from weightcheck.oracles.formats import Array
 from weightcheck.oracles.views import Shape
 
-TILE = 2**16  # elements
-LONGEST_DOT = 2**13
+SHORT_SIDE, LONGEST_DOT = 2**8, 2**13
+ONES = np.ones(LONGEST_DOT)
 CACHE_LINE = 64  # bytes; vector instructions are twice as fast if they do not straddle one
 
 Values = Any  # a Lazy, a number for each slice, or one for all
@@ -33,20 +33,24 @@ class Band:
     kept: int  # so many axes tell its slices apart
     order: Sequence[int]  # of the axes in memory
     threads: int
+    tile_size: int
     known: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # steps and their reductions
-
-    @property
-    def tile_size(self) -> int:
-        return min(TILE, prod(self.shape))
 
     @cached_property
     def tiles(self) -> list[Box]:
         return cut(self.shape, self.tile_size, self.order)
 
+    @cached_property
+    def layout(self) -> list[int]:
+        """The order of the axes in a buffer. NumPy is slow if the last is short."""
+        sides, last = extent(self.tiles[0]), self.order[-1]
+        if sides[last] < SHORT_SIDE:
+            last = max(reversed(self.order), key=sides.__getitem__)
+        return [*(axis for axis in self.order if axis != last), last]
+
     def laid_out(self, memory: Array, shape: Shape) -> Array:
-        """As a tile of the first input is."""
-        ordered = memory[: prod(shape)].reshape([shape[axis] for axis in self.order])
-        return ordered.transpose(np.argsort(self.order).tolist())
+        ordered = memory[: prod(shape)].reshape([shape[axis] for axis in self.layout])
+        return ordered.transpose(np.argsort(self.layout).tolist())
 
     @cached_property
     def inner(self) -> tuple[int, ...]:
@@ -159,10 +163,20 @@ def apply(function: Callable[..., Any], *operands: Values) -> Values:
     return band.known[key]
 
 
+def is_dense(x: Values) -> bool:
+    return isinstance(x, Lazy) and x.is_dense
+
+
+def terms_of(x: Values) -> list[Values]:
+    if isinstance(x, Lazy) and x.function is np.add:
+        return [term for part in x.operands for term in terms_of(part)]
+    return [x]
+
+
 def raised(x: Values, p: float) -> Values:
     """|x|ᵖ."""
     factor, core = split(x)
-    if not core or abs(p) > 4:  # a high power of either part may leave the range of float64
+    if not core or abs(p) > 3:  # a high power of either part may leave the range of float64
         return apply(np.power, abs(x), p)
     if p in (1, 2, 3):
         return abs(x) if p == 1 else x * x if p == 2 else abs(x) * (x * x)
@@ -250,34 +264,36 @@ def _share(ufunc: np.ufunc, x: Lazy, axes: tuple[int, ...]) -> Lazy:
     operands: tuple[Any, ...] = (x,)
     function = partial(ufunc.reduce, axis=axes, keepdims=True)
     if ufunc is np.add:
-        factors = (x.operands * 2)[:2] if x.function in (np.square, np.multiply) else ()
-        last = len(band.shape) - 1
-        if (
-            factors
-            and band.order[-1] == last in axes
-            and all(np.shape(y)[-1:] == x.shape[-1:] for y in factors)
-        ):
-            function, operands = partial(_dot, axes), factors
+        is_product, last = x.function in (np.square, np.multiply), len(band.shape) - 1
+        factors = (x.operands * 2)[:2] if is_product else (x,)
+        is_whole = all(np.shape(y)[-1:] == x.shape[-1:] for y in factors)
+        if band.layout[-1] == last and last in axes:
+            function, operands = partial(_dot, axes), factors if is_whole else (x,)
         else:
-            function, operands = partial(_sum_of_products, axes), factors or (x,)
+            function, operands = partial(_sum_of_products, axes), factors
     elif x.function is np.abs and (given := as_given(x.operands[0])) is not None:
         function, operands = partial(_peak, axes), (given,)
     return Lazy(band, function, operands, band.without(axes), True)
 
 
 def _peak(axes: tuple[int, ...], x: Array) -> Array:
-    return np.asarray(np.abs(in_hardware(x)).max(axes, keepdims=True))
+    x = in_hardware(x)
+    return np.asarray(np.maximum(x.max(axes, keepdims=True), -x.min(axes, keepdims=True)))
 
 
-def _dot(axes: tuple[int, ...], a: Array, b: Array) -> Array:
-    """The fastest sum of products. BLAS would start threads of its own for a longer one."""
-    if a.shape[-1] > LONGEST_DOT:
-        end = a.shape[-1] // LONGEST_DOT * LONGEST_DOT
-        runs = (x[..., :end].reshape(*x.shape[:-1], -1, LONGEST_DOT) for x in (a, b))
-        dots = np.vecdot(*runs).sum(-1) + np.vecdot(a[..., end:], b[..., end:])
-    else:
-        dots = np.vecdot(a, b)
-    return np.add.reduce(dots[..., None], axes, keepdims=True)
+def _dot(axes: tuple[int, ...], a: Array, b: Array | None = None) -> Array:
+    """The fastest sum, of products or not. BLAS would start threads for a longer one."""
+    end, dots = a.shape[-1] // LONGEST_DOT * LONGEST_DOT, np.zeros(())
+    if end:
+        runs = (
+            x[..., :end].reshape(*x.shape[:-1], -1, LONGEST_DOT) for x in (a, b) if x is not None
+        )
+        dots = np.vecdot(next(runs), next(runs, ONES[:LONGEST_DOT])).sum(-1)
+    if end < a.shape[-1]:
+        dots = dots + np.vecdot(
+            a[..., end:], ONES[: a.shape[-1] - end] if b is None else b[..., end:]
+        )
+    return np.asarray(np.add.reduce(dots[..., None], axes, keepdims=True))
 
 
 def _sum_of_products(axes: tuple[int, ...], *factors: Array) -> Array:
@@ -288,7 +304,7 @@ def _sum_of_products(axes: tuple[int, ...], *factors: Array) -> Array:
 
 
 def _accumulated(shares: Sequence[tuple[np.ufunc, Lazy]], tiles: Sequence[Box]) -> list[Array]:
-    plan = Plan([x for _, x in shares])
+    plan = Plan([x for _, x in shares], [])
     totals = [np.full(x.shape, 0.0 if ufunc is np.add else -np.inf) for ufunc, x in shares]
     for tile in tiles:
         place = meeting(tile, totals[0].shape)
@@ -300,7 +316,8 @@ def _accumulated(shares: Sequence[tuple[np.ufunc, Lazy]], tiles: Sequence[Box]) 
 class Plan:
     """The steps to some lazy arrays, with a few buffers between them. Each thread needs its own."""
 
-    def __init__(self, results: Sequence[Lazy]) -> None:
+    def __init__(self, results: Sequence[Lazy], memory: list[Array]) -> None:
+        """Plans that take turns may share their memory, to which each adds what it lacks."""
         self.band, steps = results[0].band, list(_in_order(results, set()))
         given = {id(x): x for step in steps for x in step.operands if not isinstance(x, Lazy)}
         places = {key: k for k, key in enumerate([*given, *map(id, steps)])}
@@ -311,7 +328,10 @@ class Plan:
             (step.function, [places[id(x)] for x in step.operands], buffers.get(step))
             for step in steps
         ]
-        self.memory = [_aligned(self.band.tile_size) for _ in set(buffers.values())]
+        memory += [
+            _aligned(self.band.tile_size) for _ in range(len(memory), len({*buffers.values()}))
+        ]
+        self.memory = list(memory)
         self.buffers: dict[Shape, list[Array]] = {}
 
     def __call__(self, tile: Box) -> list[Array]:

@@ -115,7 +115,13 @@ def _variance(deviations: Estimate, x: Estimate, mean: Number) -> Bounded:
     (mass,) = x.frame.reduced((np.add, x.size))
     drift = relative_drift(replace(x.arithmetic, model="blocked"), x.length) * mass / x.length
     drifted = x.frame.estimate(deviations.value, 0.0, x.floor, x.frame.per_slice(drift))
-    return _mean_square(drifted.blurred(1))
+    var = _mean_square(drifted := drifted.blurred(1))
+    if x.frame.is_fine:
+        return var
+    # Drift costs 2·drift·mean|d|, which a coarse floor drops. But (Σ|d|)² ≥ (Σd²)³ ÷ Σd⁴.
+    *_, second, fourth = drifted.power(Fraction(2)).summands()
+    size = np.where(fourth > 0, second * np.sqrt(second / fourth), 0) / x.length
+    return replace(var, error=var.error + 2 * drift * size)
 
 
 def _largest(x: Estimate, _: Estimate) -> Bounded:
@@ -135,7 +141,7 @@ def _vector(frame: Frame, v: Bounded, axis: int) -> Estimate:
 
 def _times(frame: Frame, w: Estimate, v: Bounded, transposed: bool = False) -> Bounded:
     x = w * _vector(frame, v, axis := 0 if transposed else 1)
-    return summed(frame.arithmetic, *(total.reshape(1, -1) for total in x.along((axis,))))
+    return summed(frame.arithmetic, *(total.reshape(1, -1) for total in x.summands_along((axis,))))
 
 
 def _outer(frame: Frame, u: Bounded, v: Bounded) -> Estimate:

@@ -10,7 +10,17 @@ import numpy as np
 from weightcheck.oracles.boxes import Box
 from weightcheck.oracles.formats import FLOAT32, Array
 from weightcheck.oracles.screen.estimates import Estimate
-from weightcheck.oracles.screen.lazy import Lazy, Plan, as_given, in_hardware, split
+from weightcheck.oracles.screen.lazy import (
+    Lazy,
+    Plan,
+    Values,
+    apply,
+    as_given,
+    in_hardware,
+    is_dense,
+    split,
+    terms_of,
+)
 
 ORDINARY = 2.0**100  # within this factor of 1, a ratio in float32 loses only a rounding
 
@@ -30,10 +40,21 @@ def tests(y: Lazy, x: Estimate) -> Iterator[Lazy]:
         size = np.abs(factor)
         is_ordinary = (size * ORDINARY > 1) & (size < ORDINARY) & ~np.isnan(x.absolute)
         slack = np.where(is_ordinary, slack * size, np.nan)
-        divisor = core if (plain := as_given(core)) is None else plain
-        ends = factor - slack, factor + slack
-        yield test(partial(_are_in_ratio, y.band.inner), given, divisor, *ends)
+        ends, axes = (factor - slack, factor + slack), y.band.inner
+        if (plain := as_given(core)) is None:
+            yield test(partial(_are_between, axes), apply(np.divide, y, core), *ends)
+        else:
+            yield test(partial(_are_in_ratio, axes), given, plain, *ends)
+    cheap = sum(_for_all_slices(term) for term in terms_of(x.absolute) if not is_dense(term))
+    if isinstance(cheap, Lazy) or np.any(cheap):
+        yield test(_are_below, abs(y - x.value), cheap)
     yield test(_are_below, abs(y - x.value), x.floor)
+
+
+def _for_all_slices(term: Values) -> Values:
+    """With the least of the slices' factors, so that one row of it serves a whole tile."""
+    factor, core = split(term)
+    return np.min(factor) * core if core else term
 
 
 def _are_rounded(y: Array, value: Array) -> Any:
@@ -42,7 +63,10 @@ def _are_rounded(y: Array, value: Array) -> Any:
 
 
 def _are_in_ratio(axes: tuple[int, ...], y: Array, x: Array, low: Array, high: Array) -> Any:
-    ratios = in_hardware(y) / in_hardware(x)
+    return _are_between(axes, in_hardware(y) / in_hardware(x), low, high)
+
+
+def _are_between(axes: tuple[int, ...], ratios: Array, low: Array, high: Array) -> Any:
     least, most = ratios.min(axes, keepdims=True), ratios.max(axes, keepdims=True)
     return ((low <= least) & (most <= high)).all()
 
