@@ -1,6 +1,6 @@
 """Judges a caller's own arrays: by the screen where it can, and by the oracle for the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -34,9 +34,16 @@ class Judgement:
 
 
 def judged(
-    question: Question, what: Quantity, model: Model, arrays: Sequence[Stored | None]
+    question: Question,
+    what: Quantity,
+    model: Model,
+    arrays: Sequence[Stored | None],
+    if_far_off: Callable[[], object] = lambda: None,
 ) -> dict[int, Judgement]:
-    """By their places among the results, or among the inputs for gradients."""
+    """By their places among the results, or among the inputs for gradients.
+
+    `if_far_off` is called before the long work on a result that the screen mostly cannot clear.
+    """
     given = {number: x for number, x in enumerate(arrays) if x is not None}
     views = [*question.inputs.values(), *question.results.values()]
     in_blocks = all(x.aligned for x in views) or all(x.height == 1 for x in views)
@@ -49,7 +56,7 @@ def judged(
     observed = {places[k]: places[k].view.gridded(x) for k, x in given.items()}
     counted = [x for x in observed if what != "value" or x.name in question.outputs]
     with np.errstate(all="ignore"):
-        tallies = _tallies(oracle, observed, counted)
+        tallies = _tallies(oracle, observed, counted, if_far_off)
 
     def judgement(place: Place, array: Stored) -> Judgement:
         if (tally := tallies.get(place, Tally())).worst.used <= 1:
@@ -77,13 +84,17 @@ def _at_once(
     return {number: judgement(np.asarray(x), expected[number]) for number, x in given.items()}
 
 
-def _tallies(oracle: Blocks, observed: Observed, counted: Sequence[Place]) -> dict[Place, Tally]:
+def _tallies(
+    oracle: Blocks, observed: Observed, counted: Sequence[Place], if_far_off: Callable[[], object]
+) -> dict[Place, Tally]:
     """The screen cannot count what is vague, so it is only trusted where that is plainly little."""
     everything = oracle.blocks(whole(oracle.grid[: oracle.kept]))
     screen = Screen(oracle, observed)
     with suppress(Unscreenable):
         if screen.applies and _is_mostly_tight(oracle, counted):
             doubtful = screen.doubtful()
+            if 2 * len(doubtful) > len(everything):
+                if_far_off()
             is_tight = all(np.mean(screen.vague[place]) <= SUSPECT for place in counted)
             if is_tight and len(doubtful) < len(everything):
                 own = {place: x for place, x in observed.items() if not place.view.is_shared}

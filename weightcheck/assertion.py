@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -22,6 +23,10 @@ from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.operation import Operation
 from weightcheck.properties.outcomes import Violation, within
 from weightcheck.report.wording import call_text, mismatch_data, mismatch_lines
+
+
+class _Wrong(Exception):
+    """An element is outside both budgets."""
 
 
 def assert_accurate(
@@ -72,6 +77,8 @@ def assert_accurate(
         ]
     except Disagreement as error:
         raise InternalError(f"weightcheck itself failed: {error}") from None
+    except _Wrong as wrong:  # without our frames, which pytest would show
+        raise AssertionError(str(wrong)) from None
     for doubt in doubts:
         warnings.warn(f"{op} in {format.name}: {doubt}", AccuracyWarning, stacklevel=2)
 
@@ -83,7 +90,7 @@ def _judge(
     what: Quantity,
     observed: Mapping[str, Array | None],
 ) -> Iterator[str]:
-    """Raises AssertionError, or yields what makes the pass a weak one."""
+    """Raises _Wrong or AssertionError, or yields what makes the pass a weak one."""
     __tracebackhide__ = True
     op, format = operation.name, setting.format
     question = operation.question(case, setting)
@@ -91,9 +98,9 @@ def _judge(
     arrays = {k: deferred(x.shape, x.dtype, x.__getitem__) for k, x in case.arrays.items()}
     call = operation.call(case.with_arrays(**arrays), setting, cast(Mode, what))
 
-    def judge(model: Model) -> tuple[dict[str, Judgement], list[Violation]]:
+    def judge(model: Model, *if_far_off: Any) -> tuple[dict[str, Judgement], list[Violation]]:
         names, wrong = list(observed), []
-        found = judged(question, what, model, list(observed.values()))
+        found = judged(question, what, model, list(observed.values()), *if_far_off)
         for number, x in found.items():
             try:
                 within(call, names[number], x.observed, x.expected, "")
@@ -101,18 +108,22 @@ def _judge(
                 wrong.append(violation.with_traceback(None))
         return {names[number]: x for number, x in found.items()}, wrong
 
-    # Most results meet the tighter budget, and need no other.
-    found, drifting = judge("blocked")
-    if drifting:
-        assert drifting[0].mismatch
-        far = (
-            f"{drifting[0].mismatch.name} is within the bound for sums in any order, but far less "
-        )
-        far += f"accurate than blocked sums would make it{_evidence(drifting[0], found, format)}"
-        del found, drifting
+    @cache
+    def in_any_order() -> dict[str, Judgement]:
         found, wrong = judge("capped")
         if wrong:
-            raise AssertionError(f"{op} in {format.name}: {_described(wrong, found, format)}")
+            raise _Wrong(f"{op} in {format.name}: {_described(wrong, found, format)}")
+        return found
+
+    # Most results meet the tighter budget, and need no other. One that fails both needs only one.
+    found, drifting = judge("blocked", in_any_order)
+    if drifting:
+        assert drifting[0].mismatch
+        far = f"{drifting[0].mismatch.name} is within the bound for sums in any order, "
+        far += "but far less accurate than blocked sums would make it"
+        far += _evidence(drifting[0], found, format)
+        del found, drifting
+        found = in_any_order()
         yield far
     count = len(operation.outputs) if what == "value" else None  # statistics may be left open
     for name in (name for name in list(observed)[:count] if name in found):
