@@ -27,7 +27,7 @@ SMALLEST_TILE, LARGEST_TILE, TILES = 2**14, 2**17, 32
 FEW = 1 / 64  # of a band's slices, which the oracle judges sooner than a finer screen would
 EVERY, CORNER = 16, 2**12  # so many elements, of one tile in so many, show how much is vague
 SUBNORMAL = 1 / 8  # of a tile; so much may get a second look, for the slack of subnormal results
-LOOSE = 16  # a sum's budget may be so many times its floor
+LOOSE = 4  # a sum's budget may be so many times its floor
 BUFFER = 2**8  # elements; NumPy copies rows that are shorter than its buffer, which pays up to here
 
 
