@@ -55,7 +55,7 @@ def keep_compilations(folder: str) -> None:
             config.update("jax_compilation_cache_dir", folder)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         config.update("jax_persistent_cache_min_compile_time_secs", 0)  # ours are many and short
-    compilation_cache.reset_cache()  # type: ignore[no-untyped-call]
+    compilation_cache.reset_cache()
 
 
 def gpu_facts(device: str) -> tuple[str, int, dict[str, bool]]:

@@ -127,7 +127,8 @@ class Screen:
             for number, tile in enumerate(tiles):
                 if not number % EVERY:
                     corner = whole(sides_of(extent(tile), CORNER, band.order))
-                    self._note_vague(place, *close(inside(tile, corner))[1:], loose)
+                    _, value, floor = close(inside(tile, corner))
+                    self._note_vague(place, value, floor, loose)
                 if any(attempt.clears(tile) for attempt in attempts):
                     continue
                 outside = self._outside(place, *close(tile))
