@@ -14,6 +14,9 @@ from torch.nn import functional
 from weightcheck import assert_accurate
 
 
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # each audit is a first run
+
+
 def timed(name, work):
     """CPU time counts the command's workers too, since it waits for them."""
     start, spent = time.perf_counter(), sum(os.times()[:4])
