@@ -13,7 +13,6 @@ from torch.nn import functional
 
 from weightcheck import assert_accurate
 
-
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # each audit is a first run
 
 
