@@ -37,9 +37,9 @@ def test_each_framework_has_a_fault_on_the_first_screen(show):
     page = show(report_of(*crowd, finding("jax/normal", "bfloat16")))
     on_screen = "e.getBoundingClientRect().bottom < innerHeight && e.querySelector('b').textContent"
     assert page.visible("#faults article", on_screen)[:2] == ["torch/op0", "jax/normal"]
-    assert len(page.visible("#faults article")) == 8
+    assert len(page.visible("#faults article")) == 10
     page.press_enter("#faults .more")
-    assert page.visible("#faults article", "e === document.activeElement").index(True) == 8
+    assert page.visible("#faults article", "e === document.activeElement").index(True) == 10
     assert len(page.visible("#faults article")) == 21
 
 

@@ -17,6 +17,7 @@ from weightcheck import AccuracyWarning, UsageError, assert_accurate
 from weightcheck.gate.shards import merge
 from weightcheck.impls.interface import Trouble
 from weightcheck.impls.references import units_numpy
+from weightcheck.oracles import judging
 from weightcheck.planning import job
 from weightcheck.properties.ops.renorm import Renorm
 from weightcheck.properties.ops.weight_norm import WeightNorm
@@ -183,7 +184,7 @@ def test_so_does_one_of_which_much_was_not_judged(spoiled, words):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize("op", [WeightNorm, Renorm])
-def test_the_shortcut_and_the_oracle_give_one_verdict(op, dtype, monkeypatch):
+def test_the_screen_and_the_oracle_give_one_verdict_at_a_dtypes_ends(op, dtype, monkeypatch):
     format, rng = bench_for(None, op.name, dtype=dtype).setting.format, np.random.default_rng(0)
     ends = (format.min_exponent - 3, format.min_exponent + 2, 0, 0, format.max_exponent - 2)
     asked = []
@@ -194,14 +195,14 @@ def test_the_shortcut_and_the_oracle_give_one_verdict(op, dtype, monkeypatch):
         exact = getattr(rows, op.name)(x.astype(float), *others)
         off = 1 + format.roundoff * rng.choice([0, 0, 5, 30, 200])
         asked.append((format.round(exact * off), op.name, x, *others))
-    with_shortcut = [outcome(*arguments) for arguments in asked]
-    monkeypatch.setattr(op, "clears", lambda *_: False)
-    assert with_shortcut == [outcome(*arguments) for arguments in asked]
-    assert {text.partition(":")[0] for text in with_shortcut} == {
-        "pass",
-        "AccuracyWarning",
-        "AssertionError",
-    }
+
+    def verdicts():
+        return [outcome(*arguments).partition(":")[0] for arguments in asked]
+
+    of_the_oracle = verdicts()
+    monkeypatch.setattr(judging, "AT_ONCE", 0)
+    assert verdicts() == of_the_oracle
+    assert {*of_the_oracle} == {"pass", "AccuracyWarning", "AssertionError"}
 
 
 def test_arguments_may_come_by_keyword():

@@ -49,10 +49,10 @@ class Callee:
         assert target.source and loaded.script_path is not None
         place, _, name = absolute(target.source).rpartition(":")
         if place.startswith("weightcheck."):  # a binding, which is quoted unless it is one call
-            if not (function := as_lambda(definition_of(place, name))):
+            if not (binding := as_lambda(definition_of(place, name))):
                 return Callee(parsed(name))
             # A library that may be absent is imported on demand. Here it is not absent.
-            source = ast.unparse(function)
+            source = ast.unparse(binding)
             lines = [f"import {module}" for module in ON_DEMAND.findall(source)]
             return Callee(parsed(ON_DEMAND.sub(r"\1", source)), lines)
         lines = [f"sys.path[:0] = {list(loaded.script_path)!r}"] if loaded.script_path else []
