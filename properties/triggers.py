@@ -31,7 +31,8 @@ class Trigger:
 
 
 def in_words(triggers: list[Trigger]) -> str:
-    wrong, right = " and ".join(x.wrong for x in triggers), " or ".join(x.right for x in triggers)
+    wrong = " and ".join(dict.fromkeys(x.wrong for x in triggers))
+    right = " or ".join(x.right for x in triggers)
     return f"{wrong}; {right} is right" if triggers else ""
 
 
@@ -85,6 +86,11 @@ class Triggers:
             if (array := case.arrays[name]).min() < 0 and self.operation.sets_norm:
                 positive = case.with_arrays(**{name: np.abs(array)})
                 yield Trigger(f"a negative {name}", f"a positive {name}"), [positive]
+            # All zeros are merely the plainest bias. And a weight of 1 would hide that it is lost.
+            elif array is not case.first and array.any() and not array.all():
+                twos = np.full_like(array, 2)
+                full = case.with_arrays(**{name: np.where(array == 0, twos, array)})
+                yield Trigger(f"a zero in {name}", f"a {name} without one"), [full]
 
     def _arrays(self) -> Iterator[tuple[Trigger, Iterable[Case]]]:
         operation, case = self.operation, self.case
@@ -125,11 +131,12 @@ class Triggers:
                     f"{name}={word(value)}", f"{name}={word(other)}", isinstance(value, float)
                 )
                 yield trigger, same and [*same, *self.vary.refilled(case, sizes, **change)]
-        if "dim" in sizes and case.parameters["dim"] is not None and case.first.ndim > 1:
+        dim = case.parameters.get("dim")
+        if "dim" in sizes and dim is not None and case.first.ndim > 1:
             inner = (*sizes["before"], *sizes["after"])
             place = 0 if sizes["before"] else len(inner)
             moved = {**sizes, "before": inner[:place], "after": inner[place:]}
-            trigger = Trigger(f"dim={len(sizes['before'])}", f"dim={place}")
+            trigger = Trigger(f"dim={dim}", f"dim={dim + place - len(sizes['before'])}")
             yield trigger, [*passes.reshaped(case, moved), *self.vary.refilled(case, moved)]
 
     def _ranks(self) -> Iterator[Trigger]:
@@ -143,7 +150,8 @@ class Triggers:
         wrong = sorted(rank for rank in found if found[rank])
         if not (right := sorted(rank for rank in found if found[rank] is False)):
             return
-        if right == [1] and (self.geometry.count > 1 or self.case.layouts):
+        is_inner = self.case.parameters.get("dim") not in (None, 0, -1)
+        if right == [1] and (self.geometry.count > 1 or self.case.layouts or is_inner):
             return  # these need two axes anyway
         if len(wrong) > 1 and wrong == [rank for rank in ranks if rank >= wrong[0]]:
             words, right = f"rank {wrong[0]} and up", right[-1:]

@@ -1,17 +1,18 @@
 """What a finding says beside its smallest case: how bad it gets, its trigger, and its cause."""
 
-from functools import cache
+from functools import cache, wraps
 
 import faulty_stories
 import numpy as np
 import pytest
 from sample_reports import finding, report_of
-from support import TARGETS, bench_for, bench_of, examine, run_script, task_for
+from support import FORMULAS, TARGETS, audit, bench_for, bench_of, examine, run_script, task_for
 
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Operand
 from weightcheck.planning import tasks
 from weightcheck.planning.options import Options
+from weightcheck.processes.loading import load
 from weightcheck.processes.worker import Loaded
 from weightcheck.report.faults import causes, distinct_faults
 from weightcheck.reproduce.arrays import Writer
@@ -55,6 +56,36 @@ def test_the_trigger(name, trigger):
 def test_a_trigger_of_two_parts():
     wrong, _ = audited("ragged_tail").trigger.split("; ")
     assert wrong == "more than 64 elements in a slice and a length that is no multiple of 64"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "dtype", "trigger"),
+    [
+        ("paddle/group_norm", "float32", "a zero in weight; a weight without one is right"),
+        ("torch/_weight_norm", "float16", "0.003 and dim=-2; the same slice scaled to about 1 or"),
+    ],
+)
+def test_the_trigger_of_a_real_gradient(target, dtype, trigger, tmp_path):
+    _, report = audit(target, "--dtype", dtype, "--profile", "quick", cwd=tmp_path)
+    assert trigger in next(x["trigger"] for x in report["findings"] if x["property"] == "gradient")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [op for op in FORMULAS if op != "resnet_layer"])
+def test_every_operation_bears_the_experiments(op):
+    """But for the one whose target builds a layer."""
+
+    def scaled(y):
+        return type(y)([scaled(y[0]), *y[1:]]) if isinstance(y, tuple | list) else y + y / 4
+
+    @wraps(right := load(BUILT_IN[f"ref-numpy/{op}"].source))
+    def wrong(x, *others, **options):
+        y = right(x, *others, **options)
+        return scaled(y) if sum(map(np.size, x)) > 5 else y
+
+    inquiry = examine(bench_for(wrong, op, profile="quick")).tallies["accuracy"].inquiry
+    assert inquiry.worse[-1].damage > 0.1
 
 
 def test_shrinking_does_not_erase_the_trigger():

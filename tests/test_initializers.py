@@ -1,9 +1,11 @@
 """Initializers through the whole product: diagnosis, real libraries, scripts and replay."""
 
+import re
 import sys
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -206,8 +208,10 @@ def test_a_script_fails_until_the_fault_is_fixed(name, tmp_path):
 def assert_fails_until_fixed(script, function, reference):
     def run(f):
         """In this process, with the function in place of the one that the script would load."""
-        start, rest = script.split("\nfunction = load(")
-        exec(start + "\n" + rest.partition("\n")[2], {"function": f})
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "target", SimpleNamespace(f=f))
+            patch.setattr(sys, "path", [*sys.path])
+            exec(re.sub(r"\nfunction = load\(.*", "", script), {"function": f})
 
     with pytest.raises(AssertionError):
         run(function)

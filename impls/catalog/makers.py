@@ -44,7 +44,8 @@ def with_a_fast_variance(target: Target) -> Target:
         return target
     switch = "use_fast_variance=True" if target.library == "flax" else 'algorithm="fast"'
     note = f"{target.library} says that its default, {switch}, is less stable."
-    return replace(target, documented=Documented(note, "one pass|cancellation|times the standard"))
+    sign = "one pass|cancellation|times the standard|a constant slice"
+    return replace(target, documented=Documented(note, sign))
 
 
 def of_torch(name: str, op: str, source: str, twin: str | None = None) -> Target:
