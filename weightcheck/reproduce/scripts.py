@@ -85,7 +85,8 @@ def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
     call, has_triton = violation.call, verbatim.has_triton(loaded)
     device = "device" if loaded.device == "cpu" else repr(loaded.device)
     writer = Writer(DIALECTS[task.target.framework], f", device={device}" * has_triton)
-    if OWN & (arrays := {x.name for x in call.operands}):
+    may_end_quietly = violation.kind == "crashed" and "SIG" not in violation.message
+    if OWN & (arrays := {x.name for x in call.operands}) or may_end_quietly:
         raise Unusual
     callee = Callee.of(task.target, loaded, {*OWN, *OTHERS.split(), *arrays})
     lines = callee.lines
