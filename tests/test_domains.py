@@ -218,6 +218,13 @@ def test_the_verdict_respects_the_domain():
 
 
 @pytest.mark.slow
+def test_a_domain_in_which_the_target_still_declines_is_not_advised():
+    report = weightcheck.audit("torch/instance_norm", dtypes="float32", profile="quick", order=0)
+    assert any(result.unsupported > result.cases > 0 for result in report.results)
+    assert not any("--domain" in note for note in report.notes)
+
+
+@pytest.mark.slow
 def test_configurations_baselines_and_scripts_carry_the_domain(tmp_path):
     (tmp_path / "pyproject.toml").write_text(
         '[tool.weightcheck]\nprofile = "quick"\nbaseline = "baseline.json"\n'

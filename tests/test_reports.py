@@ -113,6 +113,25 @@ def test_new_errors_come_first_and_libraries_take_turns():
     assert [targets[0][-1] for targets, _ in found] == list("decba")
 
 
+def test_the_leading_faults_are_varied_and_not_degenerate():
+    overflow = {"cause": "A sum overflows."}
+    found = causes_of(
+        finding("jax/a", corner="a zero slice, maxnorm=0"),
+        finding("flax/b", **overflow),
+        finding("keras/c", **overflow),
+        finding("timm/d"),
+        finding("torch/e"),
+        finding("torch/f"),
+    )
+    assert [targets[0][-1] for targets, _ in found] == list("ebdfca")
+
+
+def test_a_note_on_the_whole_run_is_not_buried_under_those_on_targets():
+    notes = [*(f"torch/a has note {k}." for k in range(3)), "Shard 2 is missing."]
+    opening, rest = markdown.render(report_of(finding("torch/a"), notes=notes)).split("## ", 1)
+    assert notes[-1] in opening and all(note in rest for note in notes[:-1])
+
+
 def test_a_new_finding_is_not_hidden_behind_a_known_one():
     old = finding("torch/renorm", known=True)
     new = finding("torch/renorm", property="gradient", same_fault_as=old.id)

@@ -34,10 +34,11 @@ STATUS = {"fail": "**fail**"}
 def render(report: Run) -> str:
     faults = distinct_faults(report.findings)
     found, fixed = causes(faults), digest.fixed(report.fixed)
+    opening, notes = digest.notes(report)
     blocks = [
         f"# weightcheck: {report.verdict}",
         text(digest.conclusion(report, faults)),
-        *map(text, report.notes[:2]),
+        *map(text, opening),
         *section("Faults that matter most", [_in_full(c) for c in found[:IN_FULL]], "\n\n"),
         *section("Other faults", [f"- {_in_brief(c)}" for c in found[IN_FULL:]]),
         *section("Fixed since the baseline", [f"- {text(x)}" for x in fixed]),
@@ -47,7 +48,7 @@ def render(report: Run) -> str:
         *section("Left open by the mathematics", list(_open(report))),
         *section("Conventions", _conventions(report)),
         *section("Not checked", _unchecked(report)),
-        *section("More notes", [f"- {text(note)}" for note in report.notes[2:]]),
+        *section("More notes" if opening else "Notes", [f"- {text(note)}" for note in notes]),
         *section("This run", [f"- {text(k)}: {code(v)}" for k, v in digest.about(report)]),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -116,8 +117,9 @@ def _in_full(cause: Cause) -> str:
 
 
 def _in_brief(cause: Cause) -> str:
-    given = f", given {code(_short(witness(cause.lead)))}" * bool(cause.lead.input)
-    return f"{_names(cause.targets)} ({_badge(cause)}): {text(headline(cause.lead))}{given}"
+    lead = cause.lead
+    given = f", given {code(_short(witness(lead, worst=True)))}" * bool(lead.input)
+    return f"{_names(cause.targets)} ({_badge(cause)}): {text(headline(lead, worst=True))}{given}"
 
 
 def _matrix(report: Run) -> list[str]:

@@ -117,6 +117,14 @@ def fixed(entries: Iterable[dict[str, Any]]) -> Iterator[str]:
     return (f"{target} in {', '.join(each)}: {what}" for (target, what), each in where.items())
 
 
+def notes(report: Run) -> tuple[list[str], list[str]]:
+    """The two that open a report, and the rest. Among many, one about a single target does not."""
+    targets = tuple(f"{summary.target} " for summary in report.summaries)
+    few = len(report.notes) <= 2
+    opening = [note for note in report.notes if few or not note.startswith(targets)][:2]
+    return opening, [note for note in report.notes if note not in opening]
+
+
 def measured(row: Row, dtype: str) -> Iterator[str]:
     summary, results = row.summaries[dtype], row.results[dtype]
     if safe := safe_ranges(summary, row.findings[dtype]).get("value"):

@@ -11,9 +11,10 @@ from weightcheck.report.records import Finding
 from weightcheck.report.wording import mismatch_lines, number
 
 FIRST_LIBRARIES = ("torch", "jax", "paddle")
+ROUND = 3  # the turns that torch, which has the most users, gets for one of another library
 GROSS = 0.1  # the relative error from which faults rank as equally harmful
-NOTICED = 0.01  # what an exception ranks as, since it misleads nobody
-WIDE = {"float32", "float64"}
+MINOR = 0.01  # what an exception ranks as, since it misleads nobody, and a limit that nobody sets
+COMMON = {"bfloat16", "float32", "float64"}
 # One wrong law fails several of these, each on an input of its own.
 LAW = {"written", "support", "mean", "scale", "shape", "positions", "resolution", "independence"}
 
@@ -140,7 +141,7 @@ def damage(finding: Finding) -> float:
         observed, right = float(finding.mismatch["observed"]), float(finding.mismatch["right"])
         error = abs(observed - right)
         return error / abs(right) if error < abs(right) else 1
-    return NOTICED if LOUD.search(finding.message) else 1
+    return MINOR if LOUD.search(finding.message) else 1
 
 
 def _told_apart(*values: float | str) -> tuple[str, str]:
@@ -192,14 +193,17 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
 
 
 def causes(faults: Sequence[Fault]) -> list[Cause]:
-    """The most harmful first. Among equals, the libraries take turns."""
+    """The most harmful first. Among equals, libraries take turns, and so do tested causes."""
     found = [Cause(tuple(sorted(group, key=_weight))) for group in _alike(faults)]
     turns: Counter[Hashable] = Counter()
 
     def place(cause: Cause) -> tuple[object, ...]:
         tier, name = (_tier(cause.lead), -_harm(cause.lead)), library(cause.lead.target)
-        turns[tier, name] += 1
-        return tier, turns[tier, name], library_order(name)
+        mistake = NUMBER.sub("#", cause.lead.cause)
+        turn = turns[tier, name] + turns[tier, mistake]
+        turns[tier, name] += 1 if name == "torch" else ROUND
+        turns[tier, mistake] += ROUND * bool(mistake)
+        return tier, turn, library_order(name)
 
     return sorted(sorted(found, key=lambda cause: _weight(cause.faults[0])), key=place)
 
@@ -210,14 +214,16 @@ def _tier(finding: Finding) -> tuple[bool, bool]:
 
 def _harm(finding: Finding) -> float:
     """Nobody is misled by what is documented."""
-    return 0 if finding.documented else min(damage(finding), GROSS)
+    if finding.documented:
+        return 0
+    return min(damage(finding), MINOR if "maxnorm=0" in finding.corner else GROSS)
 
 
 def _weight(fault: Fault) -> tuple[object, ...]:
-    """Lowest for a silent and gross error, in a common dtype, on an ordinary, short input."""
+    """Lowest for a gross error in a common dtype, with a cause, on an ordinary, short input."""
     lead = fault.lead
-    harm = (-_harm(lead), not WIDE & set(fault.dtypes), bool(lead.corner), -len(fault.dtypes))
-    return *harm, not (lead.reason or lead.cause), len(witness(lead)), len(lead.target)
+    harm = (-_harm(lead), not COMMON & set(fault.dtypes), not (lead.reason or lead.cause))
+    return *harm, bool(lead.corner), -len(fault.dtypes), len(witness(lead)), len(lead.target)
 
 
 def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:

@@ -185,7 +185,9 @@ def merge(
             tally.unsupported += old.unsupported
             tally.obstacle = tally.obstacle or old.obstacle * bool(old.unsupported)
             tallies[name] = tally
-    return [] if any(map(is_refusal, failures)) else [DECLINED.format(domain)]
+    # No domain describes an instance norm, say, which goes on declining inside the nearest one.
+    is_described = (runs := tallies_inside.get("runs")) and not runs.unsupported
+    return [DECLINED.format(domain)] if is_described and not any(map(is_refusal, failures)) else []
 
 
 def _message(tally: Tally) -> str:
