@@ -132,6 +132,17 @@ def test_a_note_on_the_whole_run_is_not_buried_under_those_on_targets():
     assert notes[-1] in opening and all(note in rest for note in notes[:-1])
 
 
+@pytest.mark.parametrize(("cause", "first"), [("", "outliers"), ("The fan is wrong.", "shape")])
+def test_a_far_value_leads_a_wrong_law_that_has_no_cause(cause, first):
+    root = finding("jax/normal", property="shape", cause=cause)
+    others = (
+        finding("jax/normal", property=p, same_fault_as=root.id) for p in ("mean", "outliers")
+    )
+    (fault,) = distinct_faults([root, *others])
+    assert fault.lead.property == first
+    assert {first, *fault.also_fails} == {"shape", "mean", "outliers"}
+
+
 def test_a_new_finding_is_not_hidden_behind_a_known_one():
     old = finding("torch/renorm", known=True)
     new = finding("torch/renorm", property="gradient", same_fault_as=old.id)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Any
 
@@ -177,7 +177,7 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
     """New ones before those that a baseline accepts, errors before warnings, and then by harm."""
     known = {finding.id: finding.known for finding in findings}
     groups, followers = defaultdict(list), defaultdict(list)
-    for f in findings:
+    for f in _outliers_first(findings):
         # A new finding is not hidden behind an accepted one.
         if f.same_fault_as in known and (f.known or not known[f.same_fault_as]):
             followers[f.same_fault_as].append(f)
@@ -190,6 +190,19 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
         for group in groups.values()
     )
     return sorted(faults, key=lambda fault: (_tier(fault.lead), -_harm(fault.lead)))
+
+
+def _outliers_first(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """Of a wrong law without a cause, a value that is far out says more than a moment does."""
+    unexplained = {(f.id, f.known, f.severity) for f in findings if not (f.cause or f.reason)}
+    heirs = {
+        f.same_fault_as: f.id
+        for f in findings
+        if f.property == "outliers" and (f.same_fault_as, f.known, f.severity) in unexplained
+    }
+    for f in findings:
+        heir = heirs.get(f.same_fault_as or f.id)
+        yield replace(f, same_fault_as=None if heir == f.id else heir) if heir else f
 
 
 def causes(faults: Sequence[Fault]) -> list[Cause]:

@@ -23,7 +23,8 @@ class Statement:
 def quote(modules: Sequence[str], program: str) -> tuple[list[str], list[str]]:
     """The imports and the definitions from these modules that the program needs."""
     needed = _needed(modules, program)
-    imports = {statement.text for statement in needed if statement.is_import}
+    lines = [statement for statement in needed if statement.is_import]
+    imports = {x.text for x in lines if not any(x.defines < other.defines for other in lines)}
     return (
         sorted(imports, key=lambda line: (line.startswith("from"), line)),
         [statement.text for statement in needed if not statement.is_import],
