@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import product, starmap
 from math import floor, log2
 
 import numpy as np
@@ -187,6 +187,10 @@ class Suspect:
         is_judged = right.value.shape == seen.observed.shape and np.isfinite(right.budget).all()
         return bool(is_judged and right.admits(seen.observed).all())
 
+    def _is_wrong_as(self, seen: Sighting, reading: Case) -> bool:
+        """A reading with the same answer fits only by its wider budget, and explains nothing."""
+        return not seen.right.admits(self.right(self.trial.on(reading)).value).all()
+
     def _misread(self, misreadings: Misreadings, own: Sighting) -> Iterator[str]:
         def readings(case: Case) -> Iterator[tuple[str, Case]]:
             yield from misreadings(case)
@@ -200,7 +204,8 @@ class Suspect:
         if (twin := self.look(_arbitrary(self.case))) and twin.is_wrong:
             pairs = zip(readings(self.case), readings(twin.trial.case), strict=True)
             for (words, one), (_, other) in pairs:
-                if self._fits_as(own, one) and self._fits_as(twin, other):
+                both = ((own, one), (twin, other))
+                if all(starmap(self._fits_as, both)) and any(starmap(self._is_wrong_as, both)):
                     yield words
 
     def _narrower(self) -> list[Format]:

@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 
 import pytest
-from support import ROOT, TARGETS, bench_for, needs_triton
+from support import ROOT, TARGETS, audit, bench_for, needs_triton, run_script
 
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.processes.loading import load
@@ -103,3 +103,14 @@ def test_a_compiled_target_answers_only_from_compiled_code():
     assert matches_oracle(Trial(bench, case), "reverse").informative
     with torch.compiler.set_stance("force_eager"), pytest.raises(Unsupported, match="no compiled"):
         Trial(bench, case).reply()
+
+
+@pytest.mark.slow
+def test_a_fault_that_needs_an_earlier_compilation_shows_in_its_script(tmp_path, monkeypatch):
+    """torch's compiled backward pass keeps the first maxnorm. No other p explains that."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    flags = "compiled/torch.renorm", "--dtype", "float32", "--profile", "quick"
+    _, report = audit(*flags, cwd=tmp_path)
+    errors = [f for f in report["findings"] if f["severity"] == "error"]
+    assert errors and not any("takes p" in f["cause"] for f in errors)
+    assert "AssertionError: more than" in run_script(errors[0]["script"], tmp_path).stderr

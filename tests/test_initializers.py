@@ -315,7 +315,8 @@ def test_the_expected_variety_is_that_of_rounded_values(law, format):
 def test_a_warning_has_a_script_that_fails_until_its_fault_is_fixed(function, op, prop, dtype):
     examination = sweep(bench_for(function, op, dtype=dtype), prop)
     assert statuses(examination) == {prop: "warn"}
-    task, (_, violation) = task_for(op, "numpy", dtype, "t.py:f"), examination.tallies[prop].failure
+    task = task_for(op, "numpy", dtype, "target.py:f")
+    _, violation = examination.tallies[prop].failure
     script = standalone_script(task, Loaded("cpu", ()), prop, violation)
     assert_fails_until_fixed(script, function, f"ref-numpy/{op}")
 

@@ -4,10 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from weightcheck.impls.catalog.makers import PADDLES_EPS
-from weightcheck.impls.interface import FRAMEWORKS, Target
+from weightcheck.impls.interface import FRAMEWORKS, Documented, Target
 
 LAYER = "weight_norm_layer"
 SPECTRAL = "spectral_norm_layer"
+STALE = Documented(
+    "torch's manual says that the hook computes the weight only before a forward pass.",
+    r"^\w+ fresh_weight",
+)
 
 
 def _references(framework: str) -> Iterator[Target]:
@@ -43,7 +47,7 @@ TARGETS = (
     *_references("torch"),
     *_references("jax"),
     *_references("paddle"),
-    _binding("torch/weight_norm_hook", LAYER, "torch", "Hook"),
+    replace(_binding("torch/weight_norm_hook", LAYER, "torch", "Hook"), documented=STALE),
     _binding("torch/weight_norm_parametrization", LAYER, "torch", "Parametrization"),
     _binding("torch/Embedding", "embedding_max_norm", "torch", "torch_embedding"),
     replace(_binding("paddle/weight_norm_hook", LAYER, "paddle", "Hook"), documented=PADDLES_EPS),

@@ -233,10 +233,17 @@ def _harm(finding: Finding) -> float:
 
 
 def _weight(fault: Fault) -> tuple[object, ...]:
-    """Lowest for a gross error in a common dtype, with a cause, on an ordinary, short input."""
+    """Lowest for a grossly wrong number in a common dtype, with a cause and a plain input."""
     lead = fault.lead
-    harm = (-_harm(lead), not COMMON & set(fault.dtypes), not (lead.reason or lead.cause))
-    return *harm, bool(lead.corner), -len(fault.dtypes), len(witness(lead)), len(lead.target)
+    harm = (-_harm(lead), not COMMON & set(fault.dtypes), not lead.mismatch)
+    return (
+        *harm,
+        not (lead.reason or lead.cause),
+        bool(lead.corner),
+        -len(fault.dtypes),
+        len(witness(lead)),
+        len(lead.target),
+    )
 
 
 def _alike(faults: Sequence[Fault]) -> list[list[Fault]]:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, isfinite
 from typing import cast
 
@@ -11,6 +11,7 @@ import numpy as np
 from weightcheck.impls.interface import FILLER, Call, Operand, draws_per_part
 from weightcheck.impls.layouts import lay_out
 from weightcheck.planning.tasks import Task
+from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.outcomes import Mismatch, Violation
 from weightcheck.reproduce.arrays import Writer
@@ -20,6 +21,8 @@ from weightcheck.reproduce.literals import literal
 OF_A_RESULT = re.compile(r"within\(wide\(results\[(\d+)\]\), low, high\)")
 OF_A_SHAPE = re.compile(r"assert tuple\(results\[(\d+)\]\.shape\) == (.*)")
 OF_DRAWS = re.compile(r"within\(np\.array\(\[(.*)\]\), low, high\)")
+EMPTY_CACHE = 'os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp()'
+FAR = 1024  # the factor between an option and the one that an earlier call gets
 PRINT = 'print("got", got, "where", right, "is right")'
 
 
@@ -40,6 +43,21 @@ class Brief:
         if violation.kind in ("hung", "exited", "overran", "malformed"):
             raise Unusual
         return self._drawing(violation) if call.sampling else self._on_arrays(violation)
+
+    def after_other_options(self, violation: Violation) -> list[str]:
+        """Compiled code may keep the options that it first saw, so the script shows it others."""
+        call, operation, lines = violation.call, self.task.operation, self.lines(violation)
+        if not isinstance(operation, TensorOperation) or lines[-2:-1] != [PRINT]:
+            return lines
+        earlier = []
+        for name, value in call.parameters:
+            if isinstance(value, float) and 0 < value < inf and name in operation.options:
+                rule = operation.options[name].rule
+                far = value / FAR if rule and not rule.holds(value * FAR) else value * FAR
+                options = tuple((dict(call.parameters) | {name: far}).items())
+                other = replace(violation, call=replace(call, parameters=options))
+                earlier += [*self.lines(other)[:-3], ""]  # up to the look at its result
+        return [EMPTY_CACHE, *earlier, *lines] if earlier else lines
 
     def _on_arrays(self, violation: Violation) -> list[str]:
         call, dialect, in_place = violation.call, self.writer.dialect, self.task.target.in_place
@@ -88,10 +106,10 @@ class Brief:
 
         if (found := OF_A_RESULT.fullmatch(violation.assertion)) and violation.mismatch:
             got = f"{result(int(found[1]), violation.mismatch.index)}.item()"
-            return [*lines, *action, *held_to(got, violation.mismatch)]
+            return [*lines, *_checked(action, held_to(got, violation.mismatch), violation)]
         if found := OF_A_SHAPE.fullmatch(violation.assertion):
             both = f"got, right = tuple({result(int(found[1]))}.shape), {found[2]}"
-            return [*lines, *action, both, PRINT, "assert got == right, got"]
+            return [*lines, *_checked(action, [both, PRINT, "assert got == right, got"], violation)]
         return [*lines, *_concluded(action, violation)]
 
     def _result(
@@ -158,19 +176,15 @@ class Brief:
             low, high = (literal(violation.constants[end].item()) for end in ("low", "high"))
             right = literal(significant(float(violation.mismatch.expected.value), 6))
             both = f"got, right = {found[1]}, {right}"
-            return [
-                *action,
-                both,
-                PRINT,
-                f'assert {low} <= got <= {high}, "more than chance allows"',
-            ]
+            check = f'assert {low} <= got <= {high}, "more than chance allows"'
+            return _checked(action, [both, PRINT, check], violation)
         assertion = violation.assertion.replace("filler", repr(FILLER))
         if assertion.startswith("assert ") and "\n" not in assertion:
             used = {
                 node.id for node in ast.walk(ast.parse(assertion)) if isinstance(node, ast.Name)
             }
             if used <= {"x", "np", "len", "abs", "max", "min", "range"}:
-                return [*action, "print(x)", with_message(assertion, violation)]
+                return _checked(action, ["print(x)", with_message(assertion, violation)], violation)
         return _concluded(action, violation, "x")
 
 
@@ -201,22 +215,25 @@ def held_to(got: str, mismatch: Mismatch) -> list[str]:
 def _concluded(action: list[str], violation: Violation, result: str = "y") -> list[str]:
     """Where the fault is that the call does not return, or that it does."""
     if violation.kind == "accepted":
-        after = [
-            "else:",
-            f"    raise AssertionError(f'the call was accepted, and gave {{{result}}}')",
-        ]
+        check = f"raise AssertionError(f'the call was accepted, and gave {{{result}}}')"
     elif violation.assertion:
         raise Unusual
     else:
-        after = ['print("the call has returned")']
+        check = 'print("the call has returned")'
+    return _checked(action, [check], violation)
+
+
+def _checked(action: list[str], checks: list[str], violation: Violation) -> list[str]:
+    """Where an exception would be right, it passes."""
     if not violation.may_raise:
-        return [*action, *after]
-    refused = ["except Exception as error:", '    print("it is refused, which is right:", error)']
+        return [*action, *checks]
     return [
         "try:",
         *(f"    {line}" for line in action),
-        *refused,
-        *after * bool(violation.assertion),
+        "except Exception as error:",
+        '    print("it is refused, which is right:", error)',
+        "else:",
+        *(f"    {line}" for line in checks),
     ]
 
 

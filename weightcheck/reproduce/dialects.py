@@ -7,7 +7,7 @@ from weightcheck.impls.interface import Mode
 
 # What a script imports if it uses one of these names.
 IMPORTS = {
-    **{name: f"import {name}" for name in ("os", "sys", "math", "ml_dtypes", "numpy")},
+    **{name: f"import {name}" for name in ("os", "sys", "math", "tempfile", "ml_dtypes", "numpy")},
     **{name: f"import {name}" for name in ("torch", "jax", "paddle")},
     "np": "import numpy as np",
     "jnp": "import jax.numpy as jnp",

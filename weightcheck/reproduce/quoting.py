@@ -1,11 +1,13 @@
 """Copies definitions out of our own modules, so that a script runs the code that a worker ran."""
 
 import ast
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from symtable import symtable
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,22 @@ class Statement:
 def quote(modules: Sequence[str], program: str) -> tuple[list[str], list[str]]:
     """The imports and the definitions from these modules that the program needs."""
     needed = _needed(modules, program)
-    lines = [statement for statement in needed if statement.is_import]
-    imports = {x.text for x in lines if not any(x.defines < other.defines for other in lines)}
     return (
-        sorted(imports, key=lambda line: (line.startswith("from"), line)),
+        [statement.text for statement in needed if statement.is_import],
         [statement.text for statement in needed if not statement.is_import],
     )
+
+
+def tidy(imports: Iterable[str]) -> list[str]:
+    """In order, and with one line for all names from a module."""
+    plain, names = set(), defaultdict(set)
+    for line in imports:
+        if line.startswith("from "):
+            module, _, name = line.partition(" import ")
+            names[module].add(name)
+        else:
+            plain.add(line)
+    return [*sorted(plain), *(f"{m} import {', '.join(sorted(names[m]))}" for m in sorted(names))]
 
 
 def definition_of(module: str, name: str) -> ast.stmt | None:
@@ -60,7 +72,7 @@ def _statements(module: str) -> list[Statement]:
     assert spec and spec.origin
     source = Path(spec.origin).read_text("utf-8")
     statements = []
-    for node in map(_Plain().visit, ast.parse(source).body):
+    for node in _one_name_each(map(_Plain().visit, ast.parse(source).body)):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("weightcheck."):
             names = ", ".join(alias.name for alias in node.names)
             statements += _needed([str(node.module)], names)
@@ -75,8 +87,17 @@ def _statements(module: str) -> list[Statement]:
             defines = set(_names(node.target))
         else:
             continue
-        statements.append(Statement(ast.unparse(node), frozenset(defines), _names(node), node))
+        text = ast.unparse(node)
+        statements.append(Statement(text, frozenset(defines), _globals_read(text), node))
     return statements
+
+
+def _one_name_each(nodes: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            yield from (ast.ImportFrom(node.module, [alias], node.level) for alias in node.names)
+        else:
+            yield node
 
 
 class _Plain(ast.NodeTransformer):
@@ -107,7 +128,17 @@ def _free_names(program: str) -> frozenset[str]:
         for x in tree.body
         if isinstance(x, ast.Assign) and not isinstance(x.targets[0], ast.Subscript)
     )
-    return _names(tree).difference(*own)
+    return _globals_read(program).difference(*own)
+
+
+def _globals_read(code: str) -> frozenset[str]:
+    """A function's own variables may be called like a definition, and do not need it."""
+    scopes, names = [symtable(code, "script", "exec")], set()
+    for scope in scopes:
+        scopes += scope.get_children()
+        read = (x for x in scope.get_symbols() if x.is_referenced())
+        names |= {x.get_name() for x in read if x.is_global() or scope.get_type() != "function"}
+    return frozenset(names)
 
 
 def _names(tree: ast.AST) -> frozenset[str]:

@@ -21,7 +21,7 @@ from weightcheck.reproduce.brief import Brief, Unusual
 from weightcheck.reproduce.calls import Callee
 from weightcheck.reproduce.dialects import DIALECTS, IMPORTS
 from weightcheck.reproduce.histories import History
-from weightcheck.reproduce.quoting import quote
+from weightcheck.reproduce.quoting import quote, tidy
 
 HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.loading")
 # The variables of any short script, and those of one without a traced reference's arrays.
@@ -97,7 +97,8 @@ def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
     if violation.facts:
         steps = History(callee, str(task.target.source), writer, violation).lines()
     else:
-        steps = Brief(task, callee, writer).lines(violation)
+        brief = Brief(task, callee, writer)
+        steps = brief.after_other_options(violation) if loaded.compiled else brief.lines(violation)
     body = "\n".join([*filter(None, lines), "", *steps]).strip()
     if not has_triton or loaded.device != "cpu":
         return _whole(task, loaded, call, body)
@@ -132,9 +133,7 @@ def _whole(task: Task, loaded: Loaded, call: Call, program: str) -> str:
     while program.startswith("import "):
         line, _, program = program.partition("\n")
         imports, program = [*imports, line], program.lstrip("\n")
-    imports = sorted(
-        {*imports} - {*program.splitlines()}, key=lambda line: (line.startswith("from"), line)
-    )
+    imports = tidy({*imports} - {*program.splitlines()})
     if loaded.keras_backend:
         imports = ["import os", f'os.environ["KERAS_BACKEND"] = {loaded.keras_backend!r}', *imports]
     head = "\n".join(dict.fromkeys(imports))

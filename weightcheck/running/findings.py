@@ -18,6 +18,7 @@ from weightcheck.report.wording import call_text, mismatch_data, number
 from weightcheck.reproduce.scripts import standalone_script
 from weightcheck.running.examination import Examination
 from weightcheck.running.tally import Tally
+from weightcheck.running.tuning import UNDER_EACH
 
 
 def results(task: Task, examination: Examination) -> Iterator[Result]:
@@ -88,7 +89,7 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
                 violation,
                 [failure.violation for failure in tally.inquiry.worse],
                 is_explained=_comes_from_values(tally.follows or tally),
-                is_tuned=examination.configurations > 1,
+                is_tuned=examination.configurations > 1 and UNDER_EACH not in (tally.cause or ""),
             ),
             case=case_to_data(case),
             corner=_corner(tally),

@@ -6,6 +6,7 @@ from weightcheck.properties.outcomes import Violation
 from weightcheck.properties.trial import Trial
 
 MOST_TRIED = 64  # configurations, on the case of a finding
+UNDER_EACH = "It fails under each of"
 LARGE = 2**14  # elements, beyond which a case is too costly for more than two
 
 
@@ -35,7 +36,7 @@ def configurations_at_fault(bench: Bench, prop: Property, case: Case, violation:
     tried = range(min(len(names), MOST_TRIED))
     passed = sum(first.under(k).holds(prop.check) for k in tried)
     if not passed:
-        return f"It fails under each of {len(tried)} autotune configurations."
+        return f"{UNDER_EACH} {len(tried)} autotune configurations."
     return f"{sentence}. Of {len(tried)} configurations, {passed} passed on this input."
 
 
