@@ -107,7 +107,7 @@ class Lab:
         for case in (case.under(like.case.configuration) for case in cases):
             found = self.run(case)
             if isinstance(found, Failure):
-                return found.violation.kind == like.violation.kind or None
+                return is_like(found.violation, like.violation) or None
             if case.fingerprint not in self._seen:
                 return None
             if found and (found.informative or _would_show(like.violation.mismatch, found.nearest)):
@@ -133,6 +133,11 @@ class Lab:
                 break
             best = worse
         return best
+
+
+def is_like(one: Violation, other: Violation) -> bool:
+    """One fault may give NaN in one case, a wrong number in the next, and overrun in a third."""
+    return one.kind == other.kind or all(x.mismatch or x.kind == "overran" for x in (one, other))
 
 
 def _would_show(fault: Mismatch | None, right: Mismatch | None) -> bool:

@@ -5,6 +5,7 @@ from functools import partial
 
 from weightcheck.properties.engine import TensorOperation
 from weightcheck.properties.experiments import Failure, Lab, is_worse
+from weightcheck.properties.outcomes import Violation
 from weightcheck.properties.triggers import Trigger, Triggers, in_words
 from weightcheck.properties.variations import Variations
 
@@ -47,6 +48,12 @@ def _clearer(lab: Lab, smallest: Failure, triggers: list[Trigger]) -> Failure | 
     corners = partial(lab.bench.operation.corners, setting=lab.bench.setting)
     for case in (case for trigger in triggers for case in trigger.clearer(smallest.case)):
         found = lab.run(case.under(smallest.case.configuration))
-        if isinstance(found, Failure) and found.violation.message == smallest.violation.message:
+        if isinstance(found, Failure) and _may_stand_for(found.violation, smallest.violation):
             return found if {*corners(case)} == {*corners(smallest.case)} else None
     return None
+
+
+def _may_stand_for(one: Violation, other: Violation) -> bool:
+    if one.kind == other.kind:
+        return one.message == other.message
+    return bool(one.mismatch and other.mismatch)

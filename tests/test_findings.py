@@ -41,6 +41,7 @@ def audited(name, dtype="float32"):
     [
         ("from_rank_3", "rank 3 and up; rank 2 is right"),
         ("every_rank_but_2", "every rank but 2; rank 2 is right"),
+        ("every_rank_but_2_and_nan_at_1", "every rank but 2; rank 2 is right"),
         ("odd_lengths", "an odd length; an even length is right"),
         ("vectorized_path", "a length that is a multiple of 8; any other is right"),
         ("many_rows", "more than 2,048 rows; a count of 2,048 is right"),

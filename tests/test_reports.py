@@ -114,7 +114,7 @@ def test_new_errors_come_first_and_libraries_take_turns():
 
 
 def test_the_leading_faults_are_varied_and_not_degenerate():
-    overflow = {"cause": "A sum overflows."}
+    overflow = {"cause": "This is the answer of code that lets a sum overflow."}
     found = causes_of(
         finding("jax/a", corner="a zero slice, maxnorm=0"),
         finding("flax/b", **overflow),

@@ -91,3 +91,7 @@ def off_far_from_zero(x, weight, bias, eps):
 
 def no_weight_without_a_bias(x, weight, bias, eps):
     return layer_norm(x, None if bias is None else weight, bias, eps)
+
+
+def every_rank_but_2_and_nan_at_1(x, weight, eps):
+    return every_rank_but_2(x, weight, eps) * (1 if x.ndim > 1 else np.nan)

@@ -212,7 +212,7 @@ def causes(faults: Sequence[Fault]) -> list[Cause]:
 
     def place(cause: Cause) -> tuple[object, ...]:
         tier, name = (_tier(cause.lead), -_harm(cause.lead)), library(cause.lead.target)
-        mistake = NUMBER.sub("#", cause.lead.cause)
+        mistake = _mistake(cause.lead)
         turn = turns[tier, name] + turns[tier, mistake]
         turns[tier, name] += 1 if name == "torch" else ROUND
         turns[tier, mistake] += ROUND * bool(mistake)
@@ -232,13 +232,19 @@ def _harm(finding: Finding) -> float:
     return min(damage(finding), MINOR if "maxnorm=0" in finding.corner else GROSS)
 
 
+def _mistake(finding: Finding) -> str:
+    """The part of its cause that a model has borne out."""
+    return NUMBER.sub("#", finding.cause.partition("the answer of code that ")[2])
+
+
 def _weight(fault: Fault) -> tuple[object, ...]:
     """Lowest for a grossly wrong number in a common dtype, with a cause and a plain input."""
     lead = fault.lead
-    harm = (-_harm(lead), not COMMON & set(fault.dtypes), not lead.mismatch)
+    is_a_number = lead.mismatch and isfinite(float(lead.mismatch["observed"]))
+    harm = (-_harm(lead), not COMMON & set(fault.dtypes), not is_a_number)
     return (
         *harm,
-        not (lead.reason or lead.cause),
+        not (lead.reason or _mistake(lead)),
         bool(lead.corner),
         -len(fault.dtypes),
         len(witness(lead)),

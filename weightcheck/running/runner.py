@@ -29,6 +29,8 @@ from weightcheck.running.probing import bench_for, tf32_in_kernels
 
 R = TypeVar("R")
 
+DISTRIBUTIONS = {"paddle": "paddlepaddle", "liger": "liger-kernel", "flaggems": "flag-gems"}
+
 # The arguments of one piece of work, after the runner that does it.
 Arguments = tuple[Task, *tuple[object, ...]]
 
@@ -230,5 +232,5 @@ def environment(targets: Iterable[Target]) -> dict[str, Any]:
     libraries = (name for target in targets for name in _libraries(target) if name)
     for package in dict.fromkeys(("weightcheck", "numpy", "mpmath", "hypothesis", *libraries)):
         with suppress(PackageNotFoundError):
-            versions[package] = version({"paddle": "paddlepaddle"}.get(package, package))
+            versions[package] = version(DISTRIBUTIONS.get(package, package))
     return versions
