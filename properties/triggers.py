@@ -95,6 +95,7 @@ class Triggers:
     def _arrays(self) -> Iterator[tuple[Trigger, Iterable[Case]]]:
         operation, case = self.operation, self.case
         plainer = list(self.vary.passes.plainer_arrays(case, self.failure.violation))
+        plainer = [x for x in plainer if operation.is_valid(x, self.setting)]
         for name, array in operation.omissible.items():
             others = [x for x in plainer if (array in x.arrays) != (array in case.arrays)]
             others = sorted(others, key=lambda x: len(x.arrays.keys() ^ case.arrays.keys()))[:1]

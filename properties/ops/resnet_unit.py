@@ -102,7 +102,11 @@ class ResNetUnit(TensorOperation):
     slices = "groups o"
     derived = ("oh", "ow", "kw", "h_z", "w_z", "kw_z")
     longest = {"k": 7, "k_z": 7, "groups": 6}
-    axis_words = {"k": "a {0}×{0} filter", "k_z": "a {0}×{0} shortcut", "i": "{} input channels"}
+    axis_words = {
+        "k": "{} taps across the filter",
+        "k_z": "{} taps across the shortcut",
+        "i": "{} input channels",
+    }
     results = {
         "y": Result(shape=OUTPUT),
         **{

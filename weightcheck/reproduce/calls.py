@@ -133,6 +133,11 @@ class Unwrapping(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self.callee.expression if node.id == "function" else node
 
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        """A wrapper calls it, and counts on the form of its results."""
+        is_flattened = "flattened" in names_in(ast.unparse(node))
+        return node if is_flattened else self.generic_visit(node)
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         if self.results and isinstance(node.slice, ast.Constant):
