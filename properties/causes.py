@@ -95,10 +95,10 @@ class Sighting:
             not replace(self.right, budget=DECISIVE * self.right.budget).admits(self.observed).all()
         )
 
-    def fits(self, model: Array) -> bool:
-        """To within the right values' budget, which grows and shrinks with the model's."""
+    def is_explained_by(self, model: Array) -> bool:
+        """It is wrong too, and fits to within the right values' budget, scaled to its own size."""
         right, is_judged = self.right, np.isfinite(self.right.budget)
-        if model.shape != right.value.shape:
+        if model.shape != right.value.shape or right.admits(model).all():
             return False
         peaks = [
             np.abs(x).max(where=is_judged & np.isfinite(x), initial=0) for x in (model, right.value)
@@ -176,7 +176,7 @@ class Suspect:
             )
 
         for model in models:
-            if all(seen.fits(answer(model, seen.trial)) for seen in sightings):
+            if all(seen.is_explained_by(answer(model, seen.trial)) for seen in sightings):
                 yield model.words
 
     def _fits_as(self, seen: Sighting, reading: Case) -> bool:
@@ -316,7 +316,7 @@ class Suspect:
                 right=seen.right.rearranged(lambda x: x.ravel()[:4]),
             )
             for format, lanes in product(formats, LANES):
-                if first.is_decisive and first.fits(
+                if first.is_decisive and first.is_explained_by(
                     mistakes.running_sum(terms, format, lanes)[:, 0]
                 ):
                     yield f"accumulates this gradient in {format.name}"
@@ -343,7 +343,8 @@ class Suspect:
         if not (near := pair_around(0)) or near.is_wrong:
             return
         for format in dict.fromkeys((self.format.accumulator, self.format, *self._narrower())):
-            if far := pair_around(2.0 ** (format.precision // 2 + 1)):
+            level = 2.0 ** (format.precision // 2 + 1)
+            if self.format.round(level + 0.5) != level and (far := pair_around(level)):
                 # Its own budget is too wide to tell models apart.
                 far = replace(far, right=replace(far.right, budget=near.right.budget))
                 yield from self._fitting([mistakes.one_pass(format)] * far.is_decisive, far)

@@ -232,9 +232,9 @@ class Triggers:
             for group in pattern.dimensions:
                 if axis in group:
                     part = " in each group" * (len(group) > 1)
-                    return f"{{}} along axis {place + k} of {name}{part}"
+                    return f"{{}} entries along axis {place + k} of {name}{part}"
                 place += len(geometry.sizes[group[0]]) if group[0] in pattern.runs else 1
-        return f"{{}} for {axis}"
+        return f"{{}} entries along {axis}"
 
 
 @dataclass(frozen=True)

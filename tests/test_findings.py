@@ -3,6 +3,7 @@
 from functools import cache, wraps
 
 import faulty_stories
+import faulty_units
 import numpy as np
 import pytest
 from sample_reports import finding, report_of
@@ -114,6 +115,15 @@ def test_a_cause_that_gives_the_targets_values_is_named(name, dtype, cause):
 @pytest.mark.parametrize("name", ["slightly_scaled", "off_far_from_zero", "always", "from_rank_3"])
 def test_no_cause_is_guessed(name):
     assert audited(name).cause == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"), [("sums_in_half", "one pass"), ("statistics_in_half", "float32")]
+)
+def test_a_model_that_makes_no_difference_in_half_precision_is_no_cause(name, wrong):
+    bench = bench_for(getattr(faulty_units, name), "batch_norm", dtype="float16", profile="quick")
+    failures = examine(bench).failures
+    assert failures and not any(wrong in (tally.cause or "") for tally in failures)
 
 
 @pytest.mark.parametrize(
