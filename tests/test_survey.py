@@ -33,7 +33,8 @@ def test_the_page_is_small_and_its_leading_scripts_are_short():
     assert PAGE.stat().st_size < 5_000_000
     pasted = [script.partition(WITHOUT_A_GPU)[0] for script in leading_scripts()]
     lengths = sorted(len([*filter(str.strip, script.splitlines())]) for script in pasted)
-    assert len(lengths) == LEADING and lengths[LEADING // 2] <= 20 and lengths[-1] <= 50
+    assert len(lengths) == LEADING and lengths[LEADING // 2] <= 20
+    assert lengths[-1] <= 65  # those of a flax or keras layer's life also build the layer
 
 
 @pytest.mark.slow
