@@ -210,14 +210,19 @@ def test_an_array_is_written_exactly_and_a_regular_one_briefly(values, most, lay
 
 @pytest.mark.slow
 def test_torchs_stalling_bias_gradient_is_shown_at_its_worst(tmp_path):
+    import torch
+
     options = Options(dtypes=["bfloat16"], profile="quick")
     (task,) = tasks.of_targets([BUILT_IN["torch/layer_norm"]], options)
     examination = examine(bench_of("torch/layer_norm", "bfloat16"))
-    found = next(f for f in findings(task, examination, Loaded("cpu", ())) if "bias" in f.message)
+    loaded = Loaded("cpu", (), threads=torch.get_num_threads())
+    found = next(f for f in findings(task, examination, loaded) if "bias" in f.message)
     assert found.worst["relative_error"] > 0.8 and " rows; " in found.trigger
     assert "accumulates this gradient in bfloat16" in found.cause
     assert len(found.script.splitlines()) <= 18
-    assert "AssertionError" in run_script(found.script, tmp_path).stderr
+    # With 16 threads, each would have too few rows to go wrong.
+    script = f"import torch; torch.set_num_threads(16)\n{found.script}"
+    assert "AssertionError" in run_script(script, tmp_path).stderr
 
 
 def test_a_keras_constraint_is_not_differentiated_unless_that_is_asked_for():

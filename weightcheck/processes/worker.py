@@ -45,6 +45,7 @@ class Loaded:
     adaptation: Adaptation | None = None  # unless it has the operation's signature
     advice: str = ""  # on how to call it, should it fail
     keras_backend: str = ""  # if a user's target has imported keras
+    threads: int = 0  # among which torch splits a sum on the CPU
     tf32: frozenset[str] = frozenset()  # which of matmul, convolution and tl.dot may use it
 
 
@@ -151,6 +152,8 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
     loaded = replace(loaded, adaptation=_adaptation(executor), advice=advice(target, adapted))
     if target.signature and "keras" in sys.modules:
         loaded = replace(loaded, keras_backend=os.environ.get("KERAS_BACKEND", ""))
+    if target.framework == "torch" and device == "cpu" and not language:
+        loaded = replace(loaded, threads=sys.modules["torch"].get_num_threads())
     if device != "cpu":  # after the import, which may have changed the settings
         environment, memory, tf32 = inspection.gpu(adapter, target.framework, device)
         loaded = replace(loaded, executed="gpu", environment=environment, memory=memory, tf32=tf32)

@@ -39,6 +39,7 @@ OWN = {
     *IMPORTS,
 }
 OTHERS = "x i draws tensor memory rng main error layer original wrapper weight value gradients"
+SPLIT = 16  # elements, beyond which the error of a sum may depend on the number of threads
 # The page ends a text for a bug report before this line.
 WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
 NO_INTERPRETER = 'import os\nos.environ.pop("TRITON_INTERPRET", None)  # kernels are compiled'
@@ -125,6 +126,8 @@ def _title(task: Task, prop: str, violation: Violation) -> str:
 def _whole(task: Task, loaded: Loaded, call: Call, program: str) -> str:
     """After the imports and those of our definitions that it needs."""
     imports, definitions = quote(_modules(task, loaded, call), program)
+    if loaded.threads and any(x.values.size > SPLIT for x in call.operands):
+        definitions.insert(0, f"torch.set_num_threads({loaded.threads})  # they share each sum")
     text = "\n".join([*definitions, program])
     names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
     imports += [IMPORTS[name] for name in names & IMPORTS.keys()]
