@@ -142,6 +142,10 @@ def weightcheck(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600)
 
 
+def length(script):
+    return len([*filter(str.strip, script.splitlines())])
+
+
 def run_script(script, cwd):
     """Run a finding's script where weightcheck cannot be imported."""
     path = cwd / "finding.py"

@@ -29,6 +29,7 @@ from weightcheck.oracles.formats import FLOAT32, FORMATS
 from weightcheck.oracles.ops.layers import LIMITED, WRAPPED
 from weightcheck.oracles.oracle import Question
 from weightcheck.oracles.views import View
+from weightcheck.processes.inspection import own_methods
 from weightcheck.processes.loading import load
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.case import Profile
@@ -135,6 +136,10 @@ def test_a_library_fault_comes_with_its_shortest_sequence(name, prop, steps):
         ("StartsGAtOne", "ChangesTheDict"),
         ("FlattensG", "ChangesTheDict"),
         ("CopiesShallowly", "ChangesTheDict"),
+        ("LeavesGBehind", "ChangesTheDict"),
+        ("KeepsGInSingle", "ChangesTheDict"),
+        ("IgnoresASecondWrap", "ChangesTheDict"),
+        ("NormalizesVInPlace", "ChangesTheDict"),
         ("TakesTheWeightBeforeChecking", "ChangesTheDict"),
         ("limits_batch_norms", "takes_its_limits"),
         ("writes_into_a_flat_copy", "writes_into_the_weight"),
@@ -147,8 +152,11 @@ def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
     _, violation = failure(bench, mark.breaks)
 
     def run(source):
-        task = task_for(mark.op, "numpy", source=f"{TARGETS}/{source}", **mark.options)
-        script = standalone_script(task, Loaded("cpu", ()), mark.breaks, violation)
+        task = task_for(
+            mark.op, "numpy", *mark.dtypes[:1], source=f"{TARGETS}/{source}", **mark.options
+        )
+        loaded = Loaded("cpu", (), methods=own_methods(load(task.target.source)))
+        script = standalone_script(task, loaded, mark.breaks, violation)
         return run_script(script, tmp_path)
 
     assert "AssertionError" in run(f"faulty_layers.py:{name}").stderr

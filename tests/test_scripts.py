@@ -1,7 +1,7 @@
 """A standalone script fails on the faulty function, and passes on a correct one in its place."""
 
 import pytest
-from support import TARGETS, bench_for, marked, run_script, task_for
+from support import TARGETS, bench_for, length, marked, run_script, task_for
 
 from weightcheck.processes.loading import load
 from weightcheck.processes.worker import Loaded
@@ -24,6 +24,8 @@ REFERENCES = TARGETS.parents[1] / "impls" / "references"
         ("assumes_row_major_memory", None, None),
         ("writes_into_a_reshaped_copy", None, None),
         ("writes_between_the_strides", None, None),
+        ("ignores_the_offset", None, None),
+        ("rounds_at_random", None, None),
         ("nan_ends_it_early", None, None),
         ("rescales_what_it_should_keep", None, None),
         ("divides_by_the_rms", None, "float64"),
@@ -73,4 +75,4 @@ def test_a_script_finds_a_nan_that_needs_used_memory(tmp_path):
     _, violation = examination.tallies["accuracy"].failure
     task = task_for("renorm", source=source)
     script = standalone_script(task, Loaded("cpu", ()), "accuracy", violation)
-    assert "AssertionError: nan" in run_script(script, tmp_path).stderr
+    assert "got nan" in run_script(script, tmp_path).stdout and length(script) <= 15

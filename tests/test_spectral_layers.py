@@ -6,6 +6,7 @@ import pytest
 from support import TARGETS, bench_for, examine, marked, run_script, statuses, task_for
 from test_layers import actions, built_in, failure, sweeping
 
+from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.processes.worker import Loaded
 from weightcheck.reproduce.scripts import standalone_script
 
@@ -84,3 +85,14 @@ def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
 
     assert "AssertionError" in run(f"faulty_spectral_layers.py:{name}").stderr
     assert (done := run(f"correct_spectral_layers.py:{fixed}")).returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+def test_the_script_of_a_thawed_weight_asks_the_layer(tmp_path):
+    prop, target = "frozen_after_removal", BUILT_IN["torch/spectral_norm_hook"]
+    _, violation = failure(built_in(target.name), prop)
+    task = task_for(LAYER, "torch", source=target.source)
+    script = standalone_script(task, Loaded("cpu", ()), prop, violation)
+    assert "AssertionError" in run_script(script, tmp_path).stderr
+    mended = script.replace("got, right =", "layer.weight.requires_grad_(False)\ngot, right =")
+    assert run_script(mended, tmp_path).returncode == 0

@@ -83,7 +83,7 @@ class Linen(FlaxLayers):
 
     def gradients(self, layer: Any, x: Any, cotangent: Any) -> Any:
         y, pull_back = jax.vjp(lambda params: self.forward((layer[0], params), x), layer[1])
-        return self.parameters((layer[0], *pull_back(cotangent.reshape(y.shape))))
+        return self.parameters((layer[0], pull_back(cotangent.reshape(y.shape))[0]))
 
     def save(self, layer: Any) -> Any:
         return serialization.to_bytes(layer[1])
@@ -104,20 +104,23 @@ class Nnx(FlaxLayers):
             "use_bias": "bias" in arrays,
             "param_dtype": kernel.dtype,
             "kernel_init": lambda *_: kernel,
-            "bias_init": lambda *_: arrays["bias"],
             "rngs": nnx.Rngs(0),
         }
+        if "bias" in arrays:
+            bias = arrays["bias"]
+            options["bias_init"] = lambda *_: bias
         if size:
             return nnx.Conv(inputs, outputs, size, padding="VALID", **options)
         return nnx.Linear(inputs, outputs, **options)
 
     def wrap(self, layer: Any, name: str, dim: int | None) -> Any:
         self.note_wrapping(name, isinstance(layer, nnx.WeightNorm))
+        dtype = layer.kernel.dtype
         return nnx.WeightNorm(
             layer,
             feature_axes=dim,
             # It does not hand its param_dtype on to the initializer.
-            scale_init=lambda key, shape, *_: jax.numpy.ones(shape, layer.kernel.dtype),
+            scale_init=lambda key, shape, *_: jax.numpy.ones(shape, dtype),
             variable_filter=nnx.PathContains(own_name(name)),
             rngs=nnx.Rngs(0),
         )
@@ -126,16 +129,13 @@ class Nnx(FlaxLayers):
         return layer(x)
 
     def by_key(self, layer: Any, state: Any) -> Any:
-        names, found = {own_name(name): name for name in self.names}, {}
-        for path, leaf in nnx.to_flat_state(state):
-            array = leaf[...] if isinstance(leaf, nnx.Variable) else leaf
-            if path[0] == "scales":
-                found[f"{self.normed}_g"] = array
-            elif path[-1] in names and array is not None:
-                name = names[path[-1]]
-                is_v = isinstance(layer, nnx.WeightNorm) and name == self.normed
-                found[f"{name}_v" if is_v else name] = array
-        return found
+        """A state of gradients has no g, since that is no Param."""
+        arrays = nnx.to_pure_dict(state)
+        if not isinstance(layer, nnx.WeightNorm):
+            return {name: arrays[own_name(name)] for name in self.names}
+        found = {name: arrays["layer_instance"][own_name(name)] for name in self.names}
+        g = arrays.get("scales", {}).get((own_name(self.normed),))
+        return {f"{self.normed}_g": g, f"{self.normed}_v": found.pop(self.normed), **found}
 
     def parameters(self, layer: Any) -> Any:
         return self.by_key(layer, nnx.state(layer))
@@ -144,10 +144,10 @@ class Nnx(FlaxLayers):
         name = own_name("bias" if key.startswith("bias") else key)
         if not isinstance(layer, nnx.WeightNorm):
             getattr(layer, name).set_value(array)
-        elif key == f"{self.normed}_g" and layer.scales:
-            layer.scales[(name,)] = array
+        elif key == f"{self.normed}_g":
+            layer.scales[(name,)] = array  # type: ignore[index]
         else:
-            self.assign(layer.layer_instance, key, array)
+            getattr(layer.layer_instance, name).set_value(array)
 
     def gradients(self, layer: Any, x: Any, cotangent: Any) -> Any:
         def loss(model: Any) -> Any:

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -10,14 +12,21 @@ import jax
 from weightcheck.impls.bindings.jax import he_scale
 
 
+@cache
+def on_jax() -> Any:
+    os.environ["KERAS_BACKEND"] = "jax"
+    return import_module("keras")
+
+
 @contextmanager
 def keras_for(dtype: Any) -> Iterator[Any]:
     """keras computes float64 in float32, unless it is told otherwise."""
-    os.environ["KERAS_BACKEND"] = "jax"
-    import keras
-
+    keras = on_jax()
+    if dtype != "float64":
+        yield keras
+        return
     mode = keras.config.x64_mode()
-    keras.config.set_x64_mode("explicit_x64" if dtype == "float64" else mode)
+    keras.config.set_x64_mode("explicit_x64")
     try:
         yield keras
     finally:

@@ -44,7 +44,7 @@ class SpectralLinen(Linen):
         if not isinstance(layer[0], linen.SpectralNorm):
             return super().gradients(layer, x, cotangent)
         y, pull_back = jax.vjp(lambda stored: self.forward((layer[0], stored), x)[0], layer[1])
-        return self.parameters((layer[0], *pull_back(cotangent.reshape(y.shape))))
+        return self.parameters((layer[0], pull_back(cotangent.reshape(y.shape))[0]))
 
 
 class SpectralNnx(Nnx):
@@ -59,16 +59,19 @@ class SpectralNnx(Nnx):
         layer.eval()
         return layer(x)
 
-    def key_of(self, layer: Any, path: Any) -> str:
-        name, is_wrapped = self.names[0], isinstance(layer, nnx.SpectralNorm)
-        if path[0] == "batch_stats":
-            return f"{name}_{path[-1][-1]}"
-        return "bias" if path[-1] == "bias" else f"{name}_orig" if is_wrapped else name
-
     def by_key(self, layer: Any, state: Any) -> Any:
-        return {self.key_of(layer, path): x[...] for path, x in nnx.to_flat_state(state)}
+        """A state of gradients has no statistics."""
+        if not isinstance(layer, nnx.SpectralNorm):
+            return super().by_key(layer, state)
+        arrays, name = nnx.to_pure_dict(state), self.names[0]
+        found = {name: arrays["layer_instance"][own_name(name)] for name in self.names}
+        u = arrays.get("batch_stats", {}).get(("kernel", "u"))
+        return {f"{name}_orig": found.pop(name), f"{name}_u": u, **found}
 
     def assign(self, layer: Any, key: str, array: Any) -> None:
-        for path, variable in nnx.to_flat_state(nnx.state(layer)):
-            if self.key_of(layer, path) == key:
-                variable.set_value(array)
+        if not isinstance(layer, nnx.SpectralNorm):
+            super().assign(layer, key, array)
+        elif key.endswith("_u"):
+            layer.batch_stats["kernel", "u"].set_value(array)
+        else:
+            getattr(layer.layer_instance, own_name(key)).set_value(array)

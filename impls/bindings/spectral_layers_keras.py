@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from weightcheck.impls.bindings.keras import keras_for
+from weightcheck.impls.bindings.keras import keras_for, on_jax
 
 
 class Called:
@@ -44,9 +44,9 @@ class Called:
 
     def variables(self, layer: Any) -> Any:
         name, *bias = self.names
-        if not hasattr(layer, "vector_u"):
-            return dict(zip(self.names, layer.weights, strict=True))
-        found = dict(zip([f"{name}_orig", *bias], layer.layer.weights, strict=True))
+        if not isinstance(layer, on_jax().layers.SpectralNormalization):
+            return {key: layer.weights[k] for k, key in enumerate(self.names)}
+        found = {key: layer.layer.weights[k] for k, key in enumerate([f"{name}_orig", *bias])}
         return found | {f"{name}_u": layer.vector_u}
 
     def parameters(self, layer: Any) -> Any:
@@ -64,9 +64,8 @@ class Called:
     def gradients(self, layer: Any, x: Any, cotangent: Any) -> Any:
         trainable = [variable.value for variable in layer.trainable_variables]
         y, pull_back = jax.vjp(lambda new: self.stateless(layer, new, x, True)[0], trainable)
-        return dict(
-            zip(self.variables(layer), *pull_back(cotangent.reshape(y.shape)), strict=False)
-        )
+        (found,) = pull_back(cotangent.reshape(y.shape))
+        return {key: found[k] for k, key in enumerate([*self.variables(layer)][: len(self.names)])}
 
     def save(self, layer: Any) -> Any:
         with keras_for(self.dtype) as keras, TemporaryDirectory() as folder:

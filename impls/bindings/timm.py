@@ -1,8 +1,9 @@
 """timm.layers.weight_init."""
 
+import os
 from functools import cache
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from pathlib import Path
+from importlib.util import find_spec
+from pydoc import importfile
 from typing import Any
 
 
@@ -12,12 +13,7 @@ def weight_init() -> Any:
     package = find_spec("timm")
     if not (package and package.origin):
         raise NotImplementedError("timm is not installed: pip install --no-deps timm")
-    path = Path(package.origin).parent / "layers" / "weight_init.py"
-    spec = spec_from_file_location("timm_weight_init", path)
-    assert spec and spec.loader
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return importfile(os.path.dirname(package.origin) + "/layers/weight_init.py")
 
 
 def trunc_normal(tensor: Any, mean: float, std: float, a: float, b: float) -> None:

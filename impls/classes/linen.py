@@ -16,4 +16,5 @@ def run_layer(build: Any, given: Any) -> Any:
     state = state_for(own, given)
     variables = unflatten_mapping(own | state, sep="/")
     y, updated = layer.apply(variables, *inputs, mutable="batch_stats")
-    return with_statistics(restore(y), state | flatten_mapping(updated, sep="/"))
+    new = flatten_mapping(updated, sep="/")
+    return with_statistics(restore(y), {path: new.get(path, x) for path, x in state.items()})

@@ -47,7 +47,9 @@ def layer_for(shape: Any, bias: bool = True) -> Any:
 
 def as_parameter(array: Any, trainable: bool = True) -> Any:
     """It shares the array's memory, so it needs no kernel for the dtype."""
-    parameter = paddle.base.framework.EagerParamBase(array.shape, array.dtype, trainable=trainable)
+    parameter = paddle.base.framework.EagerParamBase(
+        [*array.shape], array.dtype, trainable=trainable
+    )
     array._share_underline_tensor_to(parameter)
     return parameter
 

@@ -27,6 +27,7 @@ class Adaptation:
     source: str  # the same as a lambda
     unused: tuple[str, ...]  # the operation's arguments that the expression does not mention
     library: str = ""  # of the layer that it gives, once it has given one
+    notes: tuple[tuple[str, Any], ...] = ()  # what calls have found out about that layer
 
 
 def names_in(expression: str) -> set[str]:
@@ -112,8 +113,11 @@ class Adapted:
     def _run(self, build: Callable[[], Any], given: Mapping[str, Any]) -> Any:
         if classes.is_layer(result := build()):
             library = classes.library_of(type(result))
-            self.adaptation = replace(self.adaptation, library=library)
-            return import_module(classes.module_for(library)).run_layer(build, given)
+            try:
+                return import_module(classes.module_for(library)).run_layer(build, given)
+            finally:
+                notes = tuple((dict(self.adaptation.notes) | given["notes"]).items())
+                self.adaptation = replace(self.adaptation, library=library, notes=notes)
         dropped = (name for name in self.adaptation.unused if name in self.signature.optional)
         if lacking := [name for name in dropped if given[name] is not None]:
             raise NotImplementedError(f"--call passes no {' and no '.join(lacking)}")

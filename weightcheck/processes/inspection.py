@@ -1,5 +1,6 @@
 """What a worker finds out about the target that it has loaded, and about its GPU."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -51,6 +52,25 @@ def script_path(module: ModuleType | None) -> tuple[str, ...] | None:
         return None
     depth = module.__name__.count(".") + (file.name == "__init__.py")
     return tuple(dict.fromkeys([str(file.parents[depth]), os.getcwd()]))
+
+
+def own_methods(target: object) -> frozenset[str] | None:
+    """None if the class may use something of `self` that it has not defined."""
+    if not inspect.isclass(target):
+        return frozenset()
+    kinds = target.__mro__[:-1]
+    try:
+        sources = [re.sub(r"\bdef \w+\(\s*self\b", "", inspect.getsource(x)) for x in kinds]
+    except (OSError, TypeError):
+        return None
+    own = {*dir(target), *re.findall(r"\bself\.(\w+) = ", "".join(sources))}
+    for kind, source in zip(kinds, sources, strict=True):
+        inherited = {name for base in kind.__bases__ for name in dir(base)}
+        if not own.issuperset(re.findall(r"\bself\b\.?(\w*)", source)):
+            return None
+        if not inherited.issuperset(re.findall(r"\bsuper\([^)]*\)\.?(\w*)", source)):
+            return None
+    return frozenset(name for name in dir(target) if not name.startswith("_"))
 
 
 def _is_installed(file: Path) -> bool:

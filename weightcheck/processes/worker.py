@@ -45,6 +45,7 @@ class Loaded:
     adaptation: Adaptation | None = None  # unless it has the operation's signature
     advice: str = ""  # on how to call it, should it fail
     keras_backend: str = ""  # if a user's target has imported keras
+    methods: frozenset[str] | None = None  # of a wrapper, unless they need any of the defaults
     threads: int = 0  # among which torch splits a sum on the CPU
     tf32: frozenset[str] = frozenset()  # which of matmul, convolution and tl.dot may use it
 
@@ -150,6 +151,7 @@ def _load(target: Target, device: str) -> tuple[Executor, Loaded, Mapping[str, i
     loaded = Loaded(device, inspection.script_path(module), executor.keywords)
     loaded = replace(loaded, notes=notes, language=language, compiled=compiled)
     loaded = replace(loaded, adaptation=_adaptation(executor), advice=advice(target, adapted))
+    loaded = replace(loaded, methods=inspection.own_methods(function))
     if target.signature and "keras" in sys.modules:
         loaded = replace(loaded, keras_backend=os.environ.get("KERAS_BACKEND", ""))
     if target.framework == "torch" and device == "cpu" and not language:

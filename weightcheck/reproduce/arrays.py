@@ -33,6 +33,7 @@ class Writer:
         size = storage.memory.itemsize
         return self.dialect.view.format(
             memory=memory,
+            dtype=self.dialect.dtype_of(storage.memory.dtype.name),
             shape=storage.shape,
             strides=storage.strides,
             offset=storage.offset,

@@ -2,9 +2,8 @@
 
 import ast
 import builtins
-import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -12,7 +11,7 @@ from keyword import iskeyword
 from pathlib import Path
 from typing import Any, cast
 
-from weightcheck.impls import wrappers
+from weightcheck.impls import classes, wrappers
 from weightcheck.impls.interface import Call, Target
 from weightcheck.planning.tasks import absolute
 from weightcheck.processes.adapting import names_in
@@ -20,20 +19,11 @@ from weightcheck.processes.worker import Loaded
 from weightcheck.reproduce.dialects import IMPORTS, Dialect
 from weightcheck.reproduce.literals import literal
 from weightcheck.reproduce.quoting import definition_of
+from weightcheck.reproduce.syntax import Replacing, parsed
 
-ON_DEMAND = re.compile(r"\bimported\('([\w.]+)'\)")
-
-
-def parsed(source: str) -> ast.expr:
-    return ast.parse(source, mode="eval").body
-
-
-class Replacing(ast.NodeTransformer):
-    def __init__(self, names: Mapping[str, ast.expr]) -> None:
-        self.names = names
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return deepcopy(self.names.get(node.id, node))
+# keras numbers its layers' paths, and a plain class has to be asked how it is called.
+TRANSCRIBED = ("torch", "paddle", "nnx", "linen", "equinox")
+COMPILING = "{} = torch.compile({}, fullgraph=True, dynamic=True)"
 
 
 @dataclass
@@ -42,19 +32,19 @@ class Callee:
 
     expression: ast.expr
     lines: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)  # of ours, whose code is to be transcribed
 
     @staticmethod
     def of(target: Target, loaded: Loaded, taken: Collection[str]) -> "Callee":
         """`taken` are the names that the script has for other things."""
         assert target.source and loaded.script_path is not None
         place, _, name = absolute(target.source).rpartition(":")
-        if place.startswith("weightcheck."):  # a binding, which is quoted unless it is one call
-            if not (binding := as_lambda(definition_of(place, name))):
-                return Callee(parsed(name))
-            # A library that may be absent is imported on demand. Here it is not absent.
-            source = ast.unparse(binding)
-            lines = [f"import {module}" for module in ON_DEMAND.findall(source)]
-            return Callee(parsed(ON_DEMAND.sub(r"\1", source)), lines)
+        if place.startswith("weightcheck.") and loaded.compiled:
+            definition: Any = definition_of(place, name)
+            line = COMPILING.format(name, ast.unparse(definition.value.args[0]))
+            return Callee(parsed(name), [line])
+        if place.startswith("weightcheck."):
+            return Callee(parsed(name), modules=[place])
         lines = [f"sys.path[:0] = {list(loaded.script_path)!r}"] if loaded.script_path else []
         if not place.endswith(".py"):
             lines, module = [*lines, f"import {place}"], place
@@ -72,11 +62,12 @@ class Callee:
         own = names_in(adaptation.source) - {"f", *IMPORTS, *dir(builtins)}
         names = {"f": function, **{key: parsed(f"{module}.{key}") for key in own}}
         function = Replacing(names).visit(parsed(adaptation.source))
-        if adaptation.library:
-            function = parsed(
-                f"on_a_layer({ast.unparse(function)}, run_layer, {adaptation.unused})"
-            )
-        return Callee(function, lines)
+        if not (library := adaptation.library):
+            return Callee(function, lines)
+        notes = [dict(adaptation.notes, is_complete=True)] * (library in TRANSCRIBED)
+        given = ", ".join(map(repr, [adaptation.unused, *notes]))
+        function = parsed(f"on_a_layer({ast.unparse(function)}, run_layer, {given})")
+        return Callee(function, lines, [*map(classes.module_for, ["state", library])] * len(notes))
 
     def applied(self, call: ast.Call) -> ast.expr:
         """To the arguments of this call."""
@@ -104,18 +95,6 @@ def _can_be_imported(path: Path) -> bool:
     return not iskeyword(path.stem) and not (spec and spec.origin != str(path))
 
 
-def as_lambda(definition: ast.stmt | None) -> ast.Lambda | None:
-    """If it is one expression. The case of a finding has passed any guards before that."""
-    if not isinstance(definition, ast.FunctionDef) or definition.args.kwarg:
-        return None
-    *guards, last = deepcopy(definition.body)
-    if not all(isinstance(x, ast.If) and isinstance(x.body[0], ast.Raise) for x in guards):
-        return None
-    if not (isinstance(last, ast.Return | ast.Expr) and last.value):
-        return None
-    return ast.Lambda(definition.args, last.value)
-
-
 class Unwrapping(ast.NodeTransformer):
     """Takes a call's expression apart. `results` says where each of its results then lies."""
 
@@ -125,8 +104,9 @@ class Unwrapping(ast.NodeTransformer):
         self.results: list[str] | None = None
         self.parts: list[Any] | None = None  # of the first array, if it is passed as a list
 
-    def expression(self) -> str:
-        values = {name: parsed(literal(value)) for name, value in self.call.parameters}
+    def expression(self, variables: Collection[str] = ()) -> str:
+        """The options stand as their values, except those that are variables of the script."""
+        values = {k: parsed(literal(x)) for k, x in self.call.parameters if k not in variables}
         tree = self.visit(Replacing(values).visit(parsed(self.call.expression)))
         return ast.unparse(tree)
 

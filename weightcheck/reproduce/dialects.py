@@ -31,6 +31,8 @@ class Dialect:
     leaf: str = "{}"  # an array whose gradient is recorded
     copy: str = ""
     linear: str = ""  # a layer with this weight
+    has_numpy_dtypes: bool = False
+    indices: str = "int64"
     float64: str | None = ""  # what has to be done first; None if it reads a list as float32
 
     def dtype_of(self, name: str) -> str:
@@ -40,6 +42,14 @@ class Dialect:
 
 _PLAIN = "y = {call}"
 _LAMBDA = "f = lambda {inputs}: {call}\n"
+_AS_IN_A_MODEL = """derivatives = []
+for k in range({count}):  # only one input is trained
+    inputs = [x.detach().requires_grad_(i == k) for i, x in enumerate([{inputs}])]
+    y = f(*inputs)
+    f(*(x / -2 for x in inputs))  # another call comes before the backward pass
+    for _ in range(2):
+        first = torch.autograd.grad(y, inputs[k], {cotangent}.clone(), True, materialize_grads=True)
+    derivatives += first"""
 
 DIALECTS = {
     "numpy": Dialect(
@@ -50,7 +60,8 @@ DIALECTS = {
         modes={"value": _PLAIN},
         seeding="rng = np.random.default_rng({seed})",
         draw="{initialize}",
-        view="np.lib.stride_tricks.as_strided({memory}[{offset}:], {shape}, {byte_strides})",
+        view="np.ndarray({shape}, {dtype}, {memory}, {byte_offset}, {byte_strides})",
+        has_numpy_dtypes=True,
     ),
     "torch": Dialect(
         array="torch.tensor({values}, dtype={dtype}{device})",
@@ -63,6 +74,7 @@ DIALECTS = {
             "y, [{inputs}], {cotangent}, materialize_grads=True)",
             "reverse_with_graph": f"{_PLAIN}\nderivatives = torch.autograd.grad("
             "y, [{inputs}], {cotangent}, create_graph=True, materialize_grads=True)",
+            "interleaved": _LAMBDA + _AS_IN_A_MODEL,
             "second": f"{_PLAIN}\n"
             "first = torch.autograd.grad(y, [{inputs}], {cotangent}, create_graph=True)\n"
             "derivatives = torch.autograd.grad("
@@ -71,15 +83,15 @@ DIALECTS = {
         seeding="torch.manual_seed({seed})",
         draw="tensor.double().numpy(force=True)",
         view="{memory}.as_strided({shape}, {strides}, {offset})",
-        linear="layer = torch.nn.Linear({inputs}, {outputs}, bias=False)\n"
-        "layer.weight.data = {weight}",
+        linear="{layer} = torch.nn.Linear({inputs}, {outputs}, bias=False)\n"
+        "{layer}.weight.data = {weight}",
         leaf="{}.requires_grad_()",
         copy="{}.clone()",
     ),
     "paddle": Dialect(
         array="paddle.to_tensor({values}, {dtype})",
         full="paddle.full({shape}, {value}, {dtype})",
-        dtype="{!r}",
+        dtype="paddle.{}",
         cast="{x}.astype({dtype})",
         modes={
             "value": _PLAIN,
@@ -90,8 +102,8 @@ DIALECTS = {
         draw="tensor.astype('float64').numpy()",
         view="paddle.as_strided({memory}, {shape}, {strides}, {byte_offset})",
         linear="weight = {weight}\npaddle.set_default_dtype(weight.dtype)\n"
-        "layer = paddle.nn.Linear({inputs}, {outputs}, bias_attr=False)\n"
-        "layer.weight.set_value(weight)",
+        "{layer} = paddle.nn.Linear({inputs}, {outputs}, bias_attr=False)\n"
+        "{layer}.weight.set_value(weight)",
         leaf="{}.requires_grad_()",
         copy="{}.clone()",
     ),
@@ -111,6 +123,8 @@ DIALECTS = {
         },
         seeding="",
         draw="{initialize}",
+        has_numpy_dtypes=True,
+        indices="int32",
         float64="jax.config.update('jax_enable_x64', True)",
     ),
     "mlx": Dialect(

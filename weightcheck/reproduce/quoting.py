@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from symtable import symtable
 
+from weightcheck.reproduce.syntax import names_of
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -24,7 +26,7 @@ class Statement:
 
 def quote(modules: Sequence[str], program: str) -> tuple[list[str], list[str]]:
     """The imports and the definitions from these modules that the program needs."""
-    needed = _needed(modules, program)
+    needed = needed_by(modules, program)
     return (
         [statement.text for statement in needed if statement.is_import],
         [statement.text for statement in needed if not statement.is_import],
@@ -47,17 +49,7 @@ def definition_of(module: str, name: str) -> ast.stmt | None:
     return next((x.node for x in _statements(module) if name in x.defines), None)
 
 
-def methods_of(module: str, name: str) -> dict[str, ast.FunctionDef]:
-    """Those that a class inherits too."""
-    methods: dict[str, ast.FunctionDef] = {}
-    if isinstance(kind := definition_of(module, name), ast.ClassDef):
-        for base in reversed(kind.bases):
-            methods |= methods_of(module, ast.unparse(base))
-        methods |= {x.name: x for x in kind.body if isinstance(x, ast.FunctionDef)}
-    return methods
-
-
-def _needed(modules: Sequence[str], program: str) -> list[Statement]:
+def needed_by(modules: Sequence[str], program: str) -> list[Statement]:
     statements = dict.fromkeys(statement for module in modules for statement in _statements(module))
     wanted = _free_names(program)
     while more := {n for s in statements if s.defines & wanted for n in s.uses} - wanted:
@@ -74,17 +66,16 @@ def _statements(module: str) -> list[Statement]:
     statements = []
     for node in _one_name_each(map(_Plain().visit, ast.parse(source).body)):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("weightcheck."):
-            names = ", ".join(alias.name for alias in node.names)
-            statements += _needed([str(node.module)], names)
+            statements += needed_by([str(node.module)], node.names[0].name)
             continue
         if isinstance(node, ast.Import | ast.ImportFrom):
             defines = {alias.asname or alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             defines = {node.name}
         elif isinstance(node, ast.Assign):
-            defines = set(_names(node.targets[0]))
+            defines = set(names_of(node.targets[0]))
         elif isinstance(node, ast.AnnAssign):
-            defines = set(_names(node.target))
+            defines = set(names_of(node.target))
         else:
             continue
         text = ast.unparse(node)
@@ -122,13 +113,8 @@ def _without_annotation(node: ast.stmt) -> ast.stmt:
 
 def _free_names(program: str) -> frozenset[str]:
     """Without the variables that it sets itself."""
-    tree = ast.parse(program)
-    own = (
-        _names(x.targets[0])
-        for x in tree.body
-        if isinstance(x, ast.Assign) and not isinstance(x.targets[0], ast.Subscript)
-    )
-    return _globals_read(program).difference(*own)
+    names = symtable(program, "script", "exec").get_symbols()
+    return _globals_read(program) - {x.get_name() for x in names if x.is_assigned()}
 
 
 def _globals_read(code: str) -> frozenset[str]:
@@ -139,7 +125,3 @@ def _globals_read(code: str) -> frozenset[str]:
         read = (x for x in scope.get_symbols() if x.is_referenced())
         names |= {x.get_name() for x in read if x.is_global() or scope.get_type() != "function"}
     return frozenset(names)
-
-
-def _names(tree: ast.AST) -> frozenset[str]:
-    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))

@@ -5,6 +5,8 @@ import re
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 
 from weightcheck.impls import classes
 from weightcheck.impls.frameworks import adapter_module
@@ -17,11 +19,17 @@ from weightcheck.report.faults import with_numbers
 from weightcheck.report.wording import mismatch_data
 from weightcheck.reproduce import verbatim
 from weightcheck.reproduce.arrays import Writer, is_short
-from weightcheck.reproduce.brief import Brief, Unusual
+from weightcheck.reproduce.brief import Brief
 from weightcheck.reproduce.calls import Callee
 from weightcheck.reproduce.dialects import DIALECTS, IMPORTS
-from weightcheck.reproduce.histories import History
+from weightcheck.reproduce.draws import asking, drawing
+from weightcheck.reproduce.histories import living
+from weightcheck.reproduce.lookups import looking_up
 from weightcheck.reproduce.quoting import quote, tidy
+from weightcheck.reproduce.repeats import repeating
+from weightcheck.reproduce.symbols import Unusual
+from weightcheck.reproduce.syntax import names_of
+from weightcheck.reproduce.writing import Pen
 
 HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.loading")
 # The variables of any short script, and those of one without a traced reference's arrays.
@@ -38,7 +46,8 @@ OWN = {
     "module",
     *IMPORTS,
 }
-OTHERS = "x i draws tensor memory rng main error layer original wrapper weight value gradients"
+OTHERS = "x i k draws tensor memory rng main error layer twin wrapper weight value gradients"
+OTHERS += " rows indices reused seed sample"
 SPLIT = 16  # elements, beyond which the error of a sum may depend on the number of threads
 # The page ends a text for a bug report before this line.
 WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
@@ -56,8 +65,8 @@ def standalone_script(
 ) -> str | None:
     """A short one if that can show the fault, for the last of the `worse` cases that is plain.
 
-    A NaN that is not explained may come from unwritten memory, and a tuned kernel's fault from
-    one configuration. Only the long form makes sure of those.
+    A NaN that is not explained may come from unwritten memory. A tuned kernel's fault may come
+    from one configuration, which only the long form can choose.
     """
     target = task.target
     is_ours = (target.source or "").startswith("weightcheck.")  # only its definition is quoted
@@ -65,10 +74,10 @@ def standalone_script(
         return None
     if target.framework in DIALECTS and not is_tuned and _has_a_short_form(loaded):
         for each in (*worse[::-1], violation):
-            if is_explained or not verbatim.may_be_unwritten(task, each):
-                with suppress(Unusual):
-                    if is_short(script := _short(task, loaded, each)) or each is violation:
-                        return f"{_title(task, prop, each)}\n{script}\n"
+            with suppress(Unusual):
+                script = _short(task, loaded, each, is_explained)
+                if is_short(script) or each is violation:
+                    return f"{_title(task, prop, each)}\n{script}\n"
     program = _whole(task, loaded, violation.call, verbatim.program(task, loaded, violation))
     if verbatim.has_triton(loaded):
         program = f"{NO_INTERPRETER}\n{program}"
@@ -82,12 +91,11 @@ def _has_a_short_form(loaded: Loaded) -> bool:
     return True
 
 
-def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
+def _short(task: Task, loaded: Loaded, violation: Violation, is_explained: bool) -> str:
     call, has_triton = violation.call, verbatim.has_triton(loaded)
     device = "device" if loaded.device == "cpu" else repr(loaded.device)
     writer = Writer(DIALECTS[task.target.framework], f", device={device}" * has_triton)
-    may_end_quietly = violation.kind == "crashed" and "SIG" not in violation.message
-    if OWN & (arrays := {x.name for x in call.operands}) or may_end_quietly:
+    if OWN & (arrays := {x.name for x in call.operands}):
         raise Unusual
     callee = Callee.of(task.target, loaded, {*OWN, *OTHERS.split(), *arrays})
     lines = callee.lines
@@ -95,12 +103,10 @@ def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
         if writer.dialect.float64 is None:
             raise Unusual
         lines = [*lines, writer.dialect.float64]
-    if violation.facts:
-        steps = History(callee, str(task.target.source), writer, violation).lines()
-    else:
-        brief = Brief(task, callee, writer)
-        steps = brief.after_other_options(violation) if loaded.compiled else brief.lines(violation)
-    body = "\n".join([*filter(None, lines), "", *steps]).strip()
+    modules = re.findall(r"import (\w+)|as (\w+)", " ".join(lines))
+    pen = Pen(callee, writer, frozenset({*OWN, *arrays, *chain(*modules)}))
+    steps = _steps(task, loaded, pen, violation, is_explained)
+    body = "\n".join([*pen.preamble, *filter(None, lines), "", *steps]).strip()
     if not has_triton or loaded.device != "cpu":
         return _whole(task, loaded, call, body)
     main = f"def main(device):\n{textwrap.indent(_whole(task, loaded, call, body), '    ')}"
@@ -110,6 +116,32 @@ def _short(task: Task, loaded: Loaded, violation: Violation) -> str:
     )
     rest = _whole(task, loaded, call, f'{interpreted}\nmain("cpu")')
     return f"{main}\n\n{on_a_gpu}\n\n{WITHOUT_A_GPU}\n{NO_INTERPRETER}\n{rest}"
+
+
+def _steps(
+    task: Task, loaded: Loaded, pen: Pen, violation: Violation, is_explained: bool
+) -> list[str]:
+    call, framework = violation.call, task.setting.framework
+    may_end_quietly = violation.kind == "crashed" and "SIG" not in violation.message
+    if may_end_quietly or violation.kind in ("hung", "exited", "overran", "malformed"):
+        raise Unusual
+    if violation.facts:
+        return living(
+            replace(pen, taken=pen.taken - {"x", "y", "weight"}), violation, loaded.methods
+        )
+    if (call.scenario or "").endswith(":embedding_scenario"):
+        return looking_up(framework, pen, violation)
+    if call.scenario or call.twin or call.configuration:
+        raise Unusual
+    if call.plain:
+        return asking(pen, violation)
+    if call.mode == "repeat":
+        return repeating(task, pen, violation)
+    if call.sampling:
+        return drawing(framework, replace(pen, taken=pen.taken | {"x", "i", "draws"}), violation)
+    lines = (brief := Brief(task, pen, violation)).lines(loaded.compiled)
+    may_be_unwritten = not is_explained and verbatim.may_be_unwritten(task, violation)
+    return brief.on_dirty_memory(lines) if may_be_unwritten else lines
 
 
 def _title(task: Task, prop: str, violation: Violation) -> str:
@@ -129,7 +161,7 @@ def _whole(task: Task, loaded: Loaded, call: Call, program: str) -> str:
     if loaded.threads and any(x.values.size > SPLIT for x in call.operands):
         definitions.insert(0, f"torch.set_num_threads({loaded.threads})  # they share each sum")
     text = "\n".join([*definitions, program])
-    names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
+    names = {*names_of(ast.parse(text))}
     imports += [IMPORTS[name] for name in names & IMPORTS.keys()]
     if re.search("['\"]bfloat16", text) and names & {"np"} and "ml_dtypes" not in names:
         imports.append('import ml_dtypes  # teaches NumPy the name "bfloat16"')

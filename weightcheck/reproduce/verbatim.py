@@ -18,8 +18,8 @@ from weightcheck.planning.tasks import Task, absolute
 from weightcheck.processes.adapting import Adaptation
 from weightcheck.processes.worker import Loaded
 from weightcheck.properties.outcomes import Violation
-from weightcheck.reproduce.brief import with_message
 from weightcheck.reproduce.literals import literal
+from weightcheck.reproduce.writing import with_message
 
 SMALL = 2**10  # elements, up to which a script may repeat its call
 

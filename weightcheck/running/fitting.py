@@ -45,6 +45,7 @@ def fitted(session: Session, bench: Bench, loaded: Loaded) -> tuple[Bench, Loade
             if operation is OPERATIONS["group_norm"] and "groups" in adaptation.unused:
                 bench = _with_its_groups(bench, refusal(bench))
             bench, loaded = _with_fixed_options(bench, loaded, target)
+        loaded = replace(loaded, adaptation=session.adaptation())  # a call has now gone through
         bench = replace(bench, setting=replace(bench.setting, is_layer=bool(adaptation.library)))
     if found := bench.setting.domain.but(**dict.fromkeys(declared.values, ())):
         note = f"{target.name} was judged on the forms that it has, as with {found}."
