@@ -1,5 +1,6 @@
 """The grouping of findings, the data for plots, and the Markdown, JUnit and HTML text."""
 
+import re
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -135,12 +136,14 @@ def test_a_note_on_the_whole_run_is_not_buried_under_those_on_targets():
 @pytest.mark.parametrize(("cause", "first"), [("", "outliers"), ("The fan is wrong.", "shape")])
 def test_a_far_value_leads_a_wrong_law_that_has_no_cause(cause, first):
     root = finding("jax/normal", property="shape", cause=cause)
-    others = (
+    others = [
         finding("jax/normal", property=p, same_fault_as=root.id) for p in ("mean", "outliers")
-    )
+    ]
     (fault,) = distinct_faults([root, *others])
     assert fault.lead.property == first
     assert {first, *fault.also_fails} == {"shape", "mean", "outliers"}
+    page = html.render(report_of(root, *others))
+    assert set(re.findall(r"follows from (\w+)", page)) == {first}
 
 
 def test_a_new_finding_is_not_hidden_behind_a_known_one():

@@ -11,6 +11,7 @@ from support import bench_for, bench_of, length, task_for
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Reply
 from weightcheck.oracles.ops.layers import exactly
+from weightcheck.planning import claims
 from weightcheck.processes.adapting import adapt
 from weightcheck.processes.inspection import own_methods
 from weightcheck.processes.loading import load
@@ -53,11 +54,11 @@ def assert_sees_the_same(script, violation):
     assert names["got"] == violation.mismatch.observed[violation.mismatch.index], script
 
 
-def violations(bench, modes, most=36):
+def violations(bench, modes):
     """For each mode, on two small cases that the target takes."""
 
     def found(mode):
-        cases = (x for x in bench.operation.cases(bench.setting) if 1 < x.first.size <= most)
+        cases = (x for x in bench.operation.cases(bench.setting) if 1 < x.first.size <= 36)
         for case in cases:
             with suppress(Unsupported, NotJudged):
                 trial, position = Trial(bench, case), int(mode == "reverse")
@@ -76,8 +77,8 @@ def test_a_function(name):
     target = BUILT_IN[name]
     has_gradient = target.has_gradient and target.op != "clip_global_norm"
     modes = ["value", "reverse"][: 1 + has_gradient]
-    most = 1000 if "standardize" in name else 36  # it takes only the few cases without a weight
-    for violation in violations(bench_of(name, "float32"), modes, most):
+    domain = claims.parse_domain(dict(target.domain))
+    for violation in violations(bench_of(name, "float32", domain=domain), modes):
         assert_sees_the_same(script := script_for(name, violation), violation)
         assert length(script) <= 30, script
 

@@ -73,17 +73,22 @@ class Page:
     def __init__(self, report: Run) -> None:
         self.report, self.rows, self.gaps = report, digest.ranked(report), gaps(report)
         self.dtypes, self.pack = digest.dtypes(report), Pack()
+        self.findings = {f.id: f for f in faults.outliers_first(report.findings)}
         self.cells = {
-            row.name: {dtype: _cell(f"t{n}-{dtype}", row, dtype) for dtype in row.summaries}
+            row.name: {dtype: self._cell(f"t{n}-{dtype}", row, dtype) for dtype in row.summaries}
             for n, row in enumerate(self.rows)
         }
-        self.findings = {finding.id: finding for finding in report.findings}
         self.absent = unique(name for gap in self.gaps for name in gap.libraries)
         places = [(row.name, dtype) for row in self.rows for dtype in self.dtypes]
         self._keys = dict(zip([*places, *self.absent], map(str, count()), strict=False))
         present = {name for row in self.rows for name in libraries(row.name)}
         self.libraries = sorted({*present, *self.absent}, key=library_order)
         self._frameworks = {target["name"]: target.get("framework") for target in report.targets}
+
+    def _cell(self, anchor: str, row: Row, dtype: str) -> Cell:
+        findings = [self.findings[finding.id] for finding in row.findings[dtype]]
+        findings.sort(key=lambda f: (f.severity, bool(f.same_fault_as)))
+        return Cell(anchor, row.summaries[dtype], row.results[dtype], findings)
 
     def key(self, what: Audit | Finding | str) -> str:
         """Of a cell, of a severity within one, or of an absent library."""
@@ -107,11 +112,6 @@ class Page:
         own = {"numpy", self._frameworks.get(target), *libraries(target)}
         others = {"mpmath", "hypothesis", *self._frameworks.values(), *self.libraries} - own
         return ", ".join(f"{k} {v}" for k, v in self.report.environment.items() if k not in others)
-
-
-def _cell(anchor: str, row: Row, dtype: str) -> Cell:
-    findings = sorted(row.findings[dtype], key=lambda f: (f.severity, bool(f.same_fault_as)))
-    return Cell(anchor, row.summaries[dtype], row.results[dtype], findings)
 
 
 def templates() -> Environment:

@@ -177,7 +177,7 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
     """New ones before those that a baseline accepts, errors before warnings, and then by harm."""
     known = {finding.id: finding.known for finding in findings}
     groups, followers = defaultdict(list), defaultdict(list)
-    for f in _outliers_first(findings):
+    for f in outliers_first(findings):
         # A new finding is not hidden behind an accepted one.
         if f.same_fault_as in known and (f.known or not known[f.same_fault_as]):
             followers[f.same_fault_as].append(f)
@@ -192,7 +192,7 @@ def distinct_faults(findings: Sequence[Finding]) -> list[Fault]:
     return sorted(faults, key=lambda fault: (_tier(fault.lead), -_harm(fault.lead)))
 
 
-def _outliers_first(findings: Sequence[Finding]) -> Iterator[Finding]:
+def outliers_first(findings: Sequence[Finding]) -> Iterator[Finding]:
     """Of a wrong law without a cause, a value that is far out says more than a moment does."""
     unexplained = {(f.id, f.known, f.severity) for f in findings if not (f.cause or f.reason)}
     heirs = {

@@ -311,7 +311,9 @@ class Examination:
             elif tally.failure and tally.prop.shrinks and tally.cause is None:
                 operation, explained = self.bench.operation, bool(tally.explained_by)
                 cause = operation.likely_cause(self.bench, *tally.failure, explained)
-                tuned = tuning.configurations_at_fault(self.bench, tally.prop, *tally.failure)
+                tuned, tally.under_each_configuration = tuning.configurations_at_fault(
+                    self.bench, tally.prop, *tally.failure
+                )
                 tally.cause = f"{tuned} {cause or ''}".strip()
 
     def _diagnose(self) -> None:

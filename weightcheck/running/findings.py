@@ -18,7 +18,6 @@ from weightcheck.report.wording import call_text, mismatch_data, number
 from weightcheck.reproduce.scripts import standalone_script
 from weightcheck.running.examination import Examination
 from weightcheck.running.tally import Tally
-from weightcheck.running.tuning import UNDER_EACH
 
 
 def results(task: Task, examination: Examination) -> Iterator[Result]:
@@ -68,7 +67,7 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
     for tally in sorted(examination.failures, key=lambda tally: order.index(tally.prop.name)):
         assert tally.failure
         name, (case, violation) = tally.prop.name, tally.failure
-        mismatch, format = violation.mismatch, task.setting.format
+        mismatch, format, root = violation.mismatch, task.setting.format, tally.follows or tally
         yield Finding(
             id=_id(task, tally),
             **task.label,
@@ -88,8 +87,8 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
                 name,
                 violation,
                 [failure.violation for failure in tally.inquiry.worse],
-                is_explained=_comes_from_values(tally.follows or tally),
-                is_tuned=examination.configurations > 1 and UNDER_EACH not in (tally.cause or ""),
+                is_explained=_comes_from_values(root),
+                is_tuned=examination.configurations > 1 and not root.under_each_configuration,
             ),
             case=case_to_data(case),
             corner=_corner(tally),
@@ -98,7 +97,7 @@ def findings(task: Task, examination: Examination, loaded: Loaded) -> Iterator[F
             domain=tally.domain.as_data() if tally.domain else None,
             worst=_worst(tally, format),
             trigger="" if tally.explained_by else tally.inquiry.trigger,
-            documented=_documented(task, tally.follows or tally),
+            documented=_documented(task, root),
         )
 
 

@@ -55,6 +55,7 @@ class Tally:
     avoided: frozenset[str] = frozenset()  # the corners of this property's earlier failures
     follows: "Tally | None" = None  # the failure that this one comes down to
     cause: str | None = None
+    under_each_configuration: bool = False  # of an autotuner, it fails
     domain: Domain | None = None  # for a refusal: where the target does not raise
     explained_by: list[dict[str, Any]] = field(default_factory=list)
 

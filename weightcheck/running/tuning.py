@@ -6,7 +6,6 @@ from weightcheck.properties.outcomes import Violation
 from weightcheck.properties.trial import Trial
 
 MOST_TRIED = 64  # configurations, on the case of a finding
-UNDER_EACH = "It fails under each of"
 LARGE = 2**14  # elements, beyond which a case is too costly for more than two
 
 
@@ -22,22 +21,25 @@ def failure_under_another(trial: Trial, prop: Property, turn: int) -> tuple[Case
     return None
 
 
-def configurations_at_fault(bench: Bench, prop: Property, case: Case, violation: Violation) -> str:
+def configurations_at_fault(
+    bench: Bench, prop: Property, case: Case, violation: Violation
+) -> tuple[str, bool]:
+    """In words, and whether all of them are."""
     is_costly = violation.kind in ("crashed", "hung")
     if not case.configuration and (is_costly or bench.setting.executed == "cpu"):
-        return ""
+        return "", False
     first = Trial(bench, case.under(0))
     first.violation(prop.check)
     if len(names := first.configurations) < 2:
-        return ""
+        return "", False
     sentence = f"It fails under the autotune configuration {names[case.configuration % len(names)]}"
     if is_costly:
-        return f"{sentence}."
+        return f"{sentence}.", False
     tried = range(min(len(names), MOST_TRIED))
     passed = sum(first.under(k).holds(prop.check) for k in tried)
     if not passed:
-        return f"{UNDER_EACH} {len(tried)} autotune configurations."
-    return f"{sentence}. Of {len(tried)} configurations, {passed} passed on this input."
+        return f"It fails under each of {len(tried)} autotune configurations.", True
+    return f"{sentence}. Of {len(tried)} configurations, {passed} passed on this input.", False
 
 
 def note_on(most: int) -> str:
