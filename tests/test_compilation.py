@@ -113,4 +113,5 @@ def test_a_fault_that_needs_an_earlier_compilation_shows_in_its_script(tmp_path,
     _, report = audit(*flags, cwd=tmp_path)
     errors = [f for f in report["findings"] if f["severity"] == "error"]
     assert errors and not any("takes p" in f["cause"] for f in errors)
-    assert "AssertionError: more than" in run_script(errors[0]["script"], tmp_path).stderr
+    for finding in {f["property"]: f for f in errors}.values():
+        assert "AssertionError: more than" in run_script(finding["script"], tmp_path).stderr

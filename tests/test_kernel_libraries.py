@@ -47,7 +47,7 @@ def test_a_fault_is_found(name, prop, sign, loaded_on, tmp_path):  # noqa: F811
         bench = replace(bench, setting=replace(bench.setting, profile=untuned))
         witness, violation = examined(bench, prop).tallies[prop].failure
     assert violation.mismatch and sign(witness)
-    if name == "flaggems/group_norm":
+    if name in ("flaggems/group_norm", "flaggems/layer_norm"):
         run = run_script(standalone_script(task, loaded, prop, violation), tmp_path)
         assert run.stderr.splitlines()[-1].startswith("AssertionError")
 

@@ -1,7 +1,11 @@
 """Live faults of real libraries are found by generation, each under its true convention."""
 
 import pytest
-from support import audit, bench_of, run_script, statuses, sweep
+from support import audit, bench_of, length, run_script, statuses, sweep, task_for
+
+from weightcheck.impls.catalog import BUILT_IN
+from weightcheck.processes.worker import Loaded
+from weightcheck.reproduce.scripts import standalone_script
 
 
 @pytest.mark.slow
@@ -78,3 +82,27 @@ def test_the_script_of_a_binding_needs_only_its_library(tmp_path):
     name = "paddle/clip_grad_norm_of_iterator_"
     _, report = audit(name, "--dtype", "float32", "--profile", "quick", cwd=tmp_path)
     assert "AssertionError" in run_script(report["findings"][0]["script"], tmp_path).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype", "prop"),
+    [
+        ("paddle/batch_norm", "float32", "gradient"),
+        ("paddle/resnet_unit", "float32", "running_statistics"),
+        ("paddle/spectral_norm_hook", "float64", "signature"),
+        ("paddle/embedding", "float32", "accuracy"),
+        ("paddle/normal", "float32", "views"),
+        ("torch/_weight_norm", "float16", "gradient_with_graph"),
+    ],
+)
+def test_a_script_is_short_and_ends_in_its_own_assertion(name, dtype, prop, tmp_path):
+    target = BUILT_IN[name]
+    task = task_for(target.op, target.framework, dtype, target.source, in_place=target.in_place)
+    failures = sweep(bench_of(name, dtype, order=2), prop).failures
+    assert failures
+    for tally in failures:
+        script = standalone_script(task, Loaded("cpu", ()), prop, tally.failure[1])
+        run = run_script(script, tmp_path)
+        assert run.stdout and "\nAssertionError: " in run.stderr, script
+        assert length(script) <= 25

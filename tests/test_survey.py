@@ -8,7 +8,7 @@ from base64 import b64decode
 from functools import cache
 
 import pytest
-from support import HAS_TRITON, NO_TRITON, ROOT, run_script
+from support import HAS_TRITON, NO_TRITON, ROOT, length, run_script
 
 from weightcheck.reproduce.scripts import WITHOUT_A_GPU
 
@@ -32,9 +32,8 @@ def leading_scripts():
 def test_the_page_is_small_and_its_leading_scripts_are_short():
     assert PAGE.stat().st_size < 5_000_000
     pasted = [script.partition(WITHOUT_A_GPU)[0] for script in leading_scripts()]
-    lengths = sorted(len([*filter(str.strip, script.splitlines())]) for script in pasted)
-    assert len(lengths) == LEADING and lengths[LEADING // 2] <= 20
-    assert lengths[-1] <= 65  # those of a flax or keras layer's life also build the layer
+    lengths = sorted(length(script) for script in pasted)
+    assert len(lengths) == LEADING and lengths[LEADING // 2] <= 17 and lengths[-1] <= 25
 
 
 @pytest.mark.slow

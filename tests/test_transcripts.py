@@ -61,10 +61,11 @@ def violations(bench, modes):
         cases = (x for x in bench.operation.cases(bench.setting) if 1 < x.first.size <= 36)
         for case in cases:
             with suppress(Unsupported, NotJudged):
-                trial, position = Trial(bench, case), int(mode == "reverse")
+                trial = Trial(bench, case)
                 if isinstance(reply := trial.answer(mode), Reply):
-                    observed = reply.results[position].values
-                    yield as_if_wrong(trial.call(mode), observed, f"wide(results[{position}])")
+                    arrays = {k: x.values for k, x in enumerate(reply.results) if x.kind == "array"}
+                    k = 1 if mode == "reverse" else max(arrays)  # a statistic, if it gives any
+                    yield as_if_wrong(trial.call(mode), arrays[k], f"wide(results[{k}])")
 
     both = [violation for mode in modes for violation in islice(found(mode), 2)]
     assert both

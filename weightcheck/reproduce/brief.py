@@ -38,6 +38,7 @@ OF_A_SHAPE = re.compile(r"assert tuple\(results\[(\d+)\]\.shape\) == (.*)")
 OF_AN_INPUT = re.compile(r"assert read\(placed\['(\w+)'\]\)\.tobytes\(\) == \1\.tobytes\(\)")
 OF_THE_GAPS = re.compile(r"assert \(read\(memory\['(\w+)'\]\)\[gaps_\1\] == filler\)\.all\(\)")
 EMPTY_CACHE = 'os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp()'
+KEEPS_ITS_GRAPH = "torch._functorch.config.donated_buffer = False"
 FAR = 1024  # the factor between an option and the one that an earlier call gets
 
 
@@ -61,6 +62,8 @@ class Brief:
             turns = literal([*zip(*options.values(), strict=True)])
             loop = f"for {', '.join(options)}{',' * (len(options) == 1)} in {turns}:"
             inputs, action = [EMPTY_CACHE], [loop, *indented([*inputs, *action])]
+        if is_compiled and call.mode in ("reverse_with_graph", "interleaved"):
+            inputs.insert(0, KEEPS_ITS_GRAPH)
         return [*inputs, *self._with_a_look(unwrapped, action)]
 
     def on_dirty_memory(self, lines: list[str]) -> list[str]:
@@ -140,7 +143,14 @@ class Brief:
         violation, call = self.violation, self.violation.call
         if (found := OF_A_RESULT.fullmatch(violation.assertion)) and violation.mismatch:
             element = self._result(call, unwrapped, int(found[1]), violation.mismatch.index)
-            look = held_to(f"{element}.item()", violation.mismatch)
+            got, gradient = f"{element}.item()", re.match(r"derivatives\[\d+\]", element)
+            if (
+                gradient
+                and self.pen.writer.dialect.omits_zeros
+                and not violation.mismatch.observed.any()
+            ):
+                got = f"0.0 if {gradient[0]} is None else {got}"
+            look = held_to(got, violation.mismatch)
         elif found := OF_A_SHAPE.fullmatch(violation.assertion):
             shape = f"tuple({self._result(call, unwrapped, int(found[1]))}.shape)"
             look = equal_to(shape, found[2], "the shape is wrong")
@@ -163,7 +173,9 @@ class Brief:
     ) -> str:
         """An element of what a reply has at this position."""
         in_place, array = self.task.target.in_place, "y"
-        if call.cotangents or call.tangents:
+        if call.cotangents and not position and self.pen.writer.dialect.has_a_tape:
+            array += "[0]" * (len(call.cotangents) > 1)
+        elif call.cotangents or call.tangents:
             names = [x.name for x in call.inputs] * (call.mode != "forward")
             names += ["cotangent"] * (call.mode in ("forward", "second") and not call.several)
             if not 0 < position <= len(names) or names[position - 1] in unwrapped.frozen:

@@ -119,8 +119,9 @@ class Unwrapping(ast.NodeTransformer):
         return node if is_flattened else self.generic_visit(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        is_of_the_results = ast.unparse(node.value).startswith("flattened(")
         self.generic_visit(node)
-        if self.results and isinstance(node.slice, ast.Constant):
+        if is_of_the_results and isinstance(node.slice, ast.Constant):
             self.results = None  # the first result comes first in what is returned too
         return node
 

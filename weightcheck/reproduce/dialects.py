@@ -31,9 +31,15 @@ class Dialect:
     leaf: str = "{}"  # an array whose gradient is recorded
     copy: str = ""
     linear: str = ""  # a layer with this weight
+    indices: str = "int64"  # their dtype
     has_numpy_dtypes: bool = False
-    indices: str = "int64"
+    omits_zeros: bool = False  # the gradient for an input that was not used is None
     float64: str | None = ""  # what has to be done first; None if it reads a list as float32
+
+    @property
+    def has_a_tape(self) -> bool:
+        """Then a derivative's script also has the result, in y."""
+        return self.leaf != "{}"
 
     def dtype_of(self, name: str) -> str:
         is_foreign = name == "bfloat16" and self.dtype.startswith("np.")
@@ -43,12 +49,13 @@ class Dialect:
 _PLAIN = "y = {call}"
 _LAMBDA = "f = lambda {inputs}: {call}\n"
 _AS_IN_A_MODEL = """derivatives = []
-for k in range({count}):  # only one input is trained
-    inputs = [x.detach().requires_grad_(i == k) for i, x in enumerate([{inputs}])]
+for turn in range({count}):  # only one input is trained
+    inputs = [x.detach().requires_grad_(i == turn) for i, x in enumerate([{inputs}])]
     y = f(*inputs)
     f(*(x / -2 for x in inputs))  # another call comes before the backward pass
     for _ in range(2):
-        first = torch.autograd.grad(y, inputs[k], {cotangent}.clone(), True, materialize_grads=True)
+        first = torch.autograd.grad(y, inputs[turn], {cotangent}.clone(), retain_graph=True, \
+materialize_grads=True)
     derivatives += first"""
 
 DIALECTS = {
@@ -98,12 +105,12 @@ DIALECTS = {
             "reverse": f"{_PLAIN}\nderivatives = paddle.grad("
             "y, [{inputs}], {cotangent}, allow_unused=True)",
         },
+        omits_zeros=True,
         seeding="paddle.seed({seed})",
         draw="tensor.astype('float64').numpy()",
         view="paddle.as_strided({memory}, {shape}, {strides}, {byte_offset})",
-        linear="weight = {weight}\npaddle.set_default_dtype(weight.dtype)\n"
-        "{layer} = paddle.nn.Linear({inputs}, {outputs}, bias_attr=False)\n"
-        "{layer}.weight.set_value(weight)",
+        linear="{layer} = paddle.nn.Linear({inputs}, {outputs}, bias_attr=False)"
+        ".to(dtype={dtype})\n{layer}.weight.set_value({weight})",
         leaf="{}.requires_grad_()",
         copy="{}.clone()",
     ),

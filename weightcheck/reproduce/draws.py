@@ -97,6 +97,7 @@ def _with_a_look(action: list[str], violation: Violation) -> list[str]:
     assertion = violation.assertion.replace("filler", repr(FILLER))
     is_one_line = assertion.startswith("assert ") and "\n" not in assertion
     plain = {"x", "np", "len", "abs", "max", "min", "range", "sample", "seed"}
-    if is_one_line and plain.issuperset(names_of(ast.parse(assertion))):
+    tree = ast.parse(assertion)
+    if is_one_line and plain.union(names_of(tree, ast.Store)).issuperset(names_of(tree)):
         return checked(action, ["print(x)", with_message(assertion, violation)], violation)
     return concluded(action, violation, "x")

@@ -234,6 +234,7 @@ class History:
                 linear.format(
                     layer=self.transcript.source(self.layer),
                     weight=self.pen.writer.array(arrays["weight"]),
+                    dtype=self.transcript.source(arrays["weight"].dtype),
                     inputs=self.rest[0],
                     outputs=self.shape[self.axis],
                 )

@@ -33,21 +33,9 @@ from weightcheck.reproduce.writing import Pen
 
 HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.loading")
 # The variables of any short script, and those of one without a traced reference's arrays.
-OWN = {
-    "y",
-    "f",
-    "c",
-    "got",
-    "right",
-    "derivatives",
-    "first",
-    "inputs",
-    "device",
-    "module",
-    *IMPORTS,
-}
-OTHERS = "x i k draws tensor memory rng main error layer twin wrapper weight value gradients"
-OTHERS += " rows indices reused seed sample"
+VARIABLES = "y f c got right derivatives first inputs turn memory reused device module"
+OWN = {*VARIABLES.split(), *IMPORTS}
+OTHERS = "x i draws tensor rng seed sample main error layer twin wrapper rows indices"
 SPLIT = 16  # elements, beyond which the error of a sum may depend on the number of threads
 # The page ends a text for a bug report before this line.
 WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
@@ -72,6 +60,7 @@ def standalone_script(
     is_ours = (target.source or "").startswith("weightcheck.")  # only its definition is quoted
     if target.source is None or loaded.script_path is None or (is_ours and loaded.adaptation):
         return None
+    is_tuned = is_tuned and violation.kind != "accepted"  # no configuration checks arguments
     if target.framework in DIALECTS and not is_tuned and _has_a_short_form(loaded):
         for each in (*worse[::-1], violation):
             with suppress(Unusual):
@@ -126,9 +115,7 @@ def _steps(
     if may_end_quietly or violation.kind in ("hung", "exited", "overran", "malformed"):
         raise Unusual
     if violation.facts:
-        return living(
-            replace(pen, taken=pen.taken - {"x", "y", "weight"}), violation, loaded.methods
-        )
+        return living(replace(pen, taken=pen.taken - {"y", "weight"}), violation, loaded.methods)
     if (call.scenario or "").endswith(":embedding_scenario"):
         return looking_up(framework, pen, violation)
     if call.scenario or call.twin or call.configuration:

@@ -66,7 +66,12 @@ class Stage:
         return Symbol(self.transcript, name, "", **known)
 
     def _once(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return cache(lambda *arguments: self.transcript.in_the_preamble()(function)(*arguments))
+        @cache
+        def run(*arguments: Any) -> Any:
+            with self.transcript.in_the_preamble():
+                return self.transcript.name(function(*arguments), function.__name__)
+
+        return run
 
     def _imported(self, module: str) -> Symbol:
         if f"import {module}" not in self.transcript.preamble:
