@@ -137,6 +137,7 @@ def test_a_library_fault_comes_with_its_shortest_sequence(name, prop, steps):
         ("FlattensG", "ChangesTheDict"),
         ("CopiesShallowly", "ChangesTheDict"),
         ("LeavesGBehind", "ChangesTheDict"),
+        ("limits_columns", "takes_its_limits"),
         ("KeepsGInSingle", "ChangesTheDict"),
         ("IgnoresASecondWrap", "ChangesTheDict"),
         ("NormalizesVInPlace", "ChangesTheDict"),

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import islice
 
 import numpy as np
@@ -31,6 +32,12 @@ BINDINGS = {name: x for name, x in BUILT_IN.items() if ".bindings." in x.source}
 ON_ARRAYS = [name for name, x in BINDINGS.items() if isinstance(OPERATIONS[x.op], TensorOperation)]
 NO_CPU_KERNEL = {"paddle/rms_norm", "paddle/fused_resnet_unit"}
 WRAPPERS = [name for name, x in BINDINGS.items() if x.op.endswith("norm_layer")]
+ON_LAYERS = [
+    name
+    for name, x in BUILT_IN.items()
+    if name.startswith("ref-")
+    and x.op in ("max_norm_model", "embedding_max_norm", "freeze", "conv_init")
+]
 
 
 def as_if_wrong(call, observed, source, **more):
@@ -127,6 +134,45 @@ def test_a_wrapper(name, rank, bias):
         violation = as_if_wrong(trial.call(), observed, source, facts=facts)
         assert_sees_the_same(script := script_for(name, violation), violation)
         assert "plugged_in" not in script
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["torch/weight_norm_hook", "flax/nnx.SpectralNorm"])
+@pytest.mark.parametrize("action", ["save", "load"])
+def test_a_checkpoint(name, action):
+    bench = bench_of(name, "float32")
+    case = next(x for x in bench.operation.cases(bench.setting) if x.first.shape == (3, 2))
+    steps = [["wrap", "weight", -1], [action], ["forward"]]
+    trial = Trial(bench, case.with_parameters(steps=steps, name="weight"))
+    facts = trial.answer().facts
+    source = """facts["steps"][3]['output'].astype(float)"""
+    violation = as_if_wrong(trial.call(), facts["steps"][3]["output"], source, facts=facts)
+    assert_sees_the_same(script_for(name, violation), violation)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ON_LAYERS)
+def test_a_constraint_or_a_layers_initializer(name):
+    target, bench, op = BUILT_IN[name], bench_of(name, "float32"), BUILT_IN[name].op
+    trial = Trial(bench, next(x for x in bench.operation.cases(bench.setting) if x.first.size > 1))
+    facts = (reply := trial.answer()).facts
+    if op == "conv_init":
+        observed, source = reply.results[0].values[0], "x[0]"
+    elif op == "max_norm_model":
+        key, observed = next(iter(facts["after"]["arrays"].items()))
+        source = f'facts["after"]["arrays"][{key!r}].astype(float)'
+    elif op == "freeze":
+        observed, source = facts["results"][2], 'facts["results"][2].astype(float)'
+    else:
+        observed, source = facts["table"], "facts['table'].astype(float)"
+    violation = as_if_wrong(trial.call(), observed, source)
+    module, _, function = target.source.partition(":")
+    file = f"{find_spec(module).origin}:{function}"  # as a user's file
+    task = task_for(op, target.framework, source=file, in_place=target.in_place)
+    assert_sees_the_same(
+        script := standalone_script(task, Loaded("cpu", ()), "", violation), violation
+    )
+    assert "with precision(" not in script
 
 
 def transcribed(code, expression, tmp_path, monkeypatch):

@@ -66,6 +66,11 @@ def look_up(backend: Backend, function: Any, *arguments: Any) -> dict[str, Any]:
     }
 
 
+def later_inputs(x: Any) -> tuple[Any, Any]:
+    trained, strange = x.astype(float) * 1.5 + 1, np.resize([np.nan, np.inf, 0], x.shape)
+    return trained.astype(x.dtype), strange.astype(x.dtype)
+
+
 def hold_still(backend: Backend, function: Any, *arguments: Any) -> dict[str, Any]:
     """Three calls of one modifier: on x, on the same array after training, and on a new array."""
     x, *given, in_place, layout = arguments
@@ -78,11 +83,11 @@ def hold_still(backend: Backend, function: Any, *arguments: Any) -> dict[str, An
         facts["wrote"] |= not in_place and backend.read(array, "x").tobytes() != before
         return array if in_place else result
 
-    trained = (x.astype(float) * 1.5 + 1).astype(x.dtype)
+    trained, strange = later_inputs(x)
     apply(function(), backend.put(trained))  # another modifier, whose memory must be its own
     modifier = function(*weights)
     array, untouched = backend.place(x, layout)
-    for values in (trained, np.resize([np.nan, np.inf, 0], x.shape).astype(x.dtype), None):
+    for values in (trained, strange, None):
         result = apply(modifier, array)
         facts["results"].append(backend.read(result, "the result"))
         if values is trained and backend.as_view:  # as an optimizer writes to what it holds

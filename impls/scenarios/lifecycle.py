@@ -101,8 +101,9 @@ class Life:
         """Into a new layer, which then takes this one's place."""
         saved, source = self.wrapper.save(self.layer), self.state()
         self._replace_by_twin()
+        twin = self.state()
         self.layer = _same_if_none(self.wrapper.load(self.layer, saved), self.layer)
-        return {"other": source}
+        return {"other": source, "twin": twin}
 
     def load(self) -> Any:
         """From a new layer."""

@@ -19,7 +19,6 @@ from weightcheck.reproduce.literals import literal
 from weightcheck.reproduce.symbols import Unusual
 from weightcheck.reproduce.syntax import Replacing, parsed
 from weightcheck.reproduce.writing import (
-    PRINT,
     Pen,
     checked,
     concluded,
@@ -28,7 +27,7 @@ from weightcheck.reproduce.writing import (
     held_to,
     indented,
     one_of,
-    snapshot,
+    unchanged,
     untouched,
 )
 
@@ -161,9 +160,7 @@ class Brief:
             dtype = f"{self._result(call, unwrapped, int(found[1]))}.dtype"
             look = one_of(dtype, dtypes[1], self.pen.writer.dialect)
         elif found := OF_AN_INPUT.fullmatch(violation.assertion):
-            action = [f"right = {snapshot(found[1])}", *action]
-            check = f'assert got == right, "the call has changed {found[1]}"'
-            look = [f"got = {snapshot(found[1])}", PRINT, check]
+            return unchanged(found[1], action, violation.message)
         else:
             return concluded(action, violation)
         return checked(action, look, violation)

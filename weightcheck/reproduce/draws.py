@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from weightcheck.impls.interface import FILLER, Framework, Operand, draws_per_part
+from weightcheck.impls.layers import module_for
 from weightcheck.impls.layouts import lay_out
 from weightcheck.properties.numbers import significant
 from weightcheck.properties.outcomes import Violation
@@ -33,7 +34,7 @@ def drawing(framework: Framework, pen: Pen, violation: Violation) -> list[str]:
     call, dialect = violation.call, pen.writer.dialect
     (blank,), sampling = call.inputs, call.sampling
     assert sampling
-    if sampling.layer or sampling.recording:
+    if sampling.recording:
         raise Unusual
     compares_seeds = "sample(seed" in violation.assertion
     seed = "seed" if compares_seeds else sampling.seed
@@ -46,9 +47,16 @@ def drawing(framework: Framework, pen: Pen, violation: Violation) -> list[str]:
     }
     keywords = "".join(f", {name}={literal(value)}" for name, value in call.parameters)
     arguments = given.get(framework.name, "tensor") + keywords
-    steps, initialize = pen.calling(arguments, {"tensor": filled.values})
+    if sampling.layer:
+        function, place = ast.unparse(pen.callee.expression), module_for(framework.name)
+        expression = (
+            f"on_layer({function}, {dict(sampling.layer)})({given.get(framework.name, 'tensor')})"
+        )
+        steps, initialize = pen.spelled_out(expression, {"tensor": filled.values}, place)
+    else:
+        steps, initialize = pen.calling(arguments, {"tensor": filled.values})
     steps = [f"tensor = {tensor}"] * (framework.name not in given) + steps
-    steps += [initialize] * framework.fills
+    steps += [initialize] * (framework.fills and initialize != "None")
     if blank.layout != "contiguous":  # what counts is what reaches the memory
         view = f"tensor = {pen.writer.view('memory', storage)}"
         steps = [f"memory = {pen.writer.array(storage.memory)}", view, *steps[1:], view]

@@ -4,15 +4,13 @@ import ast
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from math import prod
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from weightcheck.impls.scenarios.lifecycle import COTANGENT
-from weightcheck.oracles.formats import Array
 from weightcheck.properties.outcomes import Violation
-from weightcheck.reproduce.quoting import definition_of
+from weightcheck.reproduce.quoting import found_in
+from weightcheck.reproduce.steps import Steps
 from weightcheck.reproduce.symbols import Symbol, Transcript, Unusual
 from weightcheck.reproduce.transcribing import Stage
 from weightcheck.reproduce.writing import PRINT, REFUSED, Pen, equal_to, held_to, one_of, snapshot
@@ -32,9 +30,7 @@ OF_A_CHANGE = re.compile(rf"assert {STORED}\.tobytes\(\) == {STORED}\.tobytes\(\
 
 def living(pen: Pen, violation: Violation, methods: Collection[str] | None) -> list[str]:
     """`methods` are those of a user's wrapper, if they need none of the defaults."""
-    host, _, scenario = str(violation.call.scenario).partition(":")
-    playing = ast.unparse(cast(ast.AST, definition_of(host, scenario)))
-    (defaults,) = re.findall(r"plugged_in\(function, (\w+)\)", playing)
+    host, defaults = found_in(str(violation.call.scenario), r"plugged_in\(function, (\w+)\)")
     target, binding = ast.unparse(pen.callee.expression), pen.callee.modules
     plugging = f"plugged_in({target}, {defaults})"
 
@@ -57,35 +53,8 @@ def living(pen: Pen, violation: Violation, methods: Collection[str] | None) -> l
     return History(pen, violation, quoted).lines()
 
 
-class Attributes:
-    """The parameters of a torch or Paddle layer as a person reaches them: by their names."""
-
-    def __init__(self, layer: Any) -> None:
-        self.layer, self.items = layer, layer.named_parameters
-
-    def __getitem__(self, key: str) -> Any:
-        found = self.layer
-        for part in key.split("."):
-            found = found[int(part)] if part.isdigit() else getattr(found, part)
-        return found
-
-
-class History:
-    def __init__(
-        self, pen: Pen, violation: Violation, plug_in: Callable[[Transcript], Any]
-    ) -> None:
-        self.pen, self.violation, self.facts = pen, violation, violation.facts
-        self.transcript = Transcript(pen.writer.dialect)
-        self.wrapper, self.given = plug_in(self.transcript), dict(violation.call.parameters)
-        self.parameters = self.wrapper.parameters
-        if pen.writer.dialect.linear and not isinstance(self.parameters, Symbol):
-            self.wrapper.parameters = Attributes
-        self.shape, self.axis = violation.call.inputs[0].values.shape, self.facts["output_axis"]
-        self.rest = np.delete(self.shape, self.axis).tolist()
-        self.layer: Any = None
-        self.original: Any = None  # which `copy` has left behind
-        self.seen: Any = None  # what the last step gave
-        self.played, self.is_spectral = 0, "spectral" in str(violation.call.scenario)
+class History(Steps):
+    """Takes the steps up to the fault, and looks at what is wrong."""
 
     def lines(self) -> list[str]:
         assertion, mismatch = self.violation.assertion, self.violation.mismatch
@@ -147,14 +116,6 @@ class History:
         steps, expression = self.pen.ending_in(self.transcript, value)
         return [*steps, *look(expression, *more)]
 
-    def _state(self, number: int) -> Any:
-        return self.facts["steps"][number].get("state")
-
-    def _key(self, number: int, role: str) -> str:
-        if not (state := self._state(number)) or role not in state["keys"]:
-            raise Unusual
-        return str(state["keys"][role])
-
     def _array(self, number: int, path: str) -> Any:
         """The one that the record of this step has under this path."""
         words, action = re.findall(r"\w+", path), [["build"], *self.given["steps"]][number][0]
@@ -166,6 +127,8 @@ class History:
         match words:
             case ["output" | "offset" | "value"]:
                 return self.seen
+            case ["other", "arrays", role] if action in ("save", "load"):
+                return self.wrapper.parameters(self.saved)[self._key(number, role)]
             case ["gradients", role]:
                 return self.seen[self._key(number, role)]
             case ["state", "arrays", role]:
@@ -183,115 +146,3 @@ class History:
         if len(index) == 1 < len(self.shape):  # a vector may be stored as a row or a column
             array = array.flatten()
         return array[index if len(index) > 1 else index[0]] if index else array
-
-    def _play(self, last: int) -> None:
-        """The steps up to this one."""
-        steps = [["build"], *self.given["steps"]]
-        for number in range(self.played, last + 1):
-            (action, *arguments), state = steps[number], self._state(max(number - 1, 0))
-            if not state or not state["arrays"]:
-                raise Unusual
-            self._step(number, state, action, arguments)
-            is_drawn = action == "wrap" and self.is_spectral
-            if action == "edit" or ((action.startswith("train") or is_drawn) and number < last):
-                self._assign(number, state, is_drawn)
-        self.played = max(self.played, last + 1)
-
-    def _step(self, number: int, state: Any, action: str, arguments: list[Any]) -> None:
-        wrapper, layer, dtype = self.wrapper, self.layer, next(iter(state["arrays"].values())).dtype
-        if action == "build":
-            self._build(state["arrays"])
-        elif action == "wrap" and self.is_spectral and arguments[1] is None:
-            self._change(action, arguments[0], self.axis % len(self.shape))
-        elif action in ("wrap", "remove") or (action == "cast" and "float64" not in arguments):
-            self._change(action, *arguments)
-        elif action == "copy":
-            self.original, self.layer = layer, self._named(wrapper.copy(layer), "twin", like=layer)
-        elif action in ("forward", "infer"):
-            self.layer = self._run(number, action, layer, dtype)
-        elif action == "run_original":
-            self.original = self._run(number, "forward", self.original, dtype)
-        elif action == "read":
-            self.seen = self._named(wrapper.weight(layer, *arguments), "value")
-        elif action in ("train", "train_twice"):
-            x = self._probe(dtype)
-            cotangent = np.resize(COTANGENT, (len(x), self.shape[self.axis])).astype(dtype)
-            passes = [2] * (action == "train_twice")
-            self.seen = wrapper.gradients(layer, x, self._put(cotangent, "cotangent"), *passes)
-            self.transcript.name(self.seen, "gradients")
-        elif action == "freeze":
-            for role in sorted({*self._state(number)["frozen"]} - {*state["frozen"]}):
-                self._change("freeze", self._key(number, role))
-        elif action != "edit":
-            raise Unusual
-
-    def _build(self, arrays: dict[str, Array]) -> None:
-        linear, build = self.pen.writer.dialect.linear, self.wrapper.build
-        is_ours = not isinstance(build, Symbol)  # no binding for torch or Paddle has its own
-        if linear and is_ours and list(arrays) == ["weight"] and len(self.shape) == 2:
-            self.layer = self._named(self.transcript.variable(kind="Linear"), "layer")
-            self.transcript.write(
-                linear.format(
-                    layer=self.transcript.source(self.layer),
-                    weight=self.pen.writer.array(arrays["weight"]),
-                    dtype=self.transcript.source(arrays["weight"].dtype),
-                    inputs=self.rest[0],
-                    outputs=self.shape[self.axis],
-                )
-            )
-            return
-        layer = build({name: self._put(x, name) for name, x in arrays.items()})
-        self.layer = self._named(layer, "layer", like=Symbol(self.transcript, "", "built"))
-
-    def _change(self, method: str, *arguments: Any) -> None:
-        """A method returns the layer, or None if it has worked in place."""
-        new = (function := getattr(self.wrapper, method))(self.layer, *arguments)
-        if isinstance(function, Symbol):
-            new = self.transcript.assigned(
-                " or ".join(map(self.transcript.source, (new, self.layer))), acts=True
-            )
-        if new is not None:
-            like = None if method in ("wrap", "remove") else self.layer
-            self.layer = self._named(new, "layer" if self.original is None else "twin", like)
-
-    def _run(self, number: int, action: str, layer: Any, dtype: Any) -> Any:
-        """The layer after a pass."""
-        wrapper = self.wrapper
-        if isinstance(wrapper, Symbol) and action == "infer":
-            method = self.transcript.computed("getattr({}, 'infer', {})", wrapper, wrapper.forward)
-        else:
-            method = getattr(wrapper, action, wrapper.forward)
-        y = method(layer, self._probe(dtype))
-        if self.facts["steps"][number].get("gave_its_layer"):
-            y, layer = y[0], y[1]
-        self.seen = self._named(y, "y")
-        return layer
-
-    def _assign(self, number: int, before: Any, is_drawn: bool) -> None:
-        """What the step has changed. Our vectors take the place of those drawn at random."""
-        state = self._state(number)
-        for role, new in state["arrays"].items():
-            is_a_vector = role.endswith(("_u", "_v"))
-            if is_a_vector if is_drawn else not np.array_equal(new, before["arrays"][role]):
-                values = new.reshape(state["shapes"][role])
-                array = self.transcript.array(self.pen.writer.array(values), values)
-                self._change("assign", self._key(number, role), array)
-
-    def _probe(self, dtype: Any) -> Any:
-        one_hot = np.eye(prod(self.rest) + 1, prod(self.rest)).astype(dtype)
-        return self._put(one_hot.reshape(-1, *self.rest), "x")
-
-    def _put(self, values: Array, name: str) -> Any:
-        array = self._named(self.transcript.assigned(self.pen.writer.array(values)), name)
-        return self.transcript.array(self.transcript.source(array), values)
-
-    def _named(self, value: Any, name: str, like: Any = None) -> Any:
-        """With a variable of its own. If it is `like` an earlier layer, it has the same class."""
-        transcript = self.transcript
-        if isinstance(value, dict):  # a wrapper may change it
-            value = transcript.computed("{}", value)
-        if isinstance(value, Symbol) and isinstance(like, tuple):
-            return tuple(self._named(value[k], name, part) for k, part in enumerate(like))
-        if isinstance(value, Symbol) and isinstance(like, Symbol) and not value._kind:
-            value = Symbol(transcript, value._source, like._kind)
-        return transcript.name(value, name, stays=True)

@@ -1,6 +1,7 @@
 """Copies definitions out of our own modules, so that a script runs the code that a worker ran."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +48,13 @@ def tidy(imports: Iterable[str]) -> list[str]:
 
 def definition_of(module: str, name: str) -> ast.stmt | None:
     return next((x.node for x in _statements(module) if name in x.defines), None)
+
+
+def found_in(source: str, pattern: str) -> tuple[str, str]:
+    """The module of a definition, given as "module:name", and what the pattern finds in it."""
+    module, _, name = source.partition(":")
+    (found,) = re.findall(pattern, next(x.text for x in _statements(module) if name in x.defines))
+    return module, found
 
 
 def needed_by(modules: Sequence[str], program: str) -> list[Statement]:

@@ -8,6 +8,7 @@ from weightcheck.reproduce.calls import Unwrapping
 from weightcheck.reproduce.symbols import Unusual
 from weightcheck.reproduce.writing import PRINT, Pen, indented, snapshot
 
+TRIES = 64  # of a call whose answer varies by chance
 OF_A_REPEAT = re.compile(r"assert np\.array_equal\(results\[0\], results\[([123])\], .*")
 
 
@@ -25,7 +26,11 @@ def repeating(task: Task, pen: Pen, violation: Violation) -> list[str]:
     other = writer.array((first.values / -2).astype(first.values.dtype))
     later = {
         "1": [],
-        "2": [f"y = f({given})"],
+        "2": [
+            f"for _ in range({TRIES}):",
+            f"    if {snapshot(f'(y := f({given}))')} != right:",
+            "        break",
+        ],
         "3": [f"f({given})", "f(reused)", f"reused[...] = {given}", "y = f(reused)"],
     }
     return [

@@ -21,10 +21,10 @@ from weightcheck.reproduce import verbatim
 from weightcheck.reproduce.arrays import Writer, is_short
 from weightcheck.reproduce.brief import Brief
 from weightcheck.reproduce.calls import Callee
+from weightcheck.reproduce.constraints import SCENARIOS
 from weightcheck.reproduce.dialects import DIALECTS, IMPORTS
 from weightcheck.reproduce.draws import asking, drawing
 from weightcheck.reproduce.histories import living
-from weightcheck.reproduce.lookups import looking_up
 from weightcheck.reproduce.quoting import quote, tidy
 from weightcheck.reproduce.repeats import repeating
 from weightcheck.reproduce.symbols import Unusual
@@ -35,7 +35,7 @@ HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.lo
 # The variables of any short script, and those of one without a traced reference's arrays.
 VARIABLES = "y f c got right derivatives first inputs turn memory reused device module"
 OWN = {*VARIABLES.split(), *IMPORTS}
-OTHERS = "x i draws tensor rng seed sample main error layer twin wrapper rows indices"
+OTHERS = "x i draws tensor rng seed sample main error layer twin wrapper rows indices model"
 SPLIT = 16  # elements, beyond which the error of a sum may depend on the number of threads
 # The page ends a text for a bug report before this line.
 WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
@@ -116,8 +116,8 @@ def _steps(
         raise Unusual
     if violation.facts:
         return living(replace(pen, taken=pen.taken - {"y", "weight"}), violation, loaded.methods)
-    if (call.scenario or "").endswith(":embedding_scenario"):
-        return looking_up(framework, pen, violation)
+    if write := SCENARIOS.get((call.scenario or "").partition(":")[2]):
+        return write(task, pen, violation)
     if call.scenario or call.twin or call.configuration:
         raise Unusual
     if call.plain:

@@ -33,6 +33,8 @@ class Stage:
         self.names: dict[str, Any] = {"__builtins__": vars(builtins) | stand_ins, "_stage": self}
         for statement in needed_by(modules, code):
             self._define(statement)
+        if "on_layer" in self.names:  # it builds its layer before the draws are seeded
+            self.names["on_layer"] = transcript.in_the_preamble()(self.names["on_layer"])
 
     def value(self, expression: str, known: Mapping[str, Any]) -> Any:
         """Any other name in it is one that the script has."""

@@ -39,12 +39,14 @@ class Pen:
         call = cast(ast.Call, parsed(f"f({arguments})"))
         return self.spelled_out(ast.unparse(self.callee.applied(call)), arrays)
 
-    def spelled_out(self, expression: str, arrays: Mapping[str, Array]) -> tuple[list[str], str]:
+    def spelled_out(
+        self, expression: str, arrays: Mapping[str, Array], *modules: str
+    ) -> tuple[list[str], str]:
         """Statements and an expression that do the same without our code, if that can be."""
-        if self.callee.modules:
+        if modules := (*modules, *self.callee.modules):
             with suppress(Exception):  # also the binding's own, which the script is then to show
                 transcript = Transcript(self.writer.dialect)
-                stage = Stage(transcript, [*self.callee.modules, WRAPPERS], expression)
+                stage = Stage(transcript, [*modules, WRAPPERS], expression)
                 known = {name: transcript.array(name, x) for name, x in arrays.items()}
                 return self.ending_in(transcript, stage.value(expression, known))
         return [], expression
@@ -75,6 +77,11 @@ def one_of(dtype: str, right: Iterable[str], dialect: Dialect) -> list[str]:
         return equal_to(dtype, names[0], "the dtype is wrong")
     check = 'assert got in right, "the dtype is wrong"'
     return [f"got, right = {dtype}, [{', '.join(names)}]", PRINT, check]
+
+
+def unchanged(array: str, action: list[str], complaint: str) -> list[str]:
+    check = f"assert got == right, {complaint!r}"
+    return [f"right = {snapshot(array)}", *action, f"got = {snapshot(array)}", PRINT, check]
 
 
 def snapshot(array: str) -> str:
