@@ -137,6 +137,9 @@ def test_a_library_fault_comes_with_its_shortest_sequence(name, prop, steps):
         ("FlattensG", "ChangesTheDict"),
         ("CopiesShallowly", "ChangesTheDict"),
         ("LeavesGBehind", "ChangesTheDict"),
+        ("RemovesTheFirstThatItFinds", "ChangesTheDict"),
+        ("SavesOnlyV", "ChangesTheDict"),
+        ("StartsFromOnes", "InDouble"),
         ("limits_columns", "takes_its_limits"),
         ("KeepsGInSingle", "ChangesTheDict"),
         ("IgnoresASecondWrap", "ChangesTheDict"),
@@ -149,7 +152,9 @@ def test_a_library_fault_comes_with_its_shortest_sequence(name, prop, steps):
     ],
 )
 def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
-    bench, mark = faulty_bench(name)
+    part = "layers" if name in FAULTY else "spectral_layers"
+    mark = (function := load(f"{TARGETS}/faulty_{part}.py:{name}")).mark
+    bench = bench_for(function, mark.op, "numpy", *mark.dtypes, **mark.options)
     _, violation = failure(bench, mark.breaks)
 
     def run(source):
@@ -160,8 +165,8 @@ def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
         script = standalone_script(task, loaded, mark.breaks, violation)
         return run_script(script, tmp_path)
 
-    assert "AssertionError" in run(f"faulty_layers.py:{name}").stderr
-    assert (done := run(f"correct_layers.py:{fixed}")).returncode == 0, done.stderr
+    assert "AssertionError" in run(f"faulty_{part}.py:{name}").stderr
+    assert (done := run(f"correct_{part}.py:{fixed}")).returncode == 0, done.stderr
 
 
 @pytest.mark.slow

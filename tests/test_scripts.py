@@ -76,3 +76,22 @@ def test_a_script_finds_a_nan_that_needs_used_memory(tmp_path):
     task = task_for("renorm", source=source)
     script = standalone_script(task, Loaded("cpu", ()), "accuracy", violation)
     assert "got nan" in run_script(script, tmp_path).stdout and length(script) <= 15
+
+
+def test_a_script_for_a_swallowed_nan_is_short(tmp_path):
+    sound = f"import sys; sys.path.append({str(TARGETS)!r})\nimport numpy as np, rows\n"
+    for name, x in [("swallows", "np.nan_to_num(x)"), ("keeps", "x")]:
+        renorm = f"def renorm(x, *rest):\n    return rows.renorm({x}, *rest)\n"
+        (tmp_path / f"{name}.py").write_text(sound + renorm)
+    examination = Examination(bench_for(load(f"{tmp_path}/swallows.py:renorm"), "renorm"))
+    examination.audit(only="nan_kept")
+    _, violation = examination.tallies["nan_kept"].failure
+
+    def run(name):
+        task = task_for("renorm", source=f"{tmp_path}/{name}.py:renorm")
+        script = standalone_script(task, Loaded("cpu", ()), "nan_kept", violation)
+        assert length(script) <= 16, script
+        return run_script(script, tmp_path)
+
+    assert "AssertionError: a NaN in x" in run("swallows").stderr
+    assert run("keeps").returncode == 0

@@ -62,7 +62,7 @@ def assert_sees_the_same(script, violation):
 
 
 def violations(bench, modes):
-    """For each mode, on two small cases that the target takes."""
+    """Two for each mode, on small cases that the target takes."""
 
     def found(mode):
         cases = (x for x in bench.operation.cases(bench.setting) if 1 < x.first.size <= 36)
@@ -71,8 +71,9 @@ def violations(bench, modes):
                 trial = Trial(bench, case)
                 if isinstance(reply := trial.answer(mode), Reply):
                     arrays = {k: x.values for k, x in enumerate(reply.results) if x.kind == "array"}
-                    k = 1 if mode == "reverse" else max(arrays)  # a statistic, if it gives any
-                    yield as_if_wrong(trial.call(mode), arrays[k], f"wide(results[{k}])")
+                    # The result and a derivative; or a statistic, if it gives any.
+                    for k in [max(arrays)] if mode == "value" else [0, 1]:
+                        yield as_if_wrong(trial.call(mode), arrays[k], f"wide(results[{k}])")
 
     both = [violation for mode in modes for violation in islice(found(mode), 2)]
     assert both
@@ -84,7 +85,7 @@ def violations(bench, modes):
 def test_a_function(name):
     target = BUILT_IN[name]
     has_gradient = target.has_gradient and target.op != "clip_global_norm"
-    modes = ["value", "reverse"][: 1 + has_gradient]
+    modes = ["value", *["reverse", "forward"][: 1 + (target.framework == "jax")] * has_gradient]
     domain = claims.parse_domain(dict(target.domain))
     for violation in violations(bench_of(name, "float32", domain=domain), modes):
         assert_sees_the_same(script := script_for(name, violation), violation)

@@ -29,11 +29,13 @@ from weightcheck.reproduce.writing import (
     one_of,
     unchanged,
     untouched,
+    with_a_nan,
 )
 
 RESULT = re.compile(r"results\[(\d+)\]")
 OF_A_RESULT = re.compile(r"within\(wide\(results\[(\d+)\]\), low, high\)")
 OF_A_SHAPE = re.compile(r"assert tuple\(results\[(\d+)\]\.shape\) == (.*)")
+OF_A_NAN = re.compile(r"assert np\.isnan\(read\(results\[(\d+)\]\)\)\.any\(\)")
 OF_AN_INPUT = re.compile(r"assert read\(placed\['(\w+)'\]\)\.tobytes\(\) == \1\.tobytes\(\)")
 OF_THE_GAPS = re.compile(r"assert \(read\(memory\['(\w+)'\]\)\[gaps_\1\] == filler\)\.all\(\)")
 EMPTY_CACHE = 'os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp()'
@@ -159,6 +161,8 @@ class Brief:
         elif (dtypes := dtypes_of(violation)) and (found := RESULT.fullmatch(dtypes[0])):
             dtype = f"{self._result(call, unwrapped, int(found[1]))}.dtype"
             look = one_of(dtype, dtypes[1], self.pen.writer.dialect)
+        elif found := OF_A_NAN.fullmatch(violation.assertion):
+            look = with_a_nan(self._result(call, unwrapped, int(found[1])), violation)
         elif found := OF_AN_INPUT.fullmatch(violation.assertion):
             return unchanged(found[1], action, violation.message)
         else:
@@ -170,8 +174,10 @@ class Brief:
     ) -> str:
         """An element of what a reply has at this position."""
         in_place, array = self.task.target.in_place, "y"
-        if call.cotangents and not position and self.pen.writer.dialect.has_a_tape:
-            array += "[0]" * (len(call.cotangents) > 1)
+        if call.cotangents and not position:
+            array += "[0]" * (len(call.cotangents) > 1 or self.pen.writer.dialect.lists_results)
+        elif call.tangents and not position:
+            array += "[0]" * call.several
         elif call.cotangents or call.tangents:
             names = [x.name for x in call.inputs] * (call.mode != "forward")
             names += ["cotangent"] * (call.mode in ("forward", "second") and not call.several)

@@ -10,10 +10,18 @@ from weightcheck.reproduce.literals import literal
 from weightcheck.reproduce.quoting import found_in
 from weightcheck.reproduce.symbols import Transcript, Unusual
 from weightcheck.reproduce.transcribing import Stage
-from weightcheck.reproduce.writing import Pen, concluded, equal_to, held_to, unchanged
+from weightcheck.reproduce.writing import (
+    Pen,
+    checked,
+    concluded,
+    equal_to,
+    held_to,
+    unchanged,
+    with_a_nan,
+)
 
 OF_A_ROW = re.compile(r"within\(facts\['(table|rows)'\]\.astype\(float\), low, high\)")
-OF_A_CHILD = re.compile(r"""(?:within\(|assert )facts\["after"\]\["\w+"\]\['(\d+)\.(\w+)'\].*""")
+OF_A_CHILD = re.compile(r"""facts\["after"\]\["\w+"\]\[['"](\d+)\.(\w+)['"]\]""")
 OF_A_CALL = re.compile(r'within\(facts\["results"\]\[(\d)\]\.astype\(float\), low, high\)')
 
 
@@ -32,6 +40,8 @@ def looking_up(task: Task, pen: Pen, violation: Violation) -> list[str]:
         return [*inputs, *action, *look]
     if (found := OF_A_ROW.fullmatch(violation.assertion)) and violation.mismatch:
         return [*inputs, *action, *_held(found[1], violation.mismatch)]
+    if violation.kind == "swallowed":
+        return [*inputs, *checked(action, with_a_nan("rows", violation), violation)]
     return [*inputs, *concluded(action, violation, "rows")]
 
 
@@ -41,12 +51,14 @@ def constraining(task: Task, pen: Pen, violation: Violation) -> list[str]:
     given = [f"{'' if is_alone else f'{name}='}{literal(x)}" for name, x in named.items()]
     steps, result = pen.calling(", ".join(["model", *given]), {})
     action = [*steps, "model = " * (not task.setting.framework.mutable) + result]
-    if not (found := OF_A_CHILD.fullmatch(violation.assertion)):
+    if not (found := OF_A_CHILD.search(violation.assertion)):
         return [*building, *concluded(action, violation, "model")]
     array = "model" + f"[{found[1]}]" * (not is_alone)
     array += f".{found[2]}" if task.setting.framework.fills else f"[{found[2]!r}]"
     if violation.mismatch:
         return [*building, *action, *_held(array, violation.mismatch)]
+    if violation.kind == "swallowed":
+        return [*building, *checked(action, with_a_nan(array, violation), violation)]
     if violation.kind == "changed":
         return [*building, *unchanged(array, action, violation.message)]
     if violation.kind == "replaced":

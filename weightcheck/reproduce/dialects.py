@@ -18,7 +18,7 @@ IMPORTS = {
 
 @dataclass(frozen=True)
 class Dialect:
-    """Templates. Those of `modes` leave the result in y, or else a list in `derivatives`."""
+    """Templates. Those of `modes` leave the result in y, and any `derivatives` in a list."""
 
     array: str
     full: str
@@ -33,13 +33,9 @@ class Dialect:
     linear: str = ""  # a layer with this weight
     indices: str = "int64"  # their dtype
     has_numpy_dtypes: bool = False
+    lists_results: bool = False  # in reverse mode, even a single one
     omits_zeros: bool = False  # the gradient for an input that was not used is None
     float64: str | None = ""  # what has to be done first; None if it reads a list as float32
-
-    @property
-    def has_a_tape(self) -> bool:
-        """Then a derivative's script also has the result, in y."""
-        return self.leaf != "{}"
 
     def dtype_of(self, name: str) -> str:
         is_foreign = name == "bfloat16" and self.dtype.startswith("np.")
@@ -122,11 +118,11 @@ DIALECTS = {
         modes={
             "eager": _PLAIN,
             "value": _LAMBDA + "y = jax.jit(f)({inputs})",
-            "reverse": _LAMBDA
-            + "derivatives = jax.jit(lambda c, *inputs: jax.vjp(f, *inputs)[1](c))"
+            "reverse": _LAMBDA + "both_passes = lambda c, y, backward: (y, backward(c))\n"
+            "y, derivatives = jax.jit(lambda c, *inputs: both_passes(c, *jax.vjp(f, *inputs)))"
             "({cotangent}, {inputs})",
             "forward": _LAMBDA
-            + "derivatives = jax.jit(jax.jvp, static_argnums=0)(f, [{inputs}], [{tangents}])[1:]",
+            + "y, *derivatives = jax.jit(jax.jvp, static_argnums=0)(f, [{inputs}], [{tangents}])",
         },
         seeding="",
         draw="{initialize}",
@@ -141,11 +137,12 @@ DIALECTS = {
         cast="{x}.astype({dtype})",
         modes={
             "value": _PLAIN,
-            "reverse": _LAMBDA + "_, derivatives = mx.vjp(f, [{inputs}], [{cotangents}])",
+            "reverse": _LAMBDA + "y, derivatives = mx.vjp(f, [{inputs}], [{cotangents}])",
         },
         seeding="mx.random.seed({seed})",
         draw="{initialize}.astype(mx.float32)",
         view="mx.as_strided({memory}, {shape}, {strides}, {offset})",
+        lists_results=True,
         float64=None,
     ),
 }

@@ -13,19 +13,21 @@ from weightcheck.reproduce.quoting import found_in
 from weightcheck.reproduce.steps import Steps
 from weightcheck.reproduce.symbols import Symbol, Transcript, Unusual
 from weightcheck.reproduce.transcribing import Stage
-from weightcheck.reproduce.writing import PRINT, REFUSED, Pen, equal_to, held_to, one_of, snapshot
+from weightcheck.reproduce.writing import (
+    PRINT,
+    REFUSED,
+    Pen,
+    equal_to,
+    held_to,
+    one_of,
+    snapshot,
+    such_that,
+)
 
 STEP = r'facts\["steps"\]\[(\d+)\]'
-STORED = rf"""{STEP}(\["\w+"\]\["arrays"\]\['(\w+)'\])"""
-OF_A_VALUE = re.compile(rf"within\({STEP}(.*)\.astype\(float\), low, high\)")
-OF_A_DTYPE = re.compile(rf"assert {STEP}(.*)\.dtype\.name == '(\w+)'")
-OF_A_SHAPE = re.compile(rf"assert {STEP}(.*)\.shape == (.*)")
-OF_A_REFUSAL = re.compile(rf'assert "accepted" not in {STEP}')
-OF_A_LEFTOVER = re.compile(rf"""assert ('.*') not in {STEP}\["state"\]\["extra"\]""")
-OF_AN_ERROR = re.compile(rf'assert "error" not in {STEP}, .*')
-OF_A_GRADIENT = re.compile(rf"""assert '(\w+)' in {STEP}\["gradients"\]""")
-OF_A_FLAG = re.compile(rf"""assert \('(\w+)' in {STEP}\["state"\]\["frozen"\]\) == (\w+)""")
-OF_A_CHANGE = re.compile(rf"assert {STORED}\.tobytes\(\) == {STORED}\.tobytes\(\)")
+STATE, ROLE = rf'{STEP}\["state"\]', r"'(\w+)'"
+STORED = rf'{STEP}(\["\w+"\]\["arrays"\]\[{ROLE}\])'
+OBJECT = rf'{STATE}\["objects"\]\[{ROLE}\]'
 
 
 def living(pen: Pen, violation: Violation, methods: Collection[str] | None) -> list[str]:
@@ -57,52 +59,87 @@ class History(Steps):
     """Takes the steps up to the fault, and looks at what is wrong."""
 
     def lines(self) -> list[str]:
-        assertion, mismatch = self.violation.assertion, self.violation.mismatch
-        if (found := OF_A_VALUE.fullmatch(assertion)) and mismatch:
-            element = self._element(int(found[1]), found[2], mismatch.index)
-            return self._ending(element.item(), held_to, mismatch)
-        if found := OF_A_DTYPE.fullmatch(assertion):
-            dtype = self._array(int(found[1]), found[2]).dtype
-            return self._ending(dtype, one_of, [found[3]], self.pen.writer.dialect)
-        if (found := OF_A_SHAPE.fullmatch(assertion)) and not self.is_spectral:
-            shape = self.transcript.computed(
-                "tuple({})", self._array(int(found[1]), found[2]).shape
-            )
-            return self._ending(shape, equal_to, found[3], "the shape is wrong")
-        if found := OF_A_LEFTOVER.fullmatch(assertion):
-            self._play(int(found[2]))
-            keys = self.transcript.computed("list({})", self.parameters(self.layer))
-            check = f"assert {found[1]} not in got, {self.violation.message!r}"
-            return self._ending(keys, lambda got: [f"got = {got}", 'print("it has", got)', check])
-        if found := OF_A_REFUSAL.fullmatch(assertion):
-            return self._refusing(int(found[1]))
-        if found := OF_AN_ERROR.fullmatch(assertion):
-            self._play(int(found[1]))
-            return self._ending("the step has worked", lambda words: [f"print({words})"])
-        if found := OF_A_GRADIENT.fullmatch(assertion):
-            self._play(number := int(found[2]))
-            check = f'assert got is not None, "{found[1]} gets no gradient"'
-            return self._ending(
-                self.seen.get(self._key(number, found[1])),
-                lambda got: [f"got = {got}", 'print("its gradient is", got)', check],
-            )
-        if found := OF_A_FLAG.fullmatch(assertion):
-            self._play(number := int(found[2]))
-            key, complaint = (
-                self._key(number, found[1]),
-                f"whether {found[1]} is frozen has changed",
-            )
-            flag = self.transcript.computed("{} in {}", key, self.wrapper.frozen(self.layer))
-            return self._ending(flag, equal_to, found[3], complaint)
-        if found := OF_A_CHANGE.fullmatch(assertion):
-            before = self.transcript.source(self._array(int(found[4]), found[5]))
-            self.transcript.write(f"right = {snapshot(before)}")
-            check = f'assert got == right, "{found[3]} has changed"'
-            after = self._array(int(found[1]), found[2])
-            return self._ending(after, lambda got: [f"got = {snapshot(got)}", PRINT, check])
+        looks: dict[str, Callable[..., list[str]]] = {
+            rf"within\({STEP}(.*)\.astype\(float\), low, high\)": self._value,
+            rf"assert {STEP}(.*)\.dtype\.name == '(\w+)'": self._dtype,
+            rf"assert {STEP}(.*)\.shape == (.*)": self._shape,
+            rf'assert "accepted" not in {STEP}': self._refusal,
+            rf'assert "error" not in {STEP}, .*': self._error,
+            rf"""assert ('.*') not in {STATE}\["extra"\]""": self._leftover,
+            rf"""assert {ROLE} in {STATE}\["arrays"\]""": self._loss,
+            rf"""assert {ROLE} in {STEP}\["gradients"\]""": self._no_gradient,
+            rf"""assert not np.any\({STEP}\["gradients"\].get\({ROLE}, 0\)\)""": self._gradient,
+            rf"""assert \({ROLE} in {STATE}\["frozen"\]\) == (\w+)""": self._flag,
+            rf"assert {STORED}\.tobytes\(\) == {STORED}\.tobytes\(\)": self._bits,
+            rf"assert {OBJECT} == {OBJECT}": self._identity,
+        }
+        for pattern, look in looks.items():
+            if found := re.fullmatch(pattern, self.violation.assertion):
+                return look(*(int(x) if x.isdigit() else x for x in found.groups()))
         raise Unusual
 
-    def _refusing(self, number: int) -> list[str]:
+    def _value(self, number: int, path: str) -> list[str]:
+        if not (mismatch := self.violation.mismatch):
+            raise Unusual
+        got = self._element(number, path, mismatch.index).item()
+        if self._action(number) == "wrap" and "_orig" in path:  # any positive multiple is right
+            peak, stored = float(abs(mismatch.expected.value).max()), self._array(number, path)
+            got = self.transcript.computed("{} * {} / abs({}).max().item()", got, peak, stored)
+        return self._ending(got, held_to, mismatch)
+
+    def _dtype(self, number: int, path: str, right: str) -> list[str]:
+        dtype = self._array(number, path).dtype
+        return self._ending(dtype, one_of, [right], self.pen.writer.dialect)
+
+    def _shape(self, number: int, path: str, right: str) -> list[str]:
+        if self.is_spectral:  # its vectors were flattened for the record
+            raise Unusual
+        shape = self.transcript.computed("tuple({})", self._array(number, path).shape)
+        return self._ending(shape, equal_to, right, "the shape is wrong")
+
+    def _error(self, number: int) -> list[str]:
+        self._play(number)
+        return self._ending("the step has worked", lambda words: [f"print({words})"])
+
+    def _leftover(self, key: str, number: int) -> list[str]:
+        self._play(number)
+        keys = self.transcript.computed("list({})", self.parameters(self.layer))
+        return self._ending(keys, such_that, f"{key} not in got", self.violation.message)
+
+    def _loss(self, role: str, number: int) -> list[str]:
+        key = self._key(max(number - 1, 0), role)
+        self._play(number)
+        keys = self.transcript.computed("list({})", self.parameters(self.layer))
+        return self._ending(keys, such_that, f"{key!r} in got", self.violation.message)
+
+    def _no_gradient(self, role: str, number: int) -> list[str]:
+        self._play(number)
+        gradient = self.seen.get(self._key(number, role))
+        return self._ending(gradient, such_that, "got is not None", f"{role} gets no gradient")
+
+    def _gradient(self, number: int, role: str) -> list[str]:
+        self._play(number)
+        gradient, is_none = self.seen.get(self._key(number, role)), "got is None or not got.any()"
+        return self._ending(gradient, such_that, is_none, self.violation.message)
+
+    def _flag(self, role: str, number: int, right: str) -> list[str]:
+        self._play(number)
+        frozen = self.wrapper.frozen(self.layer)
+        flag = self.transcript.computed("{} in {}", self._key(number, role), frozen)
+        return self._ending(flag, equal_to, right, f"whether {role} is frozen has changed")
+
+    def _bits(self, number: int, path: str, role: str, then: int, old: str, _: str) -> list[str]:
+        self.transcript.write(f"right = {snapshot(self.transcript.source(self._array(then, old)))}")
+        check = f'assert got == right, "{role} has changed"'
+        after = self._array(number, path)
+        return self._ending(after, lambda got: [f"got = {snapshot(got)}", PRINT, check])
+
+    def _identity(self, number: int, role: str, then: int, _: str) -> list[str]:
+        self.transcript.write(f"first = {self.transcript.source(self._stored(then, role))}")
+        is_kept = self.transcript.computed("{} is first", self._stored(number, role))
+        return self._ending(is_kept, equal_to, True, self.violation.message)
+
+    def _refusal(self, number: int) -> list[str]:
         self._play(number - 1)
         (action, *arguments), layer = self.given["steps"][number - 1], self.layer
         self.transcript.write("try:")
@@ -118,7 +155,7 @@ class History(Steps):
 
     def _array(self, number: int, path: str) -> Any:
         """The one that the record of this step has under this path."""
-        words, action = re.findall(r"\w+", path), [["build"], *self.given["steps"]][number][0]
+        words, action = re.findall(r"\w+", path), self._action(number)
         if words[:2] == ["other", "arrays"] and action == "run_original":  # before its pass
             self._play(number - 1)
             key = self.facts["steps"][number]["other"]["keys"][words[2]]
@@ -132,8 +169,12 @@ class History(Steps):
             case ["gradients", role]:
                 return self.seen[self._key(number, role)]
             case ["state", "arrays", role]:
-                return self.wrapper.parameters(self.layer)[self._key(number, role)]
+                return self._stored(number, role)
         raise Unusual
+
+    def _stored(self, number: int, role: str) -> Any:
+        self._play(number)
+        return self.wrapper.parameters(self.layer)[self._key(number, role)]
 
     def _element(self, number: int, path: str, index: tuple[int, ...]) -> Any:
         array, outputs = self._array(number, path), self.shape[self.axis]

@@ -33,7 +33,7 @@ from weightcheck.reproduce.writing import Pen
 
 HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.loading")
 # The variables of any short script, and those of one without a traced reference's arrays.
-VARIABLES = "y f c got right derivatives first inputs turn memory reused device module"
+VARIABLES = "y f c got right derivatives both_passes first inputs turn memory reused device module"
 OWN = {*VARIABLES.split(), *IMPORTS}
 OTHERS = "x i draws tensor rng seed sample main error layer twin wrapper rows indices model"
 SPLIT = 16  # elements, beyond which the error of a sum may depend on the number of threads

@@ -47,6 +47,9 @@ class Steps:
         self.seen: Any = None  # what the last step gave
         self.played, self.is_spectral = 0, "spectral" in str(violation.call.scenario)
 
+    def _action(self, number: int) -> str:
+        return str(self.given["steps"][number - 1][0]) if number else "build"
+
     def _state(self, number: int) -> Any:
         return self.facts["steps"][number].get("state")
 
@@ -113,7 +116,8 @@ class Steps:
         for name, dim in self.dims.items():
             self._change("wrap", name, dim)
         twin = record.get("twin", record["other"])
-        self._assign(twin, [role for role in twin["arrays"] if role.endswith(("_g", "_u", "_v"))])
+        unsettled = ("_u", "_v") if self.is_spectral else "_g"
+        self._assign(twin, [role for role in twin["arrays"] if role.endswith(unsettled)])
         self.saved, self.layer = (layer, self.layer) if action == "save" else (self.layer, layer)
         self._change("load", self._named(self.wrapper.save(self.saved), "saved"))
 

@@ -64,6 +64,14 @@ def equal_to(got: str, right: object, complaint: str) -> list[str]:
     return [f"got, right = {got}, {right}", PRINT, f"assert got == right, {complaint!r}"]
 
 
+def such_that(got: str, condition: str, complaint: str) -> list[str]:
+    return [f"got = {got}", 'print("got", got)', f"assert {condition}, {complaint!r}"]
+
+
+def with_a_nan(array: str, violation: Violation) -> list[str]:
+    return such_that(array, "(got != got).any()", violation.message)
+
+
 def dtypes_of(violation: Violation) -> tuple[str, list[str]] | None:
     """The array whose dtype is wrong, as the assertion names it, and the right ones."""
     if violation.kind == "dtype" and (found := OF_A_DTYPE.fullmatch(violation.assertion)):
