@@ -49,10 +49,10 @@ def as_if_wrong(call, observed, source, **more):
     return replace(raised.value, **more)
 
 
-def script_for(name, violation):
+def script_for(name, violation, *worse):
     target = BUILT_IN[name]
     task = task_for(target.op, target.framework, source=target.source, in_place=target.in_place)
-    return standalone_script(task, Loaded("cpu", ()), "accuracy", violation)
+    return standalone_script(task, Loaded("cpu", ()), "accuracy", violation, worse)
 
 
 def assert_sees_the_same(script, violation):
@@ -137,18 +137,29 @@ def test_a_wrapper(name, rank, bias):
         assert "plugged_in" not in script
 
 
+def wrong_after(name, *steps):
+    bench = bench_of(name, "float32")
+    case = next(x for x in bench.operation.cases(bench.setting) if x.first.shape == (3, 2))
+    steps = [["wrap", "weight", -1], *([step] for step in steps), ["forward"]]
+    trial = Trial(bench, case.with_parameters(steps=steps, name="weight"))
+    facts = trial.answer().facts
+    source = f"""facts["steps"][{len(steps)}]['output'].astype(float)"""
+    return as_if_wrong(trial.call(), facts["steps"][-1]["output"], source, facts=facts)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["torch/weight_norm_hook", "flax/nnx.SpectralNorm"])
 @pytest.mark.parametrize("action", ["save", "load"])
 def test_a_checkpoint(name, action):
-    bench = bench_of(name, "float32")
-    case = next(x for x in bench.operation.cases(bench.setting) if x.first.shape == (3, 2))
-    steps = [["wrap", "weight", -1], [action], ["forward"]]
-    trial = Trial(bench, case.with_parameters(steps=steps, name="weight"))
-    facts = trial.answer().facts
-    source = """facts["steps"][3]['output'].astype(float)"""
-    violation = as_if_wrong(trial.call(), facts["steps"][3]["output"], source, facts=facts)
+    violation = wrong_after(name, action)
     assert_sees_the_same(script_for(name, violation), violation)
+
+
+@pytest.mark.slow
+def test_a_worse_case_is_shown_unless_its_story_is_long():
+    name = "torch/weight_norm_hook"
+    smallest, worse, worst = (wrong_after(name, *x) for x in ([], ["infer"], ["infer", "load"]))
+    assert script_for(name, smallest, worse, worst) == script_for(name, worse)
 
 
 @pytest.mark.slow

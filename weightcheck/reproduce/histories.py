@@ -15,7 +15,6 @@ from weightcheck.reproduce.symbols import Symbol, Transcript, Unusual
 from weightcheck.reproduce.transcribing import Stage
 from weightcheck.reproduce.writing import (
     PRINT,
-    REFUSED,
     Pen,
     equal_to,
     held_to,
@@ -99,6 +98,8 @@ class History(Steps):
 
     def _error(self, number: int) -> list[str]:
         self._play(number)
+        if isinstance(self.parameters, Symbol):  # the user's own, which may be what raised
+            self.transcript.write(self.transcript.source(self.parameters(self.layer)))
         return self._ending("the step has worked", lambda words: [f"print({words})"])
 
     def _leftover(self, key: str, number: int) -> list[str]:
@@ -141,12 +142,8 @@ class History(Steps):
 
     def _refusal(self, number: int) -> list[str]:
         self._play(number - 1)
-        (action, *arguments), layer = self.given["steps"][number - 1], self.layer
-        self.transcript.write("try:")
-        self.transcript.depth += 1
-        getattr(self.wrapper, action.partition("_")[0])(layer, *arguments)
-        self.transcript.depth -= 1
-        self.transcript.write(f"{REFUSED}\nelse:\n    raise AssertionError('it is accepted')")
+        self._attempt(*self.given["steps"][number - 1])
+        self.transcript.write("else:\n    raise AssertionError('it is accepted')")
         return self._ending(..., lambda _: [])
 
     def _ending(self, value: Any, look: Callable[..., list[str]], *more: Any) -> list[str]:

@@ -6,7 +6,9 @@ import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
+from math import inf
 
 from weightcheck.impls import classes
 from weightcheck.impls.frameworks import adapter_module
@@ -36,6 +38,7 @@ HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.lo
 VARIABLES = "y f c got right derivatives both_passes first inputs turn memory reused device module"
 OWN = {*VARIABLES.split(), *IMPORTS}
 OTHERS = "x i draws tensor rng seed sample main error layer twin wrapper rows indices model"
+LONGER = 5  # lines that a worse case may add to a script
 SPLIT = 16  # elements, beyond which the error of a sum may depend on the number of threads
 # The page ends a text for a bug report before this line.
 WITHOUT_A_GPU = "# Without a GPU, the rest of this file runs the kernels in an interpreter."
@@ -62,10 +65,13 @@ def standalone_script(
         return None
     is_tuned = is_tuned and violation.kind != "accepted"  # no configuration checks arguments
     if target.framework in DIALECTS and not is_tuned and _has_a_short_form(loaded):
+        write, limit = partial(_short, task, loaded, is_explained=is_explained), inf
+        with suppress(Unusual):
+            limit = write(violation).count("\n") + LONGER if worse else inf
         for each in (*worse[::-1], violation):
             with suppress(Unusual):
-                script = _short(task, loaded, each, is_explained)
-                if is_short(script) or each is violation:
+                script = write(each)
+                if each is violation or (is_short(script) and script.count("\n") <= limit):
                     return f"{_title(task, prop, each)}\n{script}\n"
     program = _whole(task, loaded, violation.call, verbatim.program(task, loaded, violation))
     if verbatim.has_triton(loaded):

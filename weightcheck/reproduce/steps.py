@@ -10,7 +10,7 @@ from weightcheck.impls.scenarios.lifecycle import COTANGENT
 from weightcheck.oracles.formats import Array
 from weightcheck.properties.outcomes import Violation
 from weightcheck.reproduce.symbols import Symbol, Transcript, Unusual
-from weightcheck.reproduce.writing import Pen
+from weightcheck.reproduce.writing import REFUSED, Pen
 
 
 class Attributes:
@@ -93,6 +93,9 @@ class Steps:
             self.layer = self._run(number, action, layer, dtype)
         elif action == "run_original":
             self.original = self._run(number, "forward", self.original, dtype)
+        elif action in ("wrap_again", "wrap_out_of_range", "remove_absent"):
+            self._attempt(action, *arguments)
+            self.layer = self._run(number, "forward", layer, dtype)
         elif action == "read":
             self.seen = self._named(wrapper.weight(layer, *arguments), "value")
         elif action in ("train", "train_twice"):
@@ -106,6 +109,13 @@ class Steps:
                 self._change("freeze", self._key(number, role))
         elif action != "edit":
             raise Unusual
+
+    def _attempt(self, action: str, *arguments: Any) -> None:
+        self.transcript.write("try:")
+        self.transcript.depth += 1
+        getattr(self.wrapper, action.partition("_")[0])(self.layer, *arguments)
+        self.transcript.depth -= 1
+        self.transcript.write(REFUSED)
 
     def _through_a_checkpoint(self, action: str, record: Any, dtype: Any) -> None:
         """Into a new layer, or from one."""
