@@ -165,7 +165,8 @@ def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
         script = standalone_script(task, loaded, mark.breaks, violation)
         return run_script(script, tmp_path)
 
-    assert "AssertionError" in run(f"faulty_{part}.py:{name}").stderr
+    error = violation.kind.partition("raised ")[2] or "AssertionError"
+    assert run(f"faulty_{part}.py:{name}").stderr.splitlines()[-1].startswith(error)
     assert (done := run(f"correct_{part}.py:{fixed}")).returncode == 0, done.stderr
 
 
