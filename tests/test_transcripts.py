@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from support import bench_for, bench_of, length, task_for
+from support import bench_for, bench_of, length, sweep, task_for
 
 from weightcheck.impls.catalog import BUILT_IN
 from weightcheck.impls.interface import Reply
@@ -185,6 +185,15 @@ def test_a_constraint_or_a_layers_initializer(name):
         script := standalone_script(task, Loaded("cpu", ()), "", violation), violation
     )
     assert "with precision(" not in script
+
+
+@pytest.mark.slow
+def test_several_steps_of_a_unit():
+    name = "paddle/resnet_unit"
+    examination = sweep(bench_of(name, "float64"), "several_steps")
+    _, violation = examination.tallies["several_steps"].failure
+    task = task_for("resnet_unit", "paddle", "float64", BUILT_IN[name].source)
+    assert_sees_the_same(standalone_script(task, Loaded("cpu", ()), "", violation), violation)
 
 
 def transcribed(code, expression, tmp_path, monkeypatch):

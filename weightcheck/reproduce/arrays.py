@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -55,11 +56,12 @@ def _forms(array: Array) -> Iterator[str]:
     if array.size <= FEW // 3:
         yield _written(array)
     periods = [_period(array, axis) for axis in range(array.ndim)]
-    tile = array[tuple(map(slice, periods))]
-    if tile.size < array.size and not np.remainder(array.shape, periods).any():
-        repeats = tuple(n // period for n, period in zip(array.shape, periods, strict=True))
-        if is_short(inner := next(_forms(tile))):
-            yield f"np.tile({inner}, {repeats})"
+    tile, tiled = array[tuple(map(slice, periods))], None
+    if tile.size < array.size and is_short(inner := next(_forms(tile))):
+        repeats = tuple(ceil(n / period) for n, period in zip(array.shape, periods, strict=True))
+        tiled = f"np.tile({inner}, {repeats})"
+        if not np.remainder(array.shape, periods).any():
+            yield tiled
     flat = array.ravel()
     if (period := _period(flat, 0)) <= min(FEW, array.size // 2):
         yield f"np.resize({_written(flat[:period])}, {array.shape})"
@@ -67,8 +69,13 @@ def _forms(array: Array) -> Iterator[str]:
         yield _written(array)
     values, counts = np.unique(flat.astype(float), return_counts=True)
     usual = values[counts.argmax()].astype(array.dtype)
-    if len(odd := np.flatnonzero(flat != usual)) <= EXCEPTIONS:
-        places = f"np.arange({array.size})" + f".reshape{array.shape}" * (array.ndim > 1)
+    odd = np.flatnonzero(flat != usual)
+    places = f"np.arange({array.size})" + f".reshape{array.shape}" * (array.ndim > 1)
+    if len(odd) == 1:
+        yield f"np.where({places} == {odd[0]}, {_written(flat[odd[0]])}, {_written(usual)})"
+    if tiled and 2 * tile.size <= array.size:
+        yield f"{tiled}[{', '.join(f':{n}' for n in array.shape)}]"
+    if len(odd) <= EXCEPTIONS:
         choices = f"[{places} == k for k in {odd.tolist()}], {_written(flat[odd])}"
         yield f"np.select({choices}, {_written(usual)})"
     wide = array.astype(FORMATS[array.dtype.name].accumulator.dtype)
@@ -82,8 +89,10 @@ def is_short(source: str) -> bool:
 def _period(array: Array, axis: int) -> int:
     """The least shift along an axis that changes nothing. Only a few are tried."""
     along = np.moveaxis(array, axis, 0).astype(float)
-    starts = np.flatnonzero((along == along[0]).reshape(len(along), -1).all(1))[1:]
-    shifts = (int(k) for k in starts[:FEW] if np.array_equal(along[k:], along[:-k]))
+    rows = along.reshape(len(along), -1)
+    other = (rows != rows[0]).any(1).argmax()  # which may be much rarer than the first
+    returns = [np.flatnonzero((rows[k:] == rows[k]).all(1))[1 : FEW + 1] for k in (0, other)]
+    shifts = (int(k) for k in np.union1d(*returns) if np.array_equal(along[k:], along[:-k]))
     return next(shifts, len(along))
 
 
