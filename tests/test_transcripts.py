@@ -188,12 +188,16 @@ def test_a_constraint_or_a_layers_initializer(name):
 
 
 @pytest.mark.slow
-def test_several_steps_of_a_unit():
-    name = "paddle/resnet_unit"
-    examination = sweep(bench_of(name, "float64"), "several_steps")
-    _, violation = examination.tallies["several_steps"].failure
-    task = task_for("resnet_unit", "paddle", "float64", BUILT_IN[name].source)
-    assert_sees_the_same(standalone_script(task, Loaded("cpu", ()), "", violation), violation)
+@pytest.mark.parametrize("name", ["paddle/resnet_unit", "paddle/batch_norm"])
+def test_several_steps(name):
+    _, found = sweep(bench_of(name, "float64"), "several_steps").tallies["several_steps"].failure
+    task = task_for(BUILT_IN[name].op, "paddle", "float64", BUILT_IN[name].source)
+    replies = bench_of(name, "float64").run(found.call).results
+    for k, reply in enumerate(replies):
+        violation = as_if_wrong(found.call, reply.values, f"wide(results[{k}])")
+        script = standalone_script(task, Loaded("cpu", ()), "", violation)
+        assert_sees_the_same(script, violation)
+        assert length(script) <= 30, script
 
 
 def transcribed(code, expression, tmp_path, monkeypatch):

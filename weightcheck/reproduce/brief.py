@@ -3,8 +3,9 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from weightcheck.properties.outcomes import Violation
 from weightcheck.reproduce.calls import Unwrapping
 from weightcheck.reproduce.literals import literal
 from weightcheck.reproduce.symbols import Unusual
-from weightcheck.reproduce.syntax import Replacing, parsed
+from weightcheck.reproduce.syntax import Replacing, names_of, parsed
 from weightcheck.reproduce.writing import (
     Pen,
     checked,
@@ -55,6 +56,8 @@ class Brief:
             raise Unusual
         if call.mode == "interleaved" and len(call.cotangents) > 1:
             raise Unusual  # a result may not depend on the one input that is trained
+        if call.expression.startswith("three_steps("):
+            return self._step_by_step()
         unwrapped = Unwrapping(self.pen.callee, dialect, call)
         options = self._options_in_turn() if is_compiled else {}
         action = self._action(unwrapped, unwrapped.expression(variables=options))
@@ -66,6 +69,23 @@ class Brief:
         if is_compiled and call.mode in ("reverse_with_graph", "interleaved"):
             inputs.insert(0, KEEPS_ITS_GRAPH)
         return [*inputs, *self._with_a_look(unwrapped, action)]
+
+    def _step_by_step(self) -> list[str]:
+        """A loop in place of `three_steps`. A later step may spoil what an earlier one gave."""
+        violation, call = self.violation, self.violation.call
+        step, callee, images, kept = cast(Any, parsed(call.expression)).args
+        call = replace(call, expression=ast.unparse(Replacing({"callee": callee}).visit(step.body)))
+        one = replace(self, violation=replace(violation, call=call))
+        unwrapped = Unwrapping(self.pen.callee, self.pen.writer.dialect, call)
+        action, names = one._action(unwrapped, unwrapped.expression()), ", ".join(names_of(kept))
+        new = ", ".join(one._result(call, unwrapped, 1 + k) for k in range(len(kept.elts)))
+        action += [f"{names} = {new}", f"history += [{names}]"]
+        action += [f"{image} = -{image}" for image in names_of(images)]
+        lines = [*one._inputs(unwrapped), "history = []", "for _ in range(3):", *indented(action)]
+        if not ((found := OF_A_RESULT.fullmatch(violation.assertion)) and violation.mismatch):
+            return concluded(lines, violation)
+        got = f"history[{found[1]}]{list(violation.mismatch.index)}.item()"
+        return [*lines, *held_to(got, violation.mismatch)]
 
     def on_dirty_memory(self, lines: list[str]) -> list[str]:
         writer = self.pen.writer

@@ -113,13 +113,6 @@ class Unwrapping(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self.callee.expression if node.id == "function" else node
 
-    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
-        """A wrapper calls it, and counts on the form of its results."""
-        is_flattened = "flattened" in names_in(ast.unparse(node))
-        if is_flattened:
-            return cast(ast.AST, Replacing({"function": self.callee.expression}).visit(node))
-        return self.generic_visit(node)
-
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         is_of_the_results = ast.unparse(node.value).startswith("flattened(")
         self.generic_visit(node)

@@ -14,6 +14,7 @@ from weightcheck.reproduce.syntax import Replacing, names_of
 
 WIDTH = 88  # up to which a value that has a name is written where it is used
 END_OF_PREAMBLE = "pass"
+ONLY_A_VIEW = re.compile(r"\w+\.reshape\([-\d(), ]*\)")
 
 
 @dataclass
@@ -51,7 +52,7 @@ def _drop_unread(block: Any, variables: Mapping[str, Variable], reads: Counter[s
         variable = variables.get(key := _defined(statement))
         if not variable or reads[key] or variable.stays:
             kept.append(statement)
-        elif variable.acts:
+        elif variable.acts and not ONLY_A_VIEW.fullmatch(ast.unparse(statement.value)):
             kept.append(ast.Expr(statement.value))
         else:
             reads.subtract(names_of(statement, ast.Load))

@@ -37,7 +37,7 @@ HELPERS = ("impls.guard_bands", "impls.wrappers", "impls.calling", "processes.lo
 # The variables of any short script, and those of one without a traced reference's arrays.
 VARIABLES = "y f c got right derivatives both_passes first inputs turn memory reused device module"
 OWN = {*VARIABLES.split(), *IMPORTS}
-OTHERS = "x i draws tensor rng seed sample main error layer twin wrapper rows indices model"
+OTHERS = "x i draws history tensor rng seed sample main error layer twin wrapper rows indices model"
 LONGER = 5  # lines that a worse case may add to a script
 SPLIT = 16  # elements, beyond which the error of a sum may depend on the number of threads
 # The page ends a text for a bug report before this line.
