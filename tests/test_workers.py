@@ -162,3 +162,32 @@ def test_the_work_of_an_auditor_that_dies_is_done_again(tmp_path):
     assert (tmp_path / "once").exists()
     assert (run.returncode, len(report["summaries"])) == (0, 2)
     assert {summary["status"] for summary in report["summaries"]} <= {"pass", "warn"}
+
+
+WATCHED_AMID_COLLECTIONS = """
+import gc, sys, threading, time
+from weightcheck.processes.compiling import is_compiling
+
+def deep(n):
+    return deep(n - 1) if n else time.sleep(0)
+
+def work():
+    while True:
+        deep(1500)
+
+sys.setrecursionlimit(9000)
+threading.Thread(target=work, daemon=True).start()
+watcher = threading.get_ident()
+gc.callbacks.append(lambda *_: threading.get_ident() == watcher and time.sleep(1e-4))
+gc.set_threshold(1)
+for _ in range(300):
+    assert not is_compiling() and gc.isenabled()
+    time.sleep(1e-4)
+"""
+
+
+def test_looking_for_a_compiler_does_not_crash_a_busy_worker():
+    """The callback stands for a finalizer that lets other threads run."""
+    command = [sys.executable, "-c", WATCHED_AMID_COLLECTIONS]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert run.returncode == 0, run.stderr

@@ -1,5 +1,6 @@
 """A worker's compilations: where they are kept, and that they are not taken for a hang."""
 
+import gc
 import os
 import sys
 import time
@@ -40,11 +41,19 @@ def cache_folder(framework: str) -> str:
 
 def is_compiling() -> bool:
     """In any thread, since torch runs a GPU's backward pass in one of its own."""
-    return any(
-        (frame.f_globals.get("__name__"), frame.f_code.co_name) in COMPILERS
-        for innermost in sys._current_frames().values()
-        for frame, _ in walk_stack(innermost)
-    )
+    # Python 3.11 may collect garbage while it makes a frame's object. A finalizer can then let the
+    # other thread leave that frame, and reading it would crash the worker.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return any(
+            (frame.f_globals.get("__name__"), frame.f_code.co_name) in COMPILERS
+            for innermost in sys._current_frames().values()
+            for frame, _ in walk_stack(innermost)
+        )
+    finally:
+        if collects:
+            gc.enable()
 
 
 class Line:
