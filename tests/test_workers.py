@@ -1,5 +1,6 @@
 """A target that misbehaves becomes a finding or is tolerated, and leaves nothing behind."""
 
+import gc
 import json
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from contextlib import closing
 from importlib import import_module
 from inspect import getsource
+from traceback import extract_stack
 
 import psutil
 import pytest
@@ -23,7 +25,7 @@ from support import (
 
 from weightcheck.impls.interface import Trouble
 from weightcheck.processes import worker_pool
-from weightcheck.processes.compiling import COMPILERS
+from weightcheck.processes.compiling import COMPILERS, is_compiling
 
 
 @pytest.mark.slow
@@ -164,30 +166,19 @@ def test_the_work_of_an_auditor_that_dies_is_done_again(tmp_path):
     assert {summary["status"] for summary in report["summaries"]} <= {"pass", "warn"}
 
 
-WATCHED_AMID_COLLECTIONS = """
-import gc, sys, threading, time
-from weightcheck.processes.compiling import is_compiling
+def test_no_garbage_is_collected_while_other_threads_frames_are_read():
+    """On Python 3.11 that can free a frame under the reader, and crash the worker."""
+    amid_the_walk, usual = [], gc.get_threshold()
 
-def deep(n):
-    return deep(n - 1) if n else time.sleep(0)
+    def note(*_):
+        amid_the_walk.append(any(x.name == "is_compiling" for x in extract_stack()))
 
-def work():
-    while True:
-        deep(1500)
-
-sys.setrecursionlimit(9000)
-threading.Thread(target=work, daemon=True).start()
-watcher = threading.get_ident()
-gc.callbacks.append(lambda *_: threading.get_ident() == watcher and time.sleep(1e-4))
-gc.set_threshold(1)
-for _ in range(300):
-    assert not is_compiling() and gc.isenabled()
-    time.sleep(1e-4)
-"""
-
-
-def test_looking_for_a_compiler_does_not_crash_a_busy_worker():
-    """The callback stands for a finalizer that lets other threads run."""
-    command = [sys.executable, "-c", WATCHED_AMID_COLLECTIONS]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert run.returncode == 0, run.stderr
+    gc.callbacks.append(note)
+    gc.set_threshold(1)
+    try:
+        assert not any(is_compiling() for _ in range(20))
+        gc.collect(0)
+    finally:
+        gc.set_threshold(*usual)
+        gc.callbacks.remove(note)
+    assert gc.isenabled() and amid_the_walk and not any(amid_the_walk)
