@@ -195,10 +195,7 @@ class Life:
         return {"accepted": True}
 
     def _probe(self) -> Any:
-        """Every one-hot input of the kernel's size, then zeros: the outputs spell out the layer."""
-        rest = np.delete(self.shape, self.axis).tolist()
-        one_hot = np.eye(prod(rest) + 1, prod(rest)).astype(self.dtype)
-        return self.backend.put(one_hot.reshape(-1, *rest))
+        return self.backend.put(probe(np.delete(self.shape, self.axis).tolist(), self.dtype))
 
     def _as_weight(self, rows: Any) -> Any:
         rest = np.delete(self.shape, self.axis).tolist()
@@ -212,6 +209,11 @@ class Life:
             "offset": rows[-1],
             "gave_its_layer": y is not result,
         }
+
+
+def probe(shape: list[int], dtype: Any) -> Any:
+    """Every one-hot input of the kernel's size, then zeros: the outputs spell out the layer."""
+    return np.eye(prod(shape) + 1, prod(shape)).astype(dtype).reshape(-1, *shape)
 
 
 def _same_if_none(result: Any, layer: Any) -> Any:

@@ -58,6 +58,8 @@ def own_methods(target: object) -> frozenset[str] | None:
     """None if the class may use something of `self` that it has not defined."""
     if not inspect.isclass(target):
         return frozenset()
+    if not hasattr(target, "wrap"):  # no wrapper, so its sources need not be read
+        return None
     kinds = target.__mro__[:-1]
     try:
         sources = [re.sub(r"\bdef \w+\(\s*self\b", "", inspect.getsource(x)) for x in kinds]

@@ -1,12 +1,11 @@
 """The steps of a wrapped layer's life, as a script takes them."""
 
 from collections.abc import Callable
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from weightcheck.impls.scenarios.lifecycle import COTANGENT
+from weightcheck.impls.scenarios.lifecycle import COTANGENT, probe
 from weightcheck.oracles.formats import Array
 from weightcheck.properties.outcomes import Violation
 from weightcheck.reproduce.symbols import Symbol, Transcript, Unusual
@@ -187,8 +186,7 @@ class Steps:
             self._change("assign", state["keys"][role], array)
 
     def _probe(self, dtype: Any) -> Any:
-        one_hot = np.eye(prod(self.rest) + 1, prod(self.rest)).astype(dtype)
-        return self._put(one_hot.reshape(-1, *self.rest), "x")
+        return self._put(probe(self.rest, dtype), "x")
 
     def _put(self, values: Array, name: str) -> Any:
         array = self._named(self.transcript.assigned(self.pen.writer.array(values)), name)
