@@ -139,7 +139,6 @@ def test_a_library_fault_comes_with_its_shortest_sequence(name, prop, steps):
         ("LeavesGBehind", "ChangesTheDict"),
         ("RemovesTheFirstThatItFinds", "ChangesTheDict"),
         ("SavesOnlyV", "ChangesTheDict"),
-        ("StartsFromOnes", "InDouble"),
         ("limits_columns", "takes_its_limits"),
         ("KeepsGInSingle", "ChangesTheDict"),
         ("IgnoresASecondWrap", "ChangesTheDict"),
@@ -152,9 +151,7 @@ def test_a_library_fault_comes_with_its_shortest_sequence(name, prop, steps):
     ],
 )
 def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
-    part = "layers" if name in FAULTY else "spectral_layers"
-    mark = (function := load(f"{TARGETS}/faulty_{part}.py:{name}")).mark
-    bench = bench_for(function, mark.op, "numpy", *mark.dtypes, **mark.options)
+    bench, mark = faulty_bench(name)
     _, violation = failure(bench, mark.breaks)
 
     def run(source):
@@ -166,8 +163,8 @@ def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
         return run_script(script, tmp_path)
 
     error = violation.kind.partition("raised ")[2] or "AssertionError"
-    assert run(f"faulty_{part}.py:{name}").stderr.splitlines()[-1].startswith(error)
-    assert (done := run(f"correct_{part}.py:{fixed}")).returncode == 0, done.stderr
+    assert run(f"faulty_layers.py:{name}").stderr.splitlines()[-1].startswith(error)
+    assert (done := run(f"correct_layers.py:{fixed}")).returncode == 0, done.stderr
 
 
 @pytest.mark.slow

@@ -72,7 +72,12 @@ def test_a_library_fault_comes_with_its_shortest_sequence(name, prop, steps):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "fixed"), [("ForgetsItsStep", "InDouble"), ("LearnsItsVectors", "InAModule")]
+    ("name", "fixed"),
+    [
+        ("ForgetsItsStep", "InDouble"),
+        ("LearnsItsVectors", "InAModule"),
+        ("StartsFromOnes", "InDouble"),
+    ],
 )
 def test_a_script_fails_while_the_fault_lasts(name, fixed, tmp_path):
     bench, mark = faulty_bench(name)
